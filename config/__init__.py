@@ -1,0 +1,1 @@
+"""Typed settings from TOML, the environment and flags."""

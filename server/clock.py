@@ -1,0 +1,33 @@
+"""Time, as everything in `server/` sees it. A simulation passes in its own."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Clock:
+    """The machine's clocks, and timers on the running event loop."""
+
+    def monotonic(self) -> float:
+        """Seconds that never go backwards, for timeouts."""
+        return time.monotonic()
+
+    def time_ns(self) -> int:
+        """Unix time, for what is stored. It can jump."""
+        return time.time_ns()
+
+    def call_later(self, delay_s: float, callback: Callable[[], object]) -> Timer:
+        return asyncio.get_running_loop().call_later(delay_s, callback)
+
+    async def sleep(self, delay_s: float) -> None:
+        await asyncio.sleep(delay_s)
+
+    def timeout(self, delay_s: float) -> AbstractAsyncContextManager[object]:
+        """Raise TimeoutError if the block takes longer than this."""
+        return asyncio.timeout(delay_s)

@@ -1,0 +1,1 @@
+"""Raft, by way of pysyncobj."""

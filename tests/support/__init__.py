@@ -1,0 +1,1 @@
+"""Fakes, builders and harnesses that the tests share."""
