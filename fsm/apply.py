@@ -1,0 +1,67 @@
+"""The state machine's one step: (state, proposal) -> outcome, effects."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from corral.fsm import commands
+from corral.fsm.commands import Outcome, Proposal, Receipt, Refusal, Refused
+from corral.fsm.effects import Effects
+from corral.fsm.handlers import evals, jobs, namespaces, nodes, plans
+from corral.fsm.state import State
+from corral.fsm.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+
+def _begin_epoch(txn: Transaction, _command: commands.BeginEpoch) -> Receipt:
+    txn.state.epoch = txn.index
+    return Receipt(txn.index)
+
+
+HANDLERS: dict[type, Callable[[Transaction, Any], Receipt]] = {
+    commands.BeginEpoch: _begin_epoch,
+    commands.PutNamespace: namespaces.put_namespace,
+    commands.DeleteNamespace: namespaces.delete_namespace,
+    commands.RegisterJob: jobs.register_job,
+    commands.StopJob: jobs.stop_job,
+    commands.RegisterNode: nodes.register_node,
+    commands.SetNodeStatus: nodes.set_node_status,
+    commands.SetNodeEligibility: nodes.set_node_eligibility,
+    commands.ReportAllocs: nodes.report_allocs,
+    commands.CancelEvals: evals.cancel_evals,
+    commands.FailEval: evals.fail_eval,
+    commands.ApplyPlan: plans.apply_plan,
+}
+
+
+def apply(state: State, proposal: Proposal) -> tuple[Outcome, Effects]:
+    if proposal.epoch is not None:
+        if proposal.epoch != state.epoch:
+            return Refusal("conflict", f"epoch {proposal.epoch} is over"), Effects()
+        return _carry_out(state, proposal)
+
+    if earlier := state.requests.outcome(proposal.request_id):
+        return earlier, Effects()
+    outcome, effects = _carry_out(state, proposal)
+    state.requests.remember(proposal.request_id, outcome)
+    return outcome, effects
+
+
+def _carry_out(state: State, proposal: Proposal) -> tuple[Outcome, Effects]:
+    txn = Transaction(state, proposal.now_ns, proposal.request_id)
+    command = proposal.command
+    try:
+        receipt = HANDLERS[type(command)](txn, command)
+        txn.finish()
+    except Refused as refused:
+        return Refusal(refused.kind, refused.message), txn.effects
+    except MemoryError:
+        raise  # the other servers may have carried the command out, so this one must stop
+    except Exception as error:
+        # A bug. It strikes every server alike, so stopping would take the whole cluster down, and
+        # again at each restart when the log is replayed.
+        name = type(command).__name__
+        log.exception("applying %s failed", name)
+        return Refusal("internal", f"applying {name} failed with {type(error).__name__}"), txn.effects
+    return receipt, txn.effects

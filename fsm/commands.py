@@ -1,0 +1,222 @@
+"""What can be asked of the state machine, what it answers, and how both are encoded."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, RescheduleEvent
+from corral.fsm.records.base import Record
+from corral.fsm.records.evaluation import PlacementMetrics
+from corral.fsm.records.job import Job
+from corral.fsm.records.namespace import Namespace
+from corral.fsm.records.node import Eligibility, Node
+
+# Of commands and of snapshots. A server refuses what is newer than this.
+FORMAT_VERSION = 1
+
+
+class FormatError(Exception):
+    """Stored or replicated bytes that this release cannot read."""
+
+
+def check_format(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{what} has format version {version}, and this release reads up to {FORMAT_VERSION}: "
+            "upgrade corral on this server"
+        )
+
+
+class _Command(Record, frozen=True, tag=True, tag_field="Command"):
+    """The class name is the stored tag: renaming a command changes the format."""
+
+
+class BeginEpoch(_Command, frozen=True):
+    """A leader's first command. From here on, what earlier leaders decided is refused."""
+
+
+class PutNamespace(_Command, frozen=True):
+    namespace: Namespace
+
+
+class DeleteNamespace(_Command, frozen=True):
+    name: str
+
+
+class RegisterJob(_Command, frozen=True):
+    job: Job
+    enforce_index: int | None = None  # the JobModifyIndex that it must have now; 0 if it must not exist
+    eval_priority: int = 0
+
+
+class StopJob(_Command, frozen=True):
+    namespace: str
+    job_id: str
+    purge: bool = False
+    eval_priority: int = 0
+
+
+class RegisterNode(_Command, frozen=True):
+    node: Node
+
+
+class SetNodeStatus(_Command, frozen=True):
+    node_id: str
+    status: Literal["ready", "down"]
+
+
+class SetNodeEligibility(_Command, frozen=True):
+    node_id: str
+    eligibility: Eligibility
+
+
+class AllocReport(Record, frozen=True):
+    id: str
+    client_status: ClientStatus
+    client_description: str = ""
+    packed_task_states: bytes = b""
+    deployment_status: DeploymentStatus | None = None
+
+
+class ReportAllocs(_Command, frozen=True):
+    node_id: str
+    secret_id: str
+    reports: tuple[AllocReport, ...]
+
+
+class CancelEvals(_Command, frozen=True):
+    eval_ids: tuple[str, ...]
+    reason: str
+
+
+class FailEval(_Command, frozen=True):
+    """Give an evaluation up, and leave a follow-up that tries again later."""
+
+    eval_id: str
+    reason: str
+    retry_after_ns: int
+
+
+class Succession(Record, frozen=True):
+    """The allocation that a new one takes over from."""
+
+    alloc_id: str
+    reschedule_events: tuple[RescheduleEvent, ...] = ()
+
+
+class Placements(Record, frozen=True):
+    """New allocations of one group, as columns. Apply derives their ids and resources."""
+
+    group: str
+    metrics: PlacementMetrics
+    indexes: list[int]
+    node_ids: list[str]
+    cores: list[tuple[int, ...]] = []  # these two are empty unless the group asks for cores or ports
+    dynamic_ports: list[tuple[int, ...]] = []
+    successions: Mapping[int, Succession] = {}  # by allocation index
+
+
+class Followup(Record, frozen=True):
+    """Failed allocations that are to be rescheduled once their delay is over."""
+
+    wait_until_ns: int
+    alloc_ids: tuple[str, ...]
+
+
+class Shortage(Record, frozen=True):
+    """What could not be placed, and which changes are worth another try."""
+
+    failed_groups: Mapping[str, PlacementMetrics]
+    class_eligibility: Mapping[str, bool]
+    escaped: bool
+
+
+class ApplyPlan(_Command, frozen=True):
+    """The scheduler's answer to an evaluation. All of it is applied, or none."""
+
+    eval_id: str
+    token: int  # the broker's, for this delivery of the evaluation
+    job_modify_index: int  # the version that it was made for; 0 if the job was purged
+    snapshot_index: int
+    stops: Mapping[str, str] = {}  # allocation id -> why
+    updates: tuple[str, ...] = ()  # allocations that move to this version in place
+    placements: tuple[Placements, ...] = ()
+    followups: tuple[Followup, ...] = ()
+    queued: Mapping[str, int] = {}  # by group, what is still to be placed
+    shortage: Shortage | None = None
+    partial: bool = False  # one slice of a large change: the evaluation stays open for the next
+
+
+Command = (
+    BeginEpoch
+    | PutNamespace
+    | DeleteNamespace
+    | RegisterJob
+    | StopJob
+    | RegisterNode
+    | SetNodeStatus
+    | SetNodeEligibility
+    | ReportAllocs
+    | CancelEvals
+    | FailEval
+    | ApplyPlan
+)
+
+
+class Proposal(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """A command, with everything that apply may not find out for itself.
+
+    `request_id` is random, and also seeds the ids of what the command creates. `epoch` is set on a
+    leader's own decisions. A user's write has none: it stays valid under any leader.
+    """
+
+    request_id: bytes
+    now_ns: int
+    epoch: int | None
+    command: Command
+
+
+_PROPOSALS = msgspec.msgpack.Decoder(Proposal)
+
+
+def encode_proposal(proposal: Proposal) -> bytes:
+    return bytes([FORMAT_VERSION]) + msgspec.msgpack.encode(proposal)
+
+
+def decode_proposal(data: bytes) -> Proposal:
+    check_format(data[0], "a command")
+    try:
+        return _PROPOSALS.decode(memoryview(data)[1:])
+    except msgspec.DecodeError as error:
+        raise FormatError(f"a command cannot be read: {error}") from error
+
+
+class Receipt(Record, frozen=True, tag=True, omit_defaults=True):
+    """The command took effect, at `index`."""
+
+    index: int
+    eval_id: str = ""
+    job_modify_index: int = 0
+
+
+RefusalKind = Literal["invalid", "forbidden", "not-found", "conflict", "internal"]
+
+
+class Refusal(Record, frozen=True, tag=True):
+    """The command was not carried out."""
+
+    kind: RefusalKind
+    message: str
+
+
+Outcome = Receipt | Refusal
+
+
+class Refused(Exception):
+    """A Refusal on its way up a stack. Handlers raise it before their first write."""
+
+    def __init__(self, kind: RefusalKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.message = message

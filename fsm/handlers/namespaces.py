@@ -1,0 +1,29 @@
+from msgspec.structs import replace
+
+from corral.fsm.commands import DeleteNamespace, PutNamespace, Receipt, Refused
+from corral.fsm.records.namespace import DEFAULT_NAMESPACE
+from corral.fsm.transaction import Transaction
+
+
+def put_namespace(txn: Transaction, command: PutNamespace) -> Receipt:
+    old = txn.state.namespaces.get(command.namespace.name)
+    create_index = old.create_index if old else txn.index
+    txn.put_namespace(replace(command.namespace, create_index=create_index, modify_index=txn.index))
+    return Receipt(txn.index)
+
+
+def delete_namespace(txn: Transaction, command: DeleteNamespace) -> Receipt:
+    state, name = txn.state, command.name
+    if name not in state.namespaces:
+        raise Refused("not-found", "Namespace not found")
+    if name == DEFAULT_NAMESPACE:
+        raise Refused("invalid", "the default namespace cannot be deleted")
+    jobs = list(state.job_versions.irange((name, ""), (name + "\0", ""), inclusive=(True, False)))
+    for key in jobs:
+        if state.summaries[key].status != "dead":
+            raise Refused("conflict", f'namespace "{name}" has non-terminal jobs: stop "{key[1]}" first')
+
+    for key in jobs:
+        txn.purge_job(key)
+    txn.delete_namespace(name)
+    return Receipt(txn.index)

@@ -1,0 +1,1 @@
+"""One frozen record per noun. Their fields define the stored format and the wire names."""

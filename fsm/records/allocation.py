@@ -1,0 +1,139 @@
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+
+from corral.fsm.records.base import Amount, Nanoseconds, Record
+from corral.fsm.records.evaluation import PlacementMetrics
+from corral.fsm.records.job import Job
+
+DesiredStatus = Literal["run", "stop"]
+ClientStatus = Literal["pending", "running", "complete", "failed", "lost"]
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+SmallInt = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)]
+
+
+class AllocatedTask(Record, frozen=True):
+    name: str
+    cpu_mhz: int
+    memory_mb: int
+    cores: tuple[int, ...] = ()
+
+
+class AllocatedPort(Record, frozen=True):
+    label: str
+    value: int
+    to: int
+    host_ip: str
+    ignore_collision: bool = False
+
+
+class AllocatedResources(Record, frozen=True):
+    """What an allocation holds. The totals allow for tasks that never run at the same time."""
+
+    cpu_mhz: int
+    memory_mb: int
+    disk_mb: int
+    tasks: tuple[AllocatedTask, ...]
+    cores: tuple[int, ...] = ()
+    ports: tuple[AllocatedPort, ...] = ()
+
+
+class TaskEvent(Record, frozen=True, omit_defaults=True):
+    type: str = ""
+    time: Nanoseconds = 0
+    display_message: str = ""
+    message: str = ""
+    exit_code: SmallInt = 0
+    signal: SmallInt = 0
+    fails_task: bool = False
+    details: Mapping[str, str] = {}
+
+
+class TaskState(Record, frozen=True, omit_defaults=True):
+    state: Literal["pending", "running", "dead"] = "pending"
+    failed: bool = False
+    restarts: Amount = 0
+    started_at: Moment | None = None
+    finished_at: Moment | None = None
+    last_restart: Moment | None = None
+    events: tuple[TaskEvent, ...] = ()
+
+
+class DeploymentStatus(Record, frozen=True):
+    healthy: bool | None = None
+    canary: bool = False
+    timestamp: Moment | None = None
+
+
+class RescheduleEvent(Record, frozen=True):
+    reschedule_time: int
+    prev_alloc_id: str
+    prev_node_id: str
+    delay: int
+
+
+_TASK_STATES = msgspec.msgpack.Decoder(dict[str, TaskState])
+
+
+def pack_task_states(states: Mapping[str, TaskState]) -> bytes:
+    """Servers only hand task states back, and packed they take a quarter of the memory."""
+    return msgspec.msgpack.encode(states) if states else b""
+
+
+class Allocation(Record, frozen=True):
+    """One instance of a task group, on one node.
+
+    There can be millions, so `job`, `resources`, `metrics` and most strings are shared with others.
+    """
+
+    id: str
+    job: Job
+    group: str
+    index: int
+    node_id: str
+    eval_id: str
+    resources: AllocatedResources
+    metrics: PlacementMetrics
+    create_index: int
+    modify_index: int
+    alloc_modify_index: int  # the last change that its node must act on
+    create_time: int
+    modify_time: int
+    desired_status: DesiredStatus = "run"
+    desired_description: str = ""
+    client_status: ClientStatus = "pending"
+    client_description: str = ""
+    packed_task_states: bytes = b""
+    deployment_status: DeploymentStatus | None = None
+    end_time: int = 0  # when the servers learnt that it had ended
+    previous_allocation: str = ""
+    next_allocation: str = ""
+    followup_eval_id: str = ""
+    reschedule_events: tuple[RescheduleEvent, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.job.id}.{self.group}[{self.index}]"
+
+    @property
+    def ended(self) -> bool:
+        return self.client_status not in ("pending", "running")
+
+    @property
+    def live(self) -> bool:
+        """Only a live allocation holds its resources and its index."""
+        return self.desired_status == "run" and self.client_status in ("pending", "running")
+
+    @property
+    def broke(self) -> bool:
+        """It ended when it should not have: it failed, or it was a service and finished."""
+        if self.desired_status != "run":
+            return False
+        return self.client_status == "failed" or (
+            self.client_status == "complete" and self.job.type != "batch"
+        )
+
+    def task_states(self) -> dict[str, TaskState]:
+        return _TASK_STATES.decode(self.packed_task_states) if self.packed_task_states else {}

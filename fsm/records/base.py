@@ -1,0 +1,36 @@
+"""What all records share: immutability, Nomad's field names, and a few field types."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+_ACRONYMS = frozenset(
+    ["cidr", "cni", "cpu", "csi", "dns", "grpc", "http", "id", "iops", "ip", "mb", "numa", "tls", "ttl", "ui"]
+)
+
+
+def wire_name(field: str) -> str:
+    """`memory_mb` is `MemoryMB` in JSON and on disk."""
+    return "".join(word.upper() if word in _ACRONYMS else word.capitalize() for word in field.split("_"))
+
+
+class Record(msgspec.Struct, frozen=True, gc=False, rename=wire_name):
+    """Records never change and form no cycles, so they can be shared, also with other threads."""
+
+
+SECOND = 10**9
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+
+# Small enough that sums over a node stay far inside the scheduler's 64-bit columns.
+MAX_AMOUNT = 2**40
+Amount = Annotated[int, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
+Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Index = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+PortNumber = Annotated[int, msgspec.Meta(ge=0, le=65535)]
+
+# Marks a field that is stored and shown, but has no effect. Whoever sets one is warned.
+INERT = msgspec.Meta(extra={"inert": True})
+
+# An inert field whose contents corral does not model.
+Opaque = Annotated[Any, INERT]

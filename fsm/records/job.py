@@ -1,0 +1,141 @@
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from corral.fsm.records.base import INERT, Amount, Index, Nanoseconds, Opaque, Record
+from corral.fsm.records.namespace import DEFAULT_NAMESPACE
+from corral.fsm.records.policies import MigrateStrategy, ReschedulePolicy, RestartPolicy, UpdateStrategy
+from corral.fsm.records.resources import EphemeralDisk, Network
+from corral.fsm.records.rules import Affinity, Constraint, Spread
+from corral.fsm.records.service import Service
+from corral.fsm.records.task import Task
+
+JobKey = tuple[str, str]  # namespace, id
+JobType = Literal["service", "batch", "system", "sysbatch"]
+JobStatus = Literal["pending", "running", "dead"]
+
+
+class TaskGroup(Record, frozen=True):
+    name: str = ""
+    count: Amount = 1
+    tasks: tuple[Task, ...] = ()
+    meta: Mapping[str, str] = {}
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    networks: tuple[Network, ...] = ()
+    ephemeral_disk: EphemeralDisk = EphemeralDisk()
+    restart_policy: RestartPolicy = RestartPolicy()
+    reschedule_policy: ReschedulePolicy | None = None
+    update: Annotated[UpdateStrategy | None, INERT] = None
+    migrate: Annotated[MigrateStrategy | None, INERT] = None
+    services: Annotated[tuple[Service, ...], INERT] = ()
+    shutdown_delay: Annotated[Nanoseconds | None, INERT] = None
+    numa_scope: Annotated[str, INERT] = ""
+    parallelism: Annotated[Amount | None, INERT] = None
+    backoff_limit: Annotated[Amount | None, INERT] = None
+    consul: Opaque = None
+    disconnect: Opaque = None
+    max_client_disconnect: Opaque = None
+    prevent_reschedule_on_lost: Opaque = None
+    scaling: Opaque = None
+    stop_after_client_disconnect: Opaque = None
+    volumes: Opaque = None
+
+
+class Periodic(Record, frozen=True):
+    enabled: bool = True
+    spec: str = ""
+    specs: tuple[str, ...] = ()
+    spec_type: str = "cron"
+    time_zone: str = "UTC"
+    prohibit_overlap: bool = False
+
+
+class Parameterized(Record, frozen=True):
+    payload: str = "optional"
+    meta_required: tuple[str, ...] = ()
+    meta_optional: tuple[str, ...] = ()
+
+
+class SuccessPolicy(Record, frozen=True):
+    operator: str = "all"
+    groups: tuple[str, ...] = ()
+
+
+class Job(Record, frozen=True):
+    """One version of a job. What changes while it runs is in its JobSummary."""
+
+    id: str = ""
+    name: str = ""
+    namespace: str = DEFAULT_NAMESPACE
+    region: str = "global"
+    type: JobType = "service"
+    priority: Annotated[int, Meta(ge=1, le=100)] = 50
+    stop: bool = False
+    datacenters: tuple[str, ...] = ("*",)
+    node_pool: str = "default"
+    task_groups: tuple[TaskGroup, ...] = ()
+    meta: Mapping[str, str] = {}
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    all_at_once: Annotated[bool, INERT] = False
+    update: Annotated[UpdateStrategy | None, INERT] = None
+    periodic: Annotated[Periodic | None, INERT] = None
+    parameterized_job: Annotated[Parameterized | None, INERT] = None
+    parent_id: Annotated[str, INERT] = ""
+    dispatched: Annotated[bool, INERT] = False
+    dispatch_idempotency_token: Annotated[str, INERT] = ""
+    payload: Annotated[bytes | None, INERT] = None
+    gang: Annotated[bool, INERT] = False
+    sole_tenancy: Annotated[str, INERT] = ""
+    deadline: Annotated[Nanoseconds, INERT] = 0
+    success_policy: Annotated[SuccessPolicy | None, INERT] = None
+    consul_namespace: Annotated[str, INERT] = ""
+    vault_namespace: Annotated[str, INERT] = ""
+    multiregion: Opaque = None
+    ui: Opaque = None
+    version_tag: Opaque = None
+
+    # Set by the state machine. `job_modify_index` names this version among all that were ever stored.
+    version: Index = 0
+    submit_time: Nanoseconds = 0
+    create_index: Index = 0
+    job_modify_index: Index = 0
+
+    @property
+    def key(self) -> JobKey:
+        return self.namespace, self.id
+
+    @property
+    def schedulable(self) -> bool:
+        """Other jobs are stored, but get no evaluation."""
+        return self.type in ("service", "batch") and self.periodic is None and self.parameterized_job is None
+
+    def group(self, name: str) -> TaskGroup | None:
+        return next((group for group in self.task_groups if group.name == name), None)
+
+
+class GroupSummary(Record, frozen=True):
+    """Allocations by client status, and those that wait for room."""
+
+    queued: int = 0
+    starting: int = 0
+    running: int = 0
+    complete: int = 0
+    failed: int = 0
+    lost: int = 0
+    unknown: int = 0
+
+
+class JobSummary(Record, frozen=True):
+    namespace: str
+    job_id: str
+    status: JobStatus
+    summary: Mapping[str, GroupSummary]
+    create_index: int
+    modify_index: int
+    # The job's own ModifyIndex, which moves with its version and status but not with the counts.
+    status_index: int

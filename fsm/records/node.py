@@ -1,0 +1,192 @@
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from corral.fsm.records.base import Amount, Index, PortNumber, Record
+from corral.fsm.records.resources import DEFAULT_HOST_NETWORK, Network
+
+MAX_CORES = 65536
+
+NodeStatus = Literal["initializing", "ready", "down"]
+Eligibility = Literal["eligible", "ineligible"]
+HardwareId = Annotated[int, Meta(ge=0, lt=2**32)]
+
+
+class LegacyCpu(Record, frozen=True):
+    """The CPU fingerprint from before topologies. `fixups` keeps the two in step."""
+
+    cpu_shares: Amount = 0
+    total_cpu_cores: Annotated[int, Meta(ge=0, le=MAX_CORES)] = 0
+    reservable_cpu_cores: tuple[HardwareId, ...] = ()
+
+
+class Core(Record, frozen=True):
+    """One logical CPU. `grade` is true for a performance core; speeds are in MHz."""
+
+    id: HardwareId = 0
+    node_id: HardwareId = 0
+    socket_id: HardwareId = 0
+    physical_core_id: HardwareId | None = None
+    grade: bool = True
+    disable: bool = False
+    base_speed: Amount = 0
+    max_speed: Amount = 0
+    guess_speed: Amount = 0
+
+    @property
+    def mhz(self) -> int:
+        return self.base_speed or self.max_speed or self.guess_speed
+
+
+class Topology(Record, frozen=True):
+    """`distances` and `node_memory_mb` follow `nodes` by position, not by id."""
+
+    nodes: tuple[HardwareId, ...] = ()
+    distances: tuple[tuple[Amount, ...], ...] = ()
+    node_memory_mb: tuple[Amount, ...] | None = None
+    cores: tuple[Core, ...] = ()
+    override_total_compute: Amount = 0
+    # Nomad spells it so, and lets it wrap around to 2**64 - 1 beside an override.
+    override_withold_compute: Annotated[int, Meta(ge=0)] = 0
+
+    @property
+    def total_mhz(self) -> int:
+        return self.override_total_compute or sum(core.mhz for core in self.cores)
+
+
+class Processors(Record, frozen=True):
+    topology: Topology | None = None
+
+
+class Memory(Record, frozen=True):
+    memory_mb: Amount = 0
+
+
+class Disk(Record, frozen=True):
+    disk_mb: Amount = 0
+
+
+class NetworkAddress(Record, frozen=True):
+    family: str = "ipv4"
+    alias: str = DEFAULT_HOST_NETWORK
+    address: str = ""
+    gateway: str = ""
+    reserved_ports: str = ""
+
+
+class NodeNetwork(Record, frozen=True):
+    mode: str = "host"
+    device: str = ""
+    mac_address: str = ""
+    speed: Amount = 0
+    addresses: tuple[NetworkAddress, ...] = ()
+
+
+class DeviceLocality(Record, frozen=True):
+    pci_bus_id: str = ""
+    numa_node: HardwareId | None = None
+
+
+class DeviceInstance(Record, frozen=True):
+    id: str = ""
+    healthy: bool = False
+    health_description: str = ""
+    locality: DeviceLocality | None = None
+
+
+class DeviceGroup(Record, frozen=True):
+    vendor: str = ""
+    type: str = ""
+    name: str = ""
+    instances: tuple[DeviceInstance, ...] = ()
+    attributes: Mapping[str, Any] = {}
+
+
+class NodeResources(Record, frozen=True):
+    cpu: LegacyCpu = LegacyCpu()
+    processors: Processors = Processors()
+    memory: Memory = Memory()
+    disk: Disk = Disk()
+    networks: tuple[Network, ...] = ()
+    node_networks: tuple[NodeNetwork, ...] = ()
+    devices: tuple[DeviceGroup, ...] = ()
+    min_dynamic_port: PortNumber = 0
+    max_dynamic_port: PortNumber = 0
+
+
+class ReservedCpu(Record, frozen=True):
+    cpu_shares: Amount = 0
+    reserved_cpu_cores: tuple[HardwareId, ...] = ()
+
+
+class ReservedNetworks(Record, frozen=True):
+    reserved_host_ports: str = ""
+
+
+class ReservedResources(Record, frozen=True):
+    """What the machine keeps for itself."""
+
+    cpu: ReservedCpu = ReservedCpu()
+    memory: Memory = Memory()
+    disk: Disk = Disk()
+    networks: ReservedNetworks = ReservedNetworks()
+
+
+class DriverInfo(Record, frozen=True):
+    detected: bool = False
+    healthy: bool = False
+    health_description: str = ""
+    attributes: Mapping[str, str] = {}
+
+
+class Node(Record, frozen=True):
+    id: str = ""
+    secret_id: str = ""
+    name: str = ""
+    datacenter: str = "dc1"
+    node_pool: str = ""
+    node_class: str = ""
+    http_addr: str = ""
+    tls_enabled: bool = False
+    attributes: Mapping[str, str] = {}
+    meta: Mapping[str, str] = {}
+    drivers: Mapping[str, DriverInfo] = {}
+    node_resources: NodeResources = NodeResources()
+    reserved_resources: ReservedResources = ReservedResources()
+    status: MAX_CORES = 65536
+
+NodeStatus = "ready"
+    scheduling_eligibility: Eligibility = "eligible"
+
+    # Set by the state machine. `status_updated_at` is in Unix seconds.
+    computed_class: str = ""
+    status_description: str = ""
+    status_updated_at: Index = 0
+    create_index: Index = 0
+    modify_index: Index = 0
+
+    @property
+    def accepts_work(self) -> bool:
+        return self.status == "ready" and self.scheduling_eligibility == "eligible"
+
+    def usable_drivers(self) -> list[str]:
+        """A driver's own report decides. Older nodes only have a `driver.NAME` attribute."""
+        usable = {
+            key.removeprefix("driver."): value.lower() in ("1", "true")
+            for key, value in self.attributes.items()
+            if key.startswith("driver.") and key.count(".") == 1
+        }
+        usable.update((name, info.detected and info.healthy) for name, info in self.drivers.items())
+        return sorted(name for name, works in usable.items() if works)
+
+    def host_networks(self) -> dict[str, NetworkAddress]:
+        """The address on which ports are given out, by the name that jobs know it by."""
+        found: dict[str, NetworkAddress] = {}
+        for network in self.node_resources.node_networks:
+            for address in network.addresses:
+                found.setdefault(address.alias or DEFAULT_HOST_NETWORK, address)
+        for legacy in self.node_resources.networks:
+            if legacy.ip:
+                found.setdefault(DEFAULT_HOST_NETWORK, NetworkAddress(address=legacy.ip))
+        return found

@@ -1,0 +1,45 @@
+"""What happens when work fails, changes or moves. The defaults are those of a service job."""
+
+from typing import Annotated
+
+from corral.fsm.records.base import HOUR, INERT, MINUTE, SECOND, Amount, Nanoseconds, Record
+
+
+class RestartPolicy(Record, frozen=True):
+    """Restarts of a task on its node."""
+
+    attempts: Amount = 2
+    interval: Nanoseconds = 30 * MINUTE
+    delay: Nanoseconds = 15 * SECOND
+    mode: str = "fail"
+    render_templates: Annotated[bool, INERT] = False
+
+
+class ReschedulePolicy(Record, frozen=True):
+    """Replacement of a failed allocation by the scheduler."""
+
+    attempts: Amount = 0
+    interval: Nanoseconds = 0
+    delay: Nanoseconds = 30 * SECOND
+    delay_function: str = "exponential"
+    max_delay: Nanoseconds = HOUR
+    unlimited: bool = True
+
+
+class UpdateStrategy(Record, frozen=True):
+    stagger: Nanoseconds = 30 * SECOND
+    max_parallel: Amount = 1
+    health_check: str = "checks"
+    min_healthy_time: Nanoseconds = 10 * SECOND
+    healthy_deadline: Nanoseconds = 5 * MINUTE
+    progress_deadline: Nanoseconds = 10 * MINUTE
+    canary: Amount = 0
+    auto_revert: bool = False
+    auto_promote: bool = False
+
+
+class MigrateStrategy(Record, frozen=True):
+    max_parallel: Amount = 1
+    health_check: str = "checks"
+    min_healthy_time: Nanoseconds = 10 * SECOND
+    healthy_deadline: Nanoseconds = 5 * MINUTE

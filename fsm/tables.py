@@ -1,0 +1,105 @@
+"""Containers that keep records in the orders in which they are listed."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Generic, Protocol, TypeVar
+
+from sortedcontainers import SortedDict
+
+_BUCKET_DIGITS = 3
+
+
+class Created(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def create_index(self) -> int: ...
+
+
+R = TypeVar("R", bound=Created)
+K = TypeVar("K")
+
+
+class Ledger(Generic[R]):
+    """Records with random ids, found by id or id prefix and listed by (create index, id).
+
+    Both indexes are plain lists of ids, at 8 bytes a record, and appending to them is cheap.
+    """
+
+    def __init__(self) -> None:
+        self._rows: dict[str, R] = {}
+        self._by_create_index: SortedDict[int, list[str]] = SortedDict()
+        self._by_prefix: dict[str, list[str]] = {}
+
+    @property
+    def by_id(self) -> Mapping[str, R]:
+        return self._rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, record_id: str) -> R:
+        return self._rows[record_id]
+
+    def get(self, record_id: str) -> R | None:
+        return self._rows.get(record_id)
+
+    def add(self, records: Sequence[R]) -> None:
+        rows, by_create_index, by_prefix = self._rows, self._by_create_index, self._by_prefix
+        for record in records:
+            record_id = record.id
+            rows[record_id] = record
+            if (siblings := by_create_index.get(record.create_index)) is None:
+                siblings = by_create_index[record.create_index] = []
+            siblings.append(record_id)
+            if (bucket := by_prefix.get(record_id[:_BUCKET_DIGITS])) is None:
+                bucket = by_prefix[record_id[:_BUCKET_DIGITS]] = []
+            bucket.append(record_id)
+
+    def update(self, record: R) -> None:
+        self._rows[record.id] = record
+
+    def with_prefix(self, prefix: str) -> list[R]:
+        """In no particular order."""
+        head = prefix[:_BUCKET_DIGITS]
+        if len(head) == _BUCKET_DIGITS:
+            buckets = [self._by_prefix.get(head, [])]
+        else:
+            buckets = [bucket for key, bucket in self._by_prefix.items() if key.startswith(head)]
+        return [self._rows[each] for bucket in buckets for each in bucket if each.startswith(prefix)]
+
+    def scan(self, start: tuple[int, str] | None = None, reverse: bool = False) -> Iterator[R]:
+        """From `start` on, inclusive. Use it up or drop it before the next write."""
+        first = None if start is None else start[0]
+        low, high = (None, first) if reverse else (first, None)
+        for create_index in self._by_create_index.irange(low, high, reverse=reverse):
+            ids: Iterable[str] = sorted(self._by_create_index[create_index], reverse=reverse)
+            if start is not None and create_index == first:
+                ids = [each for each in ids if (each <= start[1] if reverse else each >= start[1])]
+            yield from map(self._rows.__getitem__, ids)
+
+
+class Groups(Generic[K]):
+    """Ids grouped by a key, each group in the order of insertion."""
+
+    def __init__(self) -> None:
+        self._groups: dict[K, dict[str, None]] = {}
+
+    def __getitem__(self, key: K) -> Iterable[str]:
+        return self._groups.get(key, ())
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._groups
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._groups)
+
+    def add(self, key: K, member: str) -> None:
+        if (group := self._groups.get(key)) is None:
+            group = self._groups[key] = {}
+        group[member] = None
+
+    def discard(self, key: K, member: str) -> None:
+        if (group := self._groups.get(key)) is not None:
+            group.pop(member, None)
+            if not group:
+                del self._groups[key]
