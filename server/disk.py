@@ -1,0 +1,155 @@
+"""Files, as everything in `server/` sees them. A simulation passes in its own.
+
+Nothing is durable until it is synced: a file's bytes by `Writer.sync`, and its name, whether
+made, changed or removed, by `Disk.sync_directory`.
+"""
+
+import asyncio
+import errno
+import fcntl
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+class Reader(Closeable, Protocol):
+    """Goes on working after its file is removed."""
+
+    def read(self, size: int = -1, /) -> bytes:
+        """The next `size` bytes, or all that are left. Short only at the end of the file."""
+
+
+class Writer(Closeable, Protocol):
+    def write(self, data: bytes, /) -> None: ...
+
+    def sync(self) -> None: ...
+
+
+class Disk(Protocol):
+    """One flat directory. Every method but `run` blocks, and fails with an OSError naming the file."""
+
+    def lock(self) -> Closeable:
+        """Claim the directory, until the result is closed or the process dies."""
+
+    def path(self, name: str) -> str:
+        """Where an operator would find this file."""
+
+    def names(self) -> list[str]:
+        """Every file, sorted."""
+
+    def read(self, name: str) -> Reader: ...
+
+    def append(self, name: str, *, keep_bytes: int = 0) -> Writer:
+        """Create a file, or cut it to `keep_bytes`, and write on from there."""
+
+    def rename(self, name: str, new_name: str) -> None: ...
+
+    def remove(self, name: str) -> None: ...
+
+    def sync_directory(self) -> None: ...
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Do blocking work off the loop. Even if cancelled, returns only when none is going on."""
+
+
+class LocalDisk:
+    """A real directory that only its owner can read. `lock` creates it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._root = Path(path).absolute()
+
+    def lock(self) -> Closeable:
+        created = [folder for folder in (self._root, *self._root.parents) if not folder.exists()]
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in created:
+            _sync_directory(folder.parent)
+        holder = self.append("lock")
+        try:
+            fcntl.flock(holder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder.close()
+            raise OSError(errno.EBUSY, "another server is using this data directory", self.path("")) from None
+        return holder
+
+    def path(self, name: str) -> str:
+        return str(self._root / name)
+
+    def names(self) -> list[str]:
+        return sorted(os.listdir(self._root))
+
+    def read(self, name: str) -> Reader:
+        return open(self.path(name), "rb")
+
+    def append(self, name: str, *, keep_bytes: int = 0) -> "_LocalWriter":
+        return _LocalWriter(self.path(name), keep_bytes)
+
+    def rename(self, name: str, new_name: str) -> None:
+        os.replace(self.path(name), self.path(new_name))
+
+    def remove(self, name: str) -> None:
+        os.remove(self.path(name))
+
+    def sync_directory(self) -> None:
+        _sync_directory(self._root)
+
+    async def run(self, work: Callable[[], T]) -> T:
+        done = asyncio.get_running_loop().run_in_executor(None, work)
+        try:
+            return await asyncio.shield(done)
+        except asyncio.CancelledError:
+            # A thread cannot be cancelled, and the caller is about to close the files it uses.
+            await asyncio.gather(done, return_exceptions=True)
+            raise
+
+
+class _LocalWriter:
+    def __init__(self, path: str, keep_bytes: int) -> None:
+        self._path = path
+        self._file = open(  # noqa: SIM115
+            path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)
+        )
+        self._file.truncate(keep_bytes)
+
+    def write(self, data: bytes, /) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self._path) from None
+
+    def sync(self) -> None:
+        try:
+            _sync_data(self.fileno())
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self._path) from None
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _sync_data(descriptor: int) -> None:
+    if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync stops at the drive's cache.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fdatasync(descriptor)
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,80 @@
+"""Feeds committed commands to the state machine, a slice at a time.
+
+pysyncobj would apply all that is committed in one go, which holds the loop for as long as a
+whole replay takes.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Generic, Protocol, TypeVar
+
+from corral.server.clock import Clock
+from corral.server.raft.entries import ORIGIN, unpack_commands
+from corral.server.raft.journal import Journal
+from corral.server.raft.tuning import Tuning
+
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class StateMachine(Protocol[R_co]):
+    def apply(self, command: bytes) -> R_co:
+        """Called on every server, in log order. An exception stops the server."""
+
+    def snapshot(self) -> Iterator[bytes]:
+        """Capture the state now. The iterator is consumed off the loop, while applies go on."""
+
+    def restore(self, frames: Iterator[bytes]) -> Callable[[], None]:
+        """Build a state from the frames of a snapshot, off the loop, leaving the live one alone.
+
+        The result is called on the loop to swap it in, unless it is no longer needed by then.
+        """
+
+
+class Applier(Generic[R]):
+    def __init__(
+        self,
+        machine: StateMachine[R],
+        journal: Journal,
+        on_applied: Callable[[int, bytes, R], None],
+        clock: Clock,
+        tuning: Tuning,
+    ) -> None:
+        self._machine = machine
+        self._journal = journal
+        self._on_applied = on_applied
+        self._clock = clock
+        self._tuning = tuning
+        self._rest: deque[bytes] = deque()  # Of the entry after `index`, if a slice ended inside it.
+        self.index = ORIGIN.position
+
+    @property
+    def is_behind(self) -> bool:
+        return self.index < min(self._journal.commit_index, self._journal.durable_index)
+
+    @property
+    def is_between_entries(self) -> bool:
+        return not self._rest
+
+    def run(self, after_entry: Callable[[int], None]) -> None:
+        """Apply one slice. `after_entry` gets the size of each entry as it is finished."""
+        deadline = self._clock.monotonic() + self._tuning.apply_slice_s
+        for _ in range(self._tuning.apply_slice_commands):
+            if not self.is_behind:
+                return
+            entry = self._journal.entry(self.index + 1)
+            if not self._rest:
+                self._rest.extend(unpack_commands(entry.data))
+            if self._rest:
+                command = self._rest.popleft()
+                self._on_applied(entry.position, command, self._machine.apply(command))
+            if not self._rest:
+                self.index = entry.position
+                after_entry(len(entry.data))
+            if self._clock.monotonic() >= deadline:
+                return
+
+    def skip_to(self, index: int) -> None:
+        """The state machine has been restored to this index."""
+        self.index = index
+        self._rest.clear()

@@ -1,0 +1,169 @@
+"""Raft itself: pysyncobj behind its guards. Messages and ticks go in, and messages come out.
+
+Nothing here waits or sets a timer, so a test can play any order of events.
+
+Whatever this server says as a voter or a follower is held until the journal is synced. A leader's
+appends leave at once, so that its own sync overlaps its followers'.
+"""
+
+import logging
+import random
+from collections.abc import Callable, Sequence
+
+from corral.server.clock import Clock
+from corral.server.raft import guards
+from corral.server.raft.election import Election
+from corral.server.raft.journal import Journal
+from corral.server.raft.library import Library
+from corral.server.raft.messages import (
+    Accepted,
+    Append,
+    Confirm,
+    Confirmed,
+    ConsensusMessage,
+    Malformed,
+    NewerTerm,
+    Pledge,
+    Poll,
+    Rejected,
+    RequestVote,
+    Vote,
+)
+from corral.server.raft.replication import Links, Replication
+from corral.server.raft.tuning import Tuning
+
+log = logging.getLogger(__name__)
+
+
+class Consensus:
+    def __init__(
+        self,
+        address: str,
+        journal: Journal,
+        links: Links,
+        send_snapshot: Callable[[str], None],
+        clock: Clock,
+        random: random.Random,
+        tuning: Tuning,
+    ) -> None:
+        self._address = address
+        self._journal = journal
+        self._links = links
+        self._send_snapshot = send_snapshot
+        self._clock = clock
+        self._tuning = tuning
+        self._peers = [member for member in journal.members if member != address]
+        self._held: list[tuple[str, ConsensusMessage]] = []
+        self._library = Library(address, journal, clock, random, tuning)
+        self._election = Election(self._peers, self._library, journal, self._hold, clock, random, tuning)
+        self.replication: Replication | None = None  # Set while this server leads.
+
+    @property
+    def leader(self) -> str | None:
+        return self._address if self.replication else self._election.following
+
+    @property
+    def deadline(self) -> float:
+        """When `tick` is next needed if no message arrives. It may be in the past."""
+        if self._held or self._journal.dirty:
+            return float("-inf")
+        return self.replication.deadline if self.replication else self._election.deadline
+
+    def tick(self, entries: Sequence[bytes] = ()) -> None:
+        """Sync, reply, commit and send. A leader appends `entries`, which the next tick syncs."""
+        guards.sync_before_reply(self._journal)
+        held, self._held = self._held, []
+        for peer, message in held:
+            self._links.send(peer, message)
+
+        if self.replication:
+            self._library.tick(entries)
+        else:
+            assert not entries, "only a leader appends"
+            self._election.tick()
+        self._notice_role()
+        if self.replication:
+            self.replication.tick(self._clock.monotonic())
+
+    def receive(self, peer: str, message: ConsensusMessage) -> None:
+        match message:
+            case Append() | Confirm():
+                self._on_leader_message(peer, message)
+            case Accepted() | Rejected() | Confirmed():
+                self._on_follower_message(peer, message)
+            case Poll():
+                self._election.on_poll(peer, message)
+            case Pledge():
+                self._election.on_pledge(peer, message)
+            case RequestVote():
+                self._election.on_request_vote(peer, message)
+            case Vote():
+                self._election.on_vote(peer, message)
+            case NewerTerm():
+                self._election.on_newer_term(peer, message)
+        self._notice_role()
+
+    def on_connected(self, peer: str) -> None:
+        if self.replication:
+            self.replication.on_connected(peer)
+
+    def on_disconnected(self, peer: str) -> None:
+        # A killed process closes its sockets, which is news long before its silence is.
+        if peer == self._election.following:
+            self._election.forget_leader()
+
+    def _on_leader_message(self, leader: str, message: Append | Confirm) -> None:
+        if guards.is_from_deposed_leader(message.term, self._journal.term):
+            self._hold(leader, NewerTerm(self._journal.term))
+        if message.term < self._journal.term:
+            return
+        assert not (self.replication and message.term == self._journal.term), "two leaders in one term"
+        self._library.follow(leader, message.term)
+        self._election.heard_from_leader(leader)
+        if isinstance(message, Append):
+            self._hold(leader, self._store(leader, message))
+        else:
+            self._hold(leader, Confirmed(message.term, message.round))
+
+    def _store(self, leader: str, append: Append) -> Accepted | Rejected:
+        journal = self._journal
+        if not guards.holds_no_pickle(append):
+            raise Malformed("an entry is of an unknown kind")
+        if append.prev_index > journal.commit_index and not journal.holds(
+            append.prev_index, append.prev_term
+        ):
+            return Rejected(append.term, append.attempt, guards.resume_point(append, journal))
+
+        matched_index = append.prev_index + len(append.entries)
+        fresh = guards.without_stored_entries(append, journal)
+        if fresh.entries:
+            self._library.store(leader, fresh)
+        else:
+            commit_index = guards.commit_only_what_matches(append.commit_index, matched_index)
+            self._library.follow(leader, append.term, commit_index)
+        return Accepted(append.term, matched_index)
+
+    def _on_follower_message(self, peer: str, reply: Accepted | Rejected | Confirmed) -> None:
+        if not self.replication or not guards.is_from_this_term(reply.term, self._journal.term):
+            return
+        match reply:
+            case Accepted():
+                self.replication.on_accepted(peer, reply)
+            case Rejected():
+                self.replication.on_rejected(peer, reply)
+            case Confirmed():
+                self.replication.on_confirmed(peer, reply)
+
+    def _notice_role(self) -> None:
+        if self._library.is_leader and not self.replication:
+            self.replication = Replication(
+                self._peers, self._library, self._journal, self._links, self._send_snapshot, self._tuning
+            )
+        elif self.replication and not self._library.is_leader:
+            if self.replication.term == self._journal.term:
+                log.warning("%s steps down: a majority of the servers does not answer", self._address)
+                self._election.forget_leader()
+            self.replication = None
+
+    def _hold(self, peer: str, message: ConsensusMessage) -> None:
+        self._held.append((peer, message))

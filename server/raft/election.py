@@ -1,0 +1,111 @@
+"""Whom this server follows, and when it stands for election."""
+
+import random
+from collections.abc import Callable, Sequence
+
+from corral.server.clock import Clock
+from corral.server.raft import guards
+from corral.server.raft.journal import Journal
+from corral.server.raft.library import Library
+from corral.server.raft.messages import ConsensusMessage, NewerTerm, Pledge, Poll, RequestVote, Vote
+from corral.server.raft.tuning import Tuning
+
+
+class Election:
+    def __init__(
+        self,
+        peers: Sequence[str],
+        library: Library,
+        journal: Journal,
+        send: Callable[[str, ConsensusMessage], None],
+        clock: Clock,
+        random: random.Random,
+        tuning: Tuning,
+    ) -> None:
+        self._peers = peers
+        self._library = library
+        self._journal = journal
+        self._send = send
+        self._clock = clock
+        self._random = random
+        self._tuning = tuning
+
+        # Unlike the library's idea of the leader, this is None as soon as the leader seems gone.
+        self.following: str | None = None
+        self._heard_at = 0.0
+        self._pledges: set[str] | None = None  # None unless a poll is open.
+        self._voters: set[str] = set()
+        self.deadline = clock.monotonic()
+        if peers:
+            self.forget_leader()
+
+    def heard_from_leader(self, leader: str) -> None:
+        self.following, self._heard_at = leader, self._clock.monotonic()
+        self._wait(self._tuning.election_timeout_s, 1.0, 1.5)
+
+    def forget_leader(self) -> None:
+        self.following = None
+        self._wait(self._tuning.leaderless_poll_s, 0.2, 1.0)
+
+    def await_outcome(self) -> None:
+        """An election is under way. Give it time to end before starting another."""
+        self.following = None
+        self._wait(self._tuning.election_timeout_s, 0.5, 1.0)
+
+    def tick(self) -> None:
+        if self._clock.monotonic() < self.deadline:
+            return
+        self.forget_leader()
+        self._pledges = set()
+        self._broadcast(Poll(self._journal.term + 1, self._journal.last_index, self._journal.last_term))
+        self._stand_if_backed()
+
+    def on_poll(self, peer: str, poll: Poll) -> None:
+        silent_s = self._clock.monotonic() - self._heard_at
+        has_live_leader = self._library.is_leader or (
+            self.following is not None and silent_s < self._tuning.election_timeout_s
+        )
+        if poll.term <= self._journal.term:
+            # It may have the only log that can win, so it must be able to catch up on terms.
+            self._send(peer, NewerTerm(self._journal.term))
+        elif guards.would_vote_for(poll, self._journal, has_live_leader=has_live_leader):
+            self._send(peer, Pledge(poll.term))
+
+    def on_pledge(self, peer: str, pledge: Pledge) -> None:
+        if self._pledges is not None and pledge.term == self._journal.term + 1:
+            self._pledges.add(peer)
+            self._stand_if_backed()
+
+    def on_request_vote(self, peer: str, request: RequestVote) -> None:
+        is_new_term = request.term > self._journal.term
+        granted = self._library.consider_vote(peer, request)
+        if granted:
+            self._send(peer, Vote(request.term))
+        if granted or is_new_term:
+            self.await_outcome()
+
+    def on_vote(self, peer: str, vote: Vote) -> None:
+        if vote.term == self._journal.term and guards.is_first_vote(peer, self._voters):
+            self._voters.add(peer)
+            self._library.count_vote(peer, vote.term)
+            if self._library.is_leader:
+                self._pledges = None
+
+    def on_newer_term(self, peer: str, news: NewerTerm) -> None:
+        if news.term > self._journal.term:
+            self._library.adopt_term(peer, news.term)
+            self.await_outcome()
+
+    def _stand_if_backed(self) -> None:
+        if self._pledges is not None and 2 * (len(self._pledges) + 1) > len(self._peers) + 1:
+            self._voters = set()
+            self.await_outcome()
+            self._broadcast(self._library.campaign())
+
+    def _wait(self, span_s: float, least: float, most: float) -> None:
+        self._pledges = None
+        self.deadline = self._clock.monotonic() + span_s * self._random.uniform(least, most)
+
+    def _broadcast(self, message: ConsensusMessage) -> None:
+        for peer in self._peers:
+            self._send(peer, message)

@@ -1,0 +1,32 @@
+"""What the log holds. The first byte of an entry says what kind it is."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgpack
+
+# pysyncobj's own: a new leader appends one.
+NO_OP = b"\x01"
+# pysyncobj unpickles kinds 0, 2 and 3, and replicates any other without looking inside.
+COMMANDS = b"\x10"
+
+
+class Entry(NamedTuple):
+    """The fields are in pysyncobj's order."""
+
+    data: bytes
+    position: int
+    term: int
+
+
+# Every log starts with this entry, which counts as committed and applied.
+ORIGIN = Entry(NO_OP, 1, 0)
+
+
+def pack_commands(commands: Sequence[bytes]) -> bytes:
+    packed: bytes = msgpack.packb(commands)
+    return COMMANDS + packed
+
+
+def unpack_commands(data: bytes) -> list[bytes]:
+    return [] if data == NO_OP else msgpack.unpackb(memoryview(data)[1:])

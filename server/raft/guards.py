@@ -1,0 +1,102 @@
+"""The checks that pysyncobj leaves out, one function each.
+
+Each says what goes wrong without it. Callers reach them as `guards.name`, so that a test can
+take one out and watch that happen.
+"""
+
+from collections.abc import Collection, Sequence
+
+from corral.server.raft.entries import COMMANDS, NO_OP
+from corral.server.raft.journal import Journal
+from corral.server.raft.messages import Append, Poll, Rejected
+from corral.server.raft.tuning import Tuning
+
+
+def sync_before_reply(journal: Journal) -> None:
+    """A vote or an acknowledgement is a promise, and the library never syncs what it promised."""
+    journal.sync()
+
+
+def is_from_this_term(reply_term: int, term: int) -> bool:
+    """The library's acknowledgements carry no term. A late one, for entries that have since been
+    replaced, would count towards committing their replacements."""
+    return reply_term == term
+
+
+def is_first_vote(voter: str, counted: Collection[str]) -> bool:
+    """The library counts votes, not voters, so a repeated message could make a majority."""
+    return voter not in counted
+
+
+def is_from_deposed_leader(message_term: int, term: int) -> bool:
+    """The library ignores a leader of an older term without telling it. That leader would go on
+    taking writes it cannot commit, and never get this server back as a follower."""
+    return message_term < term
+
+
+def would_vote_for(poll: Poll, journal: Journal, *, has_live_leader: bool) -> bool:
+    """Pre-vote. In the library, a server that was cut off raises its term on every timeout and
+    deposes a healthy leader when it returns. Here it must first hear that it could win."""
+    return not has_live_leader and (poll.last_term, poll.last_index) >= (
+        journal.last_term,
+        journal.last_index,
+    )
+
+
+def holds_no_pickle(append: Append) -> bool:
+    """The library unpickles some kinds of entry, which would run code of the sender's choosing."""
+    return all(data == NO_OP or data.startswith(COMMANDS) for _, data in append.entries)
+
+
+def without_stored_entries(append: Append, journal: Journal) -> Append:
+    """The library cuts its log back to wherever an append starts, even if nothing conflicts. A
+    repeated append would erase later entries that this server has already acknowledged."""
+    index, term = append.prev_index, append.prev_term
+    for entry_term, _ in append.entries:
+        if index + 1 > journal.commit_index and not journal.holds(index + 1, entry_term):
+            break
+        index, term = index + 1, entry_term
+    fresh = append.entries[index - append.prev_index :]
+    return Append(append.term, append.attempt, index, term, fresh, append.commit_index)
+
+
+def commit_only_what_matches(leader_commit_index: int, matched_index: int) -> int:
+    """The library takes the leader's commit index for its own log, even the part never compared
+    with the leader's. It would apply leftovers from a deposed leader."""
+    return min(leader_commit_index, matched_index)
+
+
+def resume_point(append: Append, journal: Journal) -> int:
+    """On a conflict the library steps back one entry per round trip. What is committed is sure
+    to match, so go straight there."""
+    return (journal.last_index if append.prev_index > journal.last_index else journal.commit_index) + 1
+
+
+def answers_latest_attempt(rejection: Rejected, attempt: int) -> bool:
+    """When one append is rejected, so are those already sent after it. Acting on each would undo
+    the step back, or send the same entries again for every one."""
+    return rejection.attempt == attempt
+
+
+def cursor_after_ack(cursor: int, acknowledged_index: int) -> int:
+    """The library rewinds to each acknowledgement, and sends again all that is still on its way."""
+    return max(cursor, acknowledged_index + 1)
+
+
+def window_has_room(unacknowledged_sizes: Sequence[int], tuning: Tuning) -> bool:
+    """The library sends all it has at once, so a slow follower would fill the leader's memory."""
+    return (
+        len(unacknowledged_sizes) < tuning.window_messages and sum(unacknowledged_sizes) < tuning.window_bytes
+    )
+
+
+def needs_snapshot(cursor: int, journal: Journal) -> bool:
+    """The library's own transfer spins while a snapshot is being written, and acknowledges one
+    that failed to load. It is never asked for entries that have been trimmed, so it never starts."""
+    return cursor <= journal.first_index
+
+
+def snapshot_is_news(last_index: int, last_term: int, journal: Journal) -> bool:
+    """Installing a snapshot drops the log. One that is late or repeated would take with it later
+    entries that this server has already acknowledged."""
+    return last_index > journal.commit_index and not journal.holds(last_index, last_term)

@@ -1,0 +1,199 @@
+"""The log, term, vote and member list: in memory, and in append-only segment files.
+
+Changes gather in memory until `sync` writes them as one record, so after a crash they are all
+there or all gone. Nothing is rewritten: a record whose entries overlap earlier ones replaces
+those and all that followed them.
+"""
+
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import msgpack
+
+from corral.server.disk import Disk, Writer
+from corral.server.raft import segment
+from corral.server.raft.entries import NO_OP, ORIGIN, Entry
+from corral.server.raft.errors import Damaged
+
+log = logging.getLogger(__name__)
+
+_NAME = re.compile(r"journal-(\d{12})")
+_SCRATCH = "journal.tmp"
+
+
+class _Segment(NamedTuple):
+    number: int
+    follows_index: int  # The end of the log when this file was begun.
+
+
+class Journal:
+    def __init__(self, disk: Disk, segment_bytes: int) -> None:
+        self._disk = disk
+        self._segment_bytes = segment_bytes
+        self._segments: list[_Segment] = []
+        self._file: Writer | None = None
+        self._file_bytes = 0
+        self._vote_changed = False
+
+        # Never empty. The first is committed, and only its position and term are ever used.
+        self.entries = [ORIGIN]
+        self.durable_index = ORIGIN.position
+        self.term = 0
+        self.voted_for: str | None = None
+        self.members: tuple[str, ...] = ()
+        # Stored only along with other changes: a stale value merely delays replay at boot.
+        self.commit_index = ORIGIN.position
+
+    @property
+    def first_index(self) -> int:
+        return self.entries[0].position
+
+    @property
+    def last_index(self) -> int:
+        return self.entries[-1].position
+
+    @property
+    def last_term(self) -> int:
+        return self.entries[-1].term
+
+    @property
+    def dirty(self) -> bool:
+        return self._vote_changed or self.durable_index < self.last_index
+
+    def entry(self, index: int) -> Entry:
+        assert index >= self.first_index, f"entry {index} has been trimmed"
+        return self.entries[index - self.first_index]
+
+    def holds(self, index: int, term: int) -> bool:
+        return self.first_index <= index <= self.last_index and self.entry(index).term == term
+
+    def append(self, entry: Entry) -> None:
+        assert entry.position == self.last_index + 1, f"entry {entry.position} would leave a gap"
+        self.entries.append(entry)
+
+    def truncate_from(self, index: int) -> None:
+        """Drop entries that conflict with the leader's. It becomes durable with their replacements."""
+        assert index > self.commit_index, f"entry {index} is committed and cannot be replaced"
+        del self.entries[index - self.first_index :]
+        self.durable_index = min(self.durable_index, index - 1)
+
+    def set_vote(self, term: int, voted_for: str | None) -> None:
+        self.term, self.voted_for = term, voted_for
+        self._vote_changed = True
+
+    def sync(self) -> None:
+        if not self.dirty:
+            return
+        assert self._file is not None
+        fresh = self.entries[self.durable_index + 1 - self.first_index :]
+        record = segment.encode_record(self._pack_changes(fresh), self._file_bytes)
+        self._file.write(record)
+        self._file.sync()
+        self._file_bytes += len(record)
+        self.durable_index, self._vote_changed = self.last_index, False
+        if self._file_bytes >= self._segment_bytes:
+            self._begin_segment(restarts=False)
+
+    def restart_at(self, index: int, term: int) -> None:
+        """Durably drop the whole log, for a snapshot that ends with an entry it does not hold."""
+        self.entries = [Entry(NO_OP, index, term)]
+        self.durable_index = self.commit_index = index
+        self._begin_segment(restarts=True)
+        self._segments[:] = [_Segment(number, index) for number, _ in self._segments]
+
+    def trim(self, index: int) -> list[str]:
+        """Forget what precedes `index`. Returns the files no longer needed, to remove in order."""
+        assert index <= min(self.commit_index, self.durable_index)
+        del self.entries[: max(0, index - self.first_index)]
+        spent = []
+        while len(self._segments) > 1 and self._segments[1].follows_index <= self.first_index:
+            spent.append(_name(self._segments.pop(0).number))
+        return spent
+
+    def create(self, members: Sequence[str]) -> None:
+        self.members = tuple(members)
+        self._begin_segment(restarts=True)
+
+    def load(self) -> bool:
+        """Read and verify every file. False if there is none."""
+        numbers = [int(match[1]) for name in self._disk.names() if (match := _NAME.fullmatch(name))]
+        if not numbers:
+            return False
+        for number in range(numbers[0], numbers[-1] + 1):
+            if number not in numbers:
+                raise Damaged(self._disk.path(_name(number)), "the file is missing")
+            self._load_segment(number, is_last=number == numbers[-1])
+        self.durable_index = self.last_index
+        self._file = self._disk.append(_name(numbers[-1]), keep_bytes=self._file_bytes)
+        # A killed process leaves writes that can be read but would not survive a power cut.
+        self._file.sync()
+        self._disk.sync_directory()
+        return True
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def _pack_changes(self, fresh: list[Entry]) -> bytes:
+        entries = [(entry.term, entry.data) for entry in fresh]
+        packed: bytes = msgpack.packb(
+            (self.term, self.voted_for, self.commit_index, self.durable_index + 1, entries)
+        )
+        return packed
+
+    def _begin_segment(self, *, restarts: bool) -> None:
+        """Each file opens with all but the entries, so that older files can be removed."""
+        number = self._segments[-1].number + 1 if self._segments else 1
+        header = msgpack.packb((number, self.members, self.last_index, self.last_term, restarts))
+        data = segment.PREAMBLE
+        for payload in (header, self._pack_changes([])):
+            data += segment.encode_record(payload, len(data))
+
+        with closing(self._disk.append(_SCRATCH)) as scratch:
+            scratch.write(data)
+            scratch.sync()
+        self._disk.rename(_SCRATCH, _name(number))
+        self._disk.sync_directory()
+
+        self.close()
+        self._file = self._disk.append(_name(number), keep_bytes=len(data))
+        self._file_bytes = len(data)
+        self._segments.append(_Segment(number, self.last_index))
+
+    def _load_segment(self, number: int, *, is_last: bool) -> None:
+        path = self._disk.path(_name(number))
+        with closing(self._disk.read(_name(number))) as file:
+            data = file.read()
+        records, self._file_bytes = segment.decode_records(data, path)
+        torn_bytes = len(data) - self._file_bytes
+        if len(records) < 2 or (torn_bytes and not is_last):
+            raise Damaged(path, f"it is cut short at byte {self._file_bytes}")
+        if torn_bytes:
+            log.warning("%s: dropping %d bytes of a write that a crash interrupted", path, torn_bytes)
+
+        own_number, members, index, term, restarts = msgpack.unpackb(records[0])
+        if own_number != number:
+            raise Damaged(path, f"it holds the contents of {_name(own_number)}")
+        if restarts or not self._segments:
+            self.entries = [Entry(NO_OP, index, term)]
+            self._segments[:] = [_Segment(older, index) for older, _ in self._segments]
+        elif (self.last_index, self.last_term) != (index, term):
+            raise Damaged(self._disk.path(_name(number - 1)), "it does not end where the next file starts")
+        self.members = tuple(members)
+        self._segments.append(_Segment(number, index))
+
+        for record in records[1:]:
+            self.term, self.voted_for, self.commit_index, start, entries = msgpack.unpackb(record)
+            if start > self.last_index + 1:
+                raise Damaged(path, f"the entries before {start} are missing")
+            self.entries[max(0, start - self.first_index) :] = [
+                Entry(data, position, term) for position, (term, data) in enumerate(entries, start)
+            ]
+
+
+def _name(number: int) -> str:
+    return f"journal-{number:012d}"

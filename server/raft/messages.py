@@ -1,0 +1,117 @@
+"""What servers say to each other. On the wire, each is the msgpack array `[kind, [fields]]`."""
+
+import msgpack
+import msgspec
+
+
+class Message(msgspec.Struct, array_like=True, frozen=True):
+    pass
+
+
+class ConsensusMessage(Message, frozen=True):
+    """Safe to lose, repeat, delay or reorder."""
+
+    term: int
+
+
+class Poll(ConsensusMessage, frozen=True):
+    """Would you vote for me in this term? It changes nothing on either side."""
+
+    last_index: int
+    last_term: int
+
+
+class Pledge(ConsensusMessage, frozen=True):
+    """Yes to a Poll."""
+
+
+class RequestVote(ConsensusMessage, frozen=True):
+    last_index: int
+    last_term: int
+
+
+class Vote(ConsensusMessage, frozen=True):
+    pass
+
+
+class NewerTerm(ConsensusMessage, frozen=True):
+    """The answer to a server that is behind the times."""
+
+
+class Append(ConsensusMessage, frozen=True):
+    attempt: int
+    prev_index: int
+    prev_term: int
+    entries: list[tuple[int, bytes]]  # term, data
+    commit_index: int
+
+
+class Accepted(ConsensusMessage, frozen=True):
+    """My log is the same as yours up to here, and is on disk."""
+
+    last_index: int
+
+
+class Rejected(ConsensusMessage, frozen=True):
+    attempt: int
+    resume_index: int
+
+
+class Confirm(ConsensusMessage, frozen=True):
+    """Am I still your leader? A heartbeat that says nothing about the log."""
+
+    round: int
+
+
+class Confirmed(ConsensusMessage, frozen=True):
+    round: int
+
+
+class Request(Message, frozen=True):
+    """Gets one Reply, on the connection it came by."""
+
+    id: int
+    service: str
+    payload: bytes
+
+
+class Reply(Message, frozen=True):
+    id: int
+    error: str | None  # With an error, the payload is its text.
+    payload: bytes
+
+
+class Malformed(Exception):
+    pass
+
+
+# A message's kind is its position here, so add only at the end.
+_KINDS: tuple[type[Message], ...] = (
+    Poll,
+    Pledge,
+    RequestVote,
+    Vote,
+    NewerTerm,
+    Append,
+    Accepted,
+    Rejected,
+    Confirm,
+    Confirmed,
+    Request,
+    Reply,
+)
+_NUMBER_OF = {kind: number for number, kind in enumerate(_KINDS)}
+_KIND_OF = dict(enumerate(_KINDS))
+
+
+def encode(message: Message) -> bytes:
+    packed: bytes = msgpack.packb((_NUMBER_OF[type(message)], msgspec.structs.astuple(message)))
+    return packed
+
+
+def decode(data: bytes) -> Message:
+    try:
+        number, fields = msgpack.unpackb(data)
+        return msgspec.convert(fields, _KIND_OF[number], builtin_types=(bytes,))
+    except (ValueError, TypeError, KeyError, msgspec.ValidationError) as error:
+        raise Malformed(repr(error)) from error

@@ -1,0 +1,365 @@
+"""One server's Raft: puts the parts together and drives them from the event loop.
+
+Every event ends by scheduling one `_pump`. So all the proposals and messages of one turn of the
+loop share a sync, and nothing runs when nothing is due.
+"""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Generic, TypeVar
+
+from corral.server.clock import Clock, Timer
+from corral.server.disk import Closeable, Disk
+from corral.server.network import Network
+from corral.server.raft.applier import Applier, StateMachine
+from corral.server.raft.calls import Calls
+from corral.server.raft.channel import Channel
+from corral.server.raft.consensus import Consensus
+from corral.server.raft.errors import NotLeader, RaftError, StorageError, Unreachable
+from corral.server.raft.journal import Journal
+from corral.server.raft.messages import ConsensusMessage, Malformed, Message, Reply, Request
+from corral.server.raft.proposals import Proposals
+from corral.server.raft.reads import Reads
+from corral.server.raft.replication import Replication
+from corral.server.raft.snapshot_transfer import SnapshotReceiver, send_snapshot
+from corral.server.raft.snapshots import Snapshots
+from corral.server.raft.tasks import Tasks
+from corral.server.raft.transport import Transport
+from corral.server.raft.tuning import Tuning
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R")
+
+_NEVER = float("inf")
+_TIMER_RESOLUTION_S = 0.001
+
+
+class Raft(Generic[R]):
+    """Started once and stopped once. Indexes count log entries, not commands."""
+
+    def __init__(
+        self,
+        *,
+        address: str,
+        peers: Sequence[str],
+        cluster_key: bytes,
+        machine: StateMachine[R],
+        clock: Clock,
+        disk: Disk,
+        network: Network,
+        random: random.Random,
+        on_leadership: Callable[[bool], None],
+        on_call: Callable[[bytes], Awaitable[bytes]],
+        on_fatal: Callable[[BaseException], None],
+        tuning: Tuning = Tuning(),  # noqa: B008 (it is frozen)
+    ) -> None:
+        """`peers` and `address` are the first members. Later starts use the stored list.
+
+        `on_leadership` is called with True and False in turn, False on stopping too. `on_call`
+        serves a peer's `call`. `on_fatal` is called once Raft has stopped itself for good.
+        """
+        self._address = address
+        self._first_members = tuple(sorted({address, *peers}))
+        self._clock = clock
+        self._disk = disk
+        self._random = random
+        self._on_leadership = on_leadership
+        self._on_call = on_call
+        self._on_fatal = on_fatal
+        self._tuning = tuning
+
+        self._background = Tasks(self._fail)
+        self._journal = Journal(disk, tuning.segment_bytes)
+        self._proposals = Proposals[R](tuning)
+        self._applier = Applier(machine, self._journal, self._proposals.on_applied, clock, tuning)
+        self._snapshots = Snapshots(machine, self._applier, self._journal, disk, self._background, tuning)
+        self._receiver = SnapshotReceiver(self._snapshots, self._journal, disk)
+        self._transport = Transport(
+            address,
+            cluster_key,
+            on_connected=partial(self._handle, self._connected),
+            on_message=partial(self._handle, self._received),
+            on_disconnected=partial(self._handle, self._disconnected),
+            network=network,
+            clock=clock,
+            background=self._background,
+            tuning=tuning,
+        )
+        services = {
+            "call": lambda _peer, payload: on_call(payload),
+            "read": self._serve_read_index,
+            "snapshot": self._serve_snapshot_chunk,
+        }
+        self._calls = Calls(self._transport, services, self._background, tuning)
+        self._reads = Reads(
+            self._leading, self._ask_read_index, lambda: self._applier.index, self._background, tuning
+        )
+
+        self._consensus: Consensus | None = None  # Set while running.
+        self._directory_lock: Closeable | None = None
+        self._leader: str | None = None
+        self._leader_changed = asyncio.Event()
+        self._pump_is_scheduled = False
+        self._timer: Timer | None = None
+        self._timer_at = _NEVER
+
+    async def start(self) -> None:
+        """Raises StorageError, or OSError if the address cannot be bound."""
+        try:
+            self._directory_lock = self._disk.lock()
+        except OSError as error:
+            raise _storage_error(error) from error
+        try:
+            # First, so that a mistaken address is not stored as a member.
+            await self._transport.listen()
+            await self._recover()
+        except BaseException:
+            await self.stop()
+            raise
+        self._consensus = Consensus(
+            self._address,
+            self._journal,
+            self._transport,
+            self._start_snapshot_transfer,
+            self._clock,
+            self._random,
+            self._tuning,
+        )
+        self._transport.start(self.members)
+        self._wake()
+
+    async def stop(self) -> None:
+        """Writes nothing: all that was acknowledged is already on disk."""
+        try:
+            self._halt()
+        finally:
+            await self._background.join()
+            self._receiver.close()
+            self._journal.close()
+            if self._directory_lock:
+                self._directory_lock.close()
+                self._directory_lock = None
+
+    @property
+    def leader(self) -> str | None:
+        """As far as this server knows. None from the moment the leader seems gone."""
+        return self._leader
+
+    @property
+    def is_leader(self) -> bool:
+        return self._leader == self._address
+
+    @property
+    def term(self) -> int:
+        return self._journal.term
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        return self._journal.members or self._first_members
+
+    @property
+    def commit_index(self) -> int:
+        return self._journal.commit_index
+
+    @property
+    def applied_index(self) -> int:
+        return self._applier.index
+
+    def propose(self, command: bytes) -> asyncio.Future[R]:
+        """Commit and apply a command, after all proposed before it. Raises NotLeader or Overloaded.
+
+        The future fails with OutcomeUnknown if leadership ends first. Cancelling it does not
+        withdraw the command.
+        """
+        if not self.is_leader:
+            raise NotLeader(f"{self._address} is not the leader")
+        result = self._proposals.add(command)
+        self._wake()
+        return result
+
+    async def read_barrier(self) -> None:
+        """Wait until this server has applied every write that was acknowledged, anywhere, before now."""
+        if self._leader is None:
+            raise NotLeader("there is no leader")
+        await self._reads.begin(wait_for_apply=True)
+
+    async def call(self, peer: str, payload: bytes) -> bytes:
+        """Ask a member's `on_call`. Raises Unreachable if the connection or the leader is lost."""
+        if self._consensus is None:
+            raise Unreachable(f"{self._address} is not running")
+        if peer == self._address:
+            return await self._on_call(payload)
+        return await self._calls.call(peer, "call", payload)
+
+    async def leader_changed(self) -> None:
+        await self._leader_changed.wait()
+
+    async def snapshot(self) -> None:
+        """Returns once all that is applied now is in a durable snapshot, and the log is trimmed."""
+        if self._consensus is None:
+            raise RaftError(f"{self._address} is not running")
+        self._wake()
+        await self._snapshots.request()
+
+    async def _recover(self) -> None:
+        try:
+            has_journal = await self._disk.run(self._journal.load)
+            if self._address not in self.members:
+                raise StorageError(
+                    f"{self._disk.path('')} belongs to a cluster of {', '.join(self.members)}, and "
+                    f"{self._address} is not one of them. Use the address that this server had before."
+                )
+            await self._snapshots.recover(has_journal=has_journal)
+            if not has_journal:
+                self._journal.create(self._first_members)
+        except OSError as error:
+            raise _storage_error(error) from error
+        if self.members != self._first_members:
+            log.warning("using the stored members, %s, not the peers given", ", ".join(self.members))
+
+    def _handle(self, event: Callable[..., None], *args: object) -> None:
+        """Every event enters here. After any failure the state is in doubt, so the server stops."""
+        if self._consensus is None:
+            return
+        try:
+            event(self._consensus, *args)
+        except Malformed:
+            self._wake()
+            raise  # The peer's fault, found before it did harm. Its channel closes.
+        except Exception as error:
+            self._fail(error)
+
+    def _connected(self, consensus: Consensus, channel: Channel) -> None:
+        consensus.on_connected(channel.peer)
+        self._wake()
+
+    def _disconnected(self, consensus: Consensus, channel: Channel) -> None:
+        self._calls.on_disconnected(channel)
+        consensus.on_disconnected(channel.peer)
+        self._set_leader(consensus.leader)
+        self._wake()
+
+    def _received(self, consensus: Consensus, channel: Channel, message: Message) -> None:
+        match message:
+            case ConsensusMessage():
+                consensus.receive(channel.peer, message)
+                self._set_leader(consensus.leader)
+                self._wake()
+            case Request():
+                self._calls.on_request(channel, message)
+            case Reply():
+                self._calls.on_reply(channel, message)
+
+    def _wake(self) -> None:
+        if not self._pump_is_scheduled:
+            self._pump_is_scheduled = True
+            asyncio.get_running_loop().call_soon(self._handle, self._pump)
+
+    def _pump(self, consensus: Consensus) -> None:
+        self._pump_is_scheduled = False
+        consensus.tick(self._proposals.take_entries(self._journal.last_index + 1))
+        self._transport.flush()
+        self._set_leader(consensus.leader)
+        self._applier.run(after_entry=self._snapshots.take_if_due)
+        self._snapshots.take_if_due()
+        self._reads.advance()
+
+        deadline, now = consensus.deadline, self._clock.monotonic()
+        if deadline <= now or self._applier.is_behind or self._proposals.has_queued:
+            self._wake()
+        elif deadline < self._timer_at:
+            # A deadline that moves later, as at each heartbeat, leaves the timer to fire early.
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._clock.call_later(max(deadline - now, _TIMER_RESOLUTION_S), self._on_timer)
+            self._timer_at = deadline
+
+    def _on_timer(self) -> None:
+        # Not pumped here: after a stall, heartbeats waiting in the sockets must be read first.
+        self._timer, self._timer_at = None, _NEVER
+        self._wake()
+
+    def _set_leader(self, leader: str | None) -> None:
+        if leader == self._leader:
+            return
+        was_leader, self._leader = self.is_leader, leader
+        if self._consensus:
+            log.info("%s: the leader is %s in term %d", self._address, leader or "unknown", self.term)
+        self._proposals.abandon()
+        self._reads.abandon()
+        self._calls.abandon()
+        self._leader_changed.set()
+        self._leader_changed = asyncio.Event()
+        if self.is_leader != was_leader:
+            self._on_leadership(self.is_leader)
+
+    def _leading(self) -> Replication | None:
+        return self._consensus.replication if self._consensus else None
+
+    async def _ask_read_index(self) -> int:
+        assert self._leader is not None, "reads are abandoned when the leader is lost"
+        return int.from_bytes(await self._calls.call(self._leader, "read", b""))
+
+    async def _serve_read_index(self, _peer: str, _payload: bytes) -> bytes:
+        if not self.is_leader:
+            raise NotLeader(f"{self._address} is not the leader")
+        return (await self._reads.begin(wait_for_apply=False)).to_bytes(8)
+
+    async def _serve_snapshot_chunk(self, peer: str, payload: bytes) -> bytes:
+        try:
+            return await self._receiver.receive(peer, payload)
+        except Unreachable:
+            raise
+        except Exception as error:
+            self._fail(error)
+            raise Unreachable(f"{self._address} has stopped") from error
+        finally:
+            self._wake()
+
+    def _start_snapshot_transfer(self, peer: str) -> None:
+        async def transfer(leadership: Replication) -> None:
+            call = partial(self._calls.call, peer, "snapshot")
+            try:
+                index = await send_snapshot(leadership.term, self._snapshots, self._disk, call, self._tuning)
+            except StorageError:
+                raise
+            except RaftError as error:
+                log.info("sending a snapshot to %s failed, and will be tried again: %s", peer, error)
+                await self._clock.sleep(self._tuning.election_timeout_s)
+                leadership.on_snapshot_failed(peer)
+            else:
+                if leadership is self._leading():
+                    leadership.on_snapshot_delivered(peer, index)
+            self._wake()
+
+        leadership = self._leading()
+        assert leadership is not None
+        self._background.spawn(transfer(leadership))
+
+    def _halt(self) -> None:
+        self._consensus = None
+        if self._timer:
+            self._timer.cancel()
+        self._transport.close()
+        self._snapshots.close()
+        self._calls.abandon()
+        self._background.cancel()
+        self._set_leader(None)
+
+    def _fail(self, error: BaseException) -> None:
+        if self._consensus is None:
+            return
+        try:
+            self._halt()
+        finally:
+            self._on_fatal(_storage_error(error) if isinstance(error, OSError) else error)
+
+
+def _storage_error(error: OSError) -> StorageError:
+    failure = StorageError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    failure.__cause__ = error
+    return failure

@@ -1,0 +1,105 @@
+"""Brings the leader's snapshot to a follower that needs entries the log no longer has.
+
+The file goes from disk to disk, one chunk per request, so neither side holds more than a chunk
+and a slow follower sets the pace. Any failure starts the transfer again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import msgpack
+
+from corral.server.disk import Disk, Writer
+from corral.server.raft import guards
+from corral.server.raft.errors import Damaged, Unreachable
+from corral.server.raft.journal import Journal
+from corral.server.raft.snapshots import RECEIVING, Snapshots
+from corral.server.raft.tuning import Tuning
+
+log = logging.getLogger(__name__)
+
+# The follower's answers.
+_MORE, _DONE, _DAMAGED = b"more", b"done", b"damaged"
+
+
+class Chunk(NamedTuple):
+    term: int  # The sender's.
+    last_index: int
+    last_term: int
+    offset: int
+    data: bytes  # Empty at the end of the file.
+
+
+async def send_snapshot(
+    term: int, snapshots: Snapshots, disk: Disk, call: Callable[[bytes], Awaitable[bytes]], tuning: Tuning
+) -> int:
+    """Returns the index up to which the follower now has the log."""
+    stored = snapshots.latest
+    index, last_term, _ = stored.header
+    offset, answer = 0, _MORE
+    with closing(disk.read(stored.name)) as file:
+        while answer == _MORE:
+            data = await disk.run(partial(file.read, tuning.snapshot_chunk_bytes))
+            answer = await call(msgpack.packb(Chunk(term, index, last_term, offset, data)))
+            offset += len(data)
+    if answer == _DAMAGED:
+        # If the fault is in this server's copy, sending it again would never end.
+        await snapshots.verify(snapshots.latest.name)
+        raise Unreachable("the snapshot was damaged on its way")
+    return index
+
+
+class SnapshotReceiver:
+    """A snapshot holds only what is committed, so it is safe whichever leader it came from."""
+
+    def __init__(self, snapshots: Snapshots, journal: Journal, disk: Disk) -> None:
+        self._snapshots = snapshots
+        self._journal = journal
+        self._disk = disk
+        self._one_at_a_time = asyncio.Lock()
+        self._file: Writer | None = None
+        self._expected: tuple[str, int, int] | None = None  # sender, last index, offset
+
+    async def receive(self, sender: str, payload: bytes) -> bytes:
+        chunk = Chunk(*msgpack.unpackb(payload))
+        async with self._one_at_a_time:
+            if chunk.term > self._journal.term:
+                # In its older term, this server could be leading on the log that would be dropped.
+                raise Unreachable("the snapshot arrived before news of its sender's term")
+            if not guards.snapshot_is_news(chunk.last_index, chunk.last_term, self._journal):
+                return _DONE
+            if chunk.offset == 0:
+                self.close()
+                self._file = self._disk.append(RECEIVING)
+            elif self._expected != (sender, chunk.last_index, chunk.offset):
+                raise Unreachable("another snapshot transfer interrupted this one")
+            if not chunk.data:
+                self.close()
+                return await self._install()
+            await self._disk.run(partial(self._write, chunk.data))
+            self._expected = (sender, chunk.last_index, chunk.offset + len(chunk.data))
+            return _MORE
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        self._file = self._expected = None
+
+    def _write(self, data: bytes) -> None:
+        assert self._file is not None
+        self._file.write(data)
+        self._file.sync()
+
+    async def _install(self) -> bytes:
+        try:
+            received = await self._snapshots.verify(RECEIVING)
+        except Damaged:
+            log.warning("the leader's snapshot fails its checksum, and will be fetched again")
+            return _DAMAGED
+        self._snapshots.install(received, await self._snapshots.build_state(RECEIVING))
+        await self._snapshots.trim()
+        return _DONE

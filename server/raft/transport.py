@@ -1,0 +1,154 @@
+"""Keeps one authenticated channel open to each other member. The lower address dials."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from corral.server.clock import Clock
+from corral.server.network import Listener, Network
+from corral.server.raft.channel import Channel
+from corral.server.raft.messages import Message
+from corral.server.raft.tasks import Tasks
+from corral.server.raft.tuning import Tuning
+
+log = logging.getLogger(__name__)
+
+_MAX_HANDSHAKES = 64
+# Silence is counted in sweeps, not seconds, so that a stall of this server's own loop is not
+# blamed on its peers.
+_SWEEPS_PER_TIMEOUT = 6
+_MAX_REDIAL_BACKOFF = 4
+
+
+class Transport:
+    def __init__(
+        self,
+        address: str,
+        cluster_key: bytes,
+        *,
+        on_connected: Callable[[Channel], None],
+        on_message: Callable[[Channel, Message], None],
+        on_disconnected: Callable[[Channel], None],
+        network: Network,
+        clock: Clock,
+        background: Tasks,
+        tuning: Tuning,
+    ) -> None:
+        self._address = address
+        self._cluster_key = cluster_key
+        self._on_connected = on_connected
+        self.on_message = on_message
+        self._on_disconnected = on_disconnected
+        self._network = network
+        self._clock = clock
+        self._background = background
+        self._tuning = tuning
+        self._listener: Listener | None = None
+        self._members: Sequence[str] = ()  # Empty, so nobody is let in, unless running.
+        self._handshakes: list[Channel] = []
+        self._channels: dict[str, Channel] = {}
+        self._dialling: set[str] = set()
+        # Refusals already logged. Names are unproven, so all strangers count as one.
+        self._reported: set[str | None] = set()
+
+    async def listen(self) -> None:
+        self._listener = await self._network.listen(self._address, lambda: self._new_channel(None))
+
+    def start(self, members: Sequence[str]) -> None:
+        self._members = members
+        self._background.spawn(self._sweep())
+        for member in members:
+            self._dial_if_ours(member, delay_s=0)
+
+    def close(self) -> None:
+        self._members = ()
+        if self._listener:
+            self._listener.close()
+            self._listener = None
+        for channel in [*self._handshakes, *self._channels.values()]:
+            channel.close()
+
+    def channel_to(self, peer: str) -> Channel | None:
+        return self._channels.get(peer)
+
+    def is_connected(self, peer: str) -> bool:
+        return peer in self._channels
+
+    def send(self, peer: str, message: Message) -> None:
+        if channel := self._channels.get(peer):
+            channel.send(message)
+
+    def flush(self) -> None:
+        for channel in self._channels.values():
+            channel.flush()
+
+    def on_authenticated(self, channel: Channel) -> None:
+        peer = channel.peer
+        if not self._members:
+            channel.close()
+        elif peer == self._address or peer not in self._members:
+            channel.refuse(f"it is not one of the other members of {', '.join(self._members)}")
+        elif channel.dialled not in (None, peer):
+            channel.refuse(f"it answers at {channel.dialled}, which is another member's address")
+        else:
+            if stale := self._channels.get(peer):
+                stale.close()
+            self._handshakes.remove(channel)
+            self._channels[peer] = channel
+            self._reported.discard(peer)
+            self._on_connected(channel)
+
+    def on_refused(self, channel: Channel, reason: str) -> None:
+        name = channel.dialled or channel.peer
+        key = name if name in self._members else None
+        if key not in self._reported:
+            self._reported.add(key)
+            who = f"{channel.peer!r} at {channel.remote}" if channel.peer else channel.remote
+            log.warning("%s refused a Raft connection with %s: %s", self._address, who, reason)
+
+    def on_closed(self, channel: Channel) -> None:
+        if self._channels.get(channel.peer) is not channel:
+            self._handshakes.remove(channel)
+            return
+        del self._channels[channel.peer]
+        self._on_disconnected(channel)
+        self._dial_if_ours(channel.peer, delay_s=self._tuning.redial_s)
+
+    def _new_channel(self, dialled: str | None) -> Channel:
+        if len(self._handshakes) >= _MAX_HANDSHAKES:
+            self._handshakes[0].close()  # The oldest, or idle connections could keep members out.
+        channel = Channel(self._address, self._cluster_key, self, dialled=dialled)
+        self._handshakes.append(channel)
+        return channel
+
+    def _dial_if_ours(self, peer: str, *, delay_s: float) -> None:
+        if peer > self._address and peer in self._members and peer not in self._dialling:
+            self._dialling.add(peer)
+            self._background.spawn(self._dial(peer, delay_s))
+
+    async def _dial(self, peer: str, delay_s: float) -> None:
+        await self._clock.sleep(delay_s)
+        attempts = 0
+        channel = None
+        while not self.is_connected(peer):
+            if channel is None or channel.is_closed:
+                channel = self._new_channel(peer)
+                with suppress(OSError):  # TimeoutError is one.
+                    async with self._clock.timeout(self._tuning.connection_timeout_s / 3):
+                        await self._network.connect(peer, channel)
+                if not channel.remote:
+                    channel.close()
+            attempts += 1
+            await self._clock.sleep(self._tuning.redial_s * min(attempts, _MAX_REDIAL_BACKOFF))
+        self._dialling.remove(peer)
+
+    async def _sweep(self) -> None:
+        """A host that vanishes closes nothing, so ping, and close what stays silent."""
+        while True:
+            await self._clock.sleep(self._tuning.connection_timeout_s / _SWEEPS_PER_TIMEOUT)
+            for channel in [*self._handshakes, *self._channels.values()]:
+                channel.silent_sweeps += 1
+                if channel.silent_sweeps > _SWEEPS_PER_TIMEOUT:
+                    channel.close()
+                elif channel.is_authenticated:
+                    channel.ping()

@@ -1,0 +1,45 @@
+"""Timeouts and limits."""
+
+from dataclasses import dataclass
+
+MB = 1024 * 1024
+
+# Not tunable: every server must be able to receive what any other may send.
+MAX_PAYLOAD_BYTES = 32 * MB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    heartbeat_s: float = 0.05
+    # A follower gives up on a silent leader after one to one and a half times this long.
+    # A leader gives up on a silent majority after twice this long.
+    election_timeout_s: float = 0.4
+    # With no leader to wait for, a server polls the others after a random delay up to this long.
+    leaderless_poll_s: float = 0.15
+    redial_s: float = 0.05
+    connection_timeout_s: float = 3.0
+
+    # A command larger than this has an entry to itself. Also the size of one append message.
+    entry_bytes: int = MB // 2
+    # Proposed and not yet applied. Beyond either, `propose` raises Overloaded.
+    max_pending_commands: int = 65_536
+    max_pending_bytes: int = 64 * MB
+    # Sent to one follower and not yet acknowledged. Beyond either, it gets only heartbeats.
+    window_messages: int = 128
+    window_bytes: int = 4 * MB
+    # Beyond these, `call` and `read_barrier` raise Overloaded.
+    max_open_calls: int = 16_384
+    max_waiting_reads: int = 65_536
+    # Applying yields to the loop after either.
+    apply_slice_s: float = 0.01
+    apply_slice_commands: int = 1024
+
+    segment_bytes: int = 8 * MB
+    # A snapshot is due after either, once the log has also grown by this share of the last one's size.
+    snapshot_after_entries: int = 16_384
+    snapshot_after_bytes: int = 32 * MB
+    snapshot_after_share: float = 0.5
+    snapshot_chunk_bytes: int = MB
+    # The log kept behind a snapshot, so that a follower slightly behind does not need it.
+    trailing_entries: int = 1024
+    trailing_bytes: int = 8 * MB
