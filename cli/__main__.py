@@ -1,0 +1,3 @@
+from corral.cli.main import main
+
+main(prog_name="corral")

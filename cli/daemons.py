@@ -1,0 +1,46 @@
+"""`corral server` and `corral client`. Their flags derive from the settings."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from corral.config.load import load, options
+from corral.config.settings import ServerSettings, Settings, SettingsError
+
+S = TypeVar("S", bound=Settings)
+
+
+def _flags(kind: type[Settings]) -> list[click.Parameter]:
+    return [
+        click.Option(["--config"], metavar="FILE", type=Path, help="A TOML file of settings."),
+        *(
+            click.Option([option.flag], metavar=option.setting.metavar, help=option.setting.help)
+            for option in options(kind)
+            if not option.setting.secret
+        ),
+    ]
+
+
+def _settings(kind: type[S], file: Path | None, flags: Mapping[str, object]) -> S:
+    try:
+        return load(kind, file=file, environ=os.environ, flags=flags)
+    except SettingsError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.command(params=_flags(ServerSettings))
+def server(config: Path | None, **flags: str | None) -> None:
+    """Run a server.
+
+    Flags beat CORRAL_* variables, which beat the --config file. A cluster of several servers needs
+    CORRAL_CLUSTER_KEY. With CORRAL_JOIN_KEY, only nodes that know it can join.
+    """
+    settings = _settings(ServerSettings, config, flags)
+    # OpenBLAS starts a spinning thread for each core as NumPy loads, and the scheduler has no use for them.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from corral.cli.run_server import run_server
+
+    run_server(settings)

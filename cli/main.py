@@ -1,0 +1,16 @@
+"""The `corral` command.
+
+Every command is declared at import, and loads what it needs only when it runs: aiohttp and NumPy
+take most of a second to import, which `corral job run` should not pay.
+"""
+
+import click
+
+from corral import __version__
+from corral.cli.daemons import server
+
+
+@click.group(commands=[server], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="corral %(version)s")
+def main() -> None:
+    """A Raft-replicated workload scheduler that speaks Nomad's API."""

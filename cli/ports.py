@@ -1,0 +1,31 @@
+"""Loopback ports for processes that must know each other's addresses before they start."""
+
+import random
+import socket
+
+from corral.config.values import Address
+
+LOOPBACK = "127.0.0.1"
+
+# Not port 0: the kernel picks those from the range it also uses for outgoing connections, so one
+# server's attempt to reach another could take the port of a third. Tasks get ports from 20,000 up.
+_PORTS = range(10_000, 20_000)
+
+
+def check_free(address: Address) -> None:
+    """Raises OSError if nothing could listen there."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    socket.create_server(address, family=family).close()
+
+
+def free_addresses(count: int) -> list[Address]:
+    found: list[Address] = []
+    for port in random.SystemRandom().sample(_PORTS, 1000):
+        try:
+            check_free(Address(LOOPBACK, port))
+        except OSError:
+            continue
+        found.append(Address(LOOPBACK, port))
+        if len(found) == count:
+            return found
+    raise OSError(f"found no {count} free ports on {LOOPBACK}")

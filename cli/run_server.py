@@ -1,0 +1,80 @@
+"""Joins a server to the machine's clock, disk and network, and keeps it up."""
+
+import gc
+import logging
+import secrets
+from contextlib import AsyncExitStack
+from random import SystemRandom
+
+import click
+import uvloop
+
+from corral.api.app import serve_http
+from corral.cli.lifetime import describe, first_of, raise_open_file_limit, start_logging, stop_requested
+from corral.config.settings import ServerSettings, SettingsError
+from corral.server.clock import Clock
+from corral.server.disk import LocalDisk
+from corral.server.network import TcpNetwork
+from corral.server.raft import StorageError
+from corral.server.server import Server
+
+log = logging.getLogger("corral.server")
+
+
+def run_server(settings: ServerSettings) -> None:
+    start_logging()
+    raise_open_file_limit()
+    try:
+        uvloop.run(_serve(settings))
+    except (SettingsError, StorageError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+async def _serve(settings: ServerSettings) -> None:
+    stop = stop_requested()
+    server = Server(
+        name=settings.name,
+        address=str(settings.raft),
+        peers=[str(peer) for peer in settings.first_members],
+        # A cluster of one talks to nobody, so a key that nobody knows keeps its Raft port shut.
+        cluster_key=settings.cluster_key or secrets.token_bytes(32),
+        heartbeat_ttl_s=settings.heartbeat_ttl_s,
+        clock=Clock(),
+        disk=LocalDisk(settings.data_dir),
+        network=TcpNetwork(),
+        random=SystemRandom(),
+    )
+    async with AsyncExitStack() as running:
+        try:
+            await server.start()
+        except OSError as error:
+            raise click.ClickException(error.strerror or str(error)) from None
+        running.push_async_callback(server.stop)
+        settings.check_key_for(len(server.raft.members))  # the stored members, whatever --peers says
+
+        host, port = settings.http
+        try:
+            await running.enter_async_context(
+                serve_http(server, host=host, port=port, join_key=settings.join_key)
+            )
+        except OSError as error:
+            raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
+
+        _calm_the_collector()
+        log.info("%s serves %s, with Raft on %s", settings.name, settings.http.url, settings.raft)
+        await first_of(stop.wait(), _exit_on_failure(server))
+        log.info("%s is stopping", settings.name)
+
+
+async def _exit_on_failure(server: Server) -> None:
+    error = await server.failed()
+    # A full or damaged disk needs no traceback. Anything else is a bug, and does.
+    log.critical("cannot go on: %s", error, exc_info=None if isinstance(error, StorageError) else error)
+    raise click.exceptions.Exit(1)
+
+
+def _calm_the_collector() -> None:
+    """State is millions of records without cycles. Scanning it frees nothing, and stalls the loop."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)

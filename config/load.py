@@ -1,0 +1,84 @@
+"""Settings from their three sources. Flags beat the environment, which beats the file."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import msgspec
+
+from corral.config.settings import Setting, Settings, SettingsError
+from corral.config.text_file import read_text
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Option:
+    """One field of the settings, under each of its names."""
+
+    field: str
+    key: str
+    required: bool
+    setting: Setting
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.key.replace('_', '-')}"
+
+    @property
+    def variable(self) -> str:
+        return f"CORRAL_{self.key.upper()}"
+
+
+def options(kind: type[Settings]) -> list[Option]:
+    return [
+        Option(field.name, field.encode_name, field.required, get_args(field.type)[1])
+        for field in msgspec.structs.fields(kind)
+    ]
+
+
+def load(kind: type[S], *, file: Path | None, environ: Mapping[str, str], flags: Mapping[str, object]) -> S:
+    """`flags` goes by TOML key, with None for a flag that was not given. Raises SettingsError."""
+    known = options(kind)
+    table = _read_table(file, [option.key for option in known]) if file else {}
+
+    def given(option: Option) -> Iterator[tuple[str, object]]:
+        """Weakest first. A value that loses is read too, so that a mistake cannot lie in wait."""
+        if option.key in table:
+            yield f"{file}: {option.key}", table[option.key]
+        if environ.get(option.variable):
+            yield option.variable, environ[option.variable]
+        if flags.get(option.key) is not None:
+            yield option.flag, flags[option.key]
+
+    fields: dict[str, Any] = {}
+    for option in known:
+        for source, value in given(option):
+            try:
+                fields[option.field] = option.setting.read(value)
+            except ValueError as error:
+                raise SettingsError(f"{source}: {error}") from None
+        if option.required and option.field not in fields:
+            raise SettingsError(
+                f"{option.key} is not set: give {option.flag}, set {option.variable}, "
+                f"or put {option.key} in {file or 'a --config file'}"
+            )
+    return kind(**fields)
+
+
+def _read_table(file: Path, keys: list[str]) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{file}: not valid TOML: {error}") from None
+    except ValueError as error:
+        raise SettingsError(f"{file}: {error}") from None
+    for key in table:
+        if key not in keys:
+            close = difflib.get_close_matches(key.lower(), keys, n=1)
+            advice = f'Did you mean "{close[0]}"?' if close else f"The settings are {', '.join(keys)}."
+            raise SettingsError(f'{file}: there is no setting "{key}". {advice}')
+    return table

@@ -1,0 +1,88 @@
+"""Every setting, declared once. Its TOML key, environment variable and flag derive from the field."""
+
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Struct, field
+
+from corral.config import values
+from corral.config.values import Address
+
+DEFAULT_HTTP = Address("127.0.0.1", 4646)
+DEFAULT_RAFT = Address("127.0.0.1", 4647)
+
+
+class SettingsError(Exception):
+    """A mistake in the settings. The message is complete, and meant for the operator."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    read: Callable[[object], object]
+    metavar: str
+    help: str
+    secret: bool = False  # so it gets no flag, which any user could read in `ps`
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """What servers and node agents share."""
+
+    name: Annotated[str, Setting(values.word, "NAME", "Name to go by. Default: the host name.")] = field(
+        default_factory=socket.gethostname
+    )
+    data_dir: Annotated[Path, Setting(values.path, "DIR", "Where state is kept. Required.")]
+    http: Annotated[
+        Address, Setting(values.address, "HOST:PORT", f"Where to serve HTTP. Default: {DEFAULT_HTTP}.")
+    ] = DEFAULT_HTTP
+    join_key: Annotated[
+        str | None, Setting(values.header_secret, "KEY", "What a node must know to join.", secret=True)
+    ] = None
+
+
+class ServerSettings(Settings, frozen=True, kw_only=True):
+    raft: Annotated[
+        Address,
+        Setting(values.address, "HOST:PORT", f"Where other servers reach this one. Default: {DEFAULT_RAFT}."),
+    ] = DEFAULT_RAFT
+    peers: Annotated[
+        tuple[Address, ...],
+        Setting(values.addresses, "RAFT,...", "Every first member, this one too. Default: this one alone."),
+    ] = ()
+    heartbeat_ttl_s: Annotated[
+        float, Setting(values.duration_s, "DURATION", "How often a node must be heard from. Default: 10s.")
+    ] = field(default=10.0, name="heartbeat_ttl")
+    cluster_key: Annotated[
+        bytes | None, Setting(values.cluster_key, "HEX", "Authenticates servers to each other.", secret=True)
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.raft not in self.first_members:
+            raise SettingsError(
+                f"peers ({', '.join(map(str, self.peers))}) must include this server's own raft address, "
+                f"{self.raft}, spelt the same"
+            )
+        self.check_key_for(len(self.first_members))
+
+    @property
+    def first_members(self) -> tuple[Address, ...]:
+        return self.peers or (self.raft,)
+
+    def check_key_for(self, members: int) -> None:
+        if members > 1 and self.cluster_key is None:
+            raise SettingsError(
+                f"a cluster of {members} servers needs a key: set CORRAL_CLUSTER_KEY to 64 hex digits. "
+                f"{values.MAKE_A_KEY}"
+            )
+
+
+class ClientSettings(Settings, frozen=True, kw_only=True):
+    servers: Annotated[tuple[str, ...], Setting(values.urls, "URL,...", "The servers' HTTP URLs. Required.")]
+    datacenter: Annotated[str, Setting(values.word, "NAME", "The node's datacenter. Default: dc1.")] = "dc1"
+    node_class: Annotated[str, Setting(values.text, "NAME", "A label for like machines.")] = ""
+    node_pool: Annotated[str, Setting(values.word, "NAME", "The node's pool. Default: default.")] = "default"
+    meta: Annotated[
+        Mapping[str, str], Setting(values.pairs, "KEY=VALUE,...", "What jobs see as ${meta.KEY}.")
+    ] = {}

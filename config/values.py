@@ -1,0 +1,130 @@
+"""Readers for single values. Each takes text or what TOML made of it, and raises ValueError with the cause."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+_UNIT_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_TERM = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_UNIT_S)})")
+_MAX_DURATION_S = (2**63 - 1) / 1e9  # durations travel as 64-bit nanoseconds
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+)):([0-9]{1,5})")
+
+MAKE_A_KEY = "Make one with `openssl rand -hex 32`, and give every server the same"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"http://{self}"
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"expected text in quotes, got {value!r}")
+    if not value.strip().isprintable():
+        raise ValueError("it holds a control character")
+    return value.strip()
+
+
+def word(value: object) -> str:
+    if not (found := text(value)):
+        raise ValueError("it is empty")
+    return found
+
+
+def path(value: object) -> Path:
+    try:
+        return Path(word(value)).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError(f'"{value}" names a home directory that is not known') from None
+
+
+def duration_s(value: object) -> float:
+    """As Go writes one: `10s`, `1h30m`, `1.5s`."""
+    spelt = str(value).strip()
+    if not spelt or _TERM.sub("", spelt):
+        raise ValueError(f'"{spelt}" is not a duration: give a number and a unit, such as "10s" or "1m30s"')
+    seconds = sum(float(number) * _UNIT_S[unit] for number, unit in _TERM.findall(spelt))
+    if not 0 < seconds < _MAX_DURATION_S:
+        raise ValueError(f'"{spelt}" must be more than zero and less than 292 years')
+    return seconds
+
+
+def address(value: object) -> Address:
+    match = _ADDRESS.fullmatch(text(value))
+    if match is None or not 0 < int(match[3]) < 65536:
+        raise ValueError(f'"{value}" is not an address: expected HOST:PORT, such as 127.0.0.1:4646')
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def addresses(value: object) -> tuple[Address, ...]:
+    found = tuple(map(address, _items(value)))
+    for each in found:
+        if found.count(each) > 1:
+            raise ValueError(f"{each} is listed twice")
+    return found
+
+
+def url(value: object) -> str:
+    """`http://` may be left out."""
+    spelt = text(value)
+    try:
+        parts = urlsplit(spelt if "://" in spelt else f"http://{spelt}")
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[^!-~]|[?#@]", spelt):
+        raise ValueError(f'"{value}" is not the URL of a server, such as http://127.0.0.1:4646')
+    return parts.geturl().rstrip("/")
+
+
+def urls(value: object) -> tuple[str, ...]:
+    return tuple(map(url, _items(value)))
+
+
+def pairs(value: object) -> dict[str, str]:
+    """A TOML table, whose dotted keys stay dotted, or `KEY=VALUE,KEY=VALUE`."""
+    found = {}
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            if isinstance(inner, dict):
+                found.update({f"{key}.{rest}": each for rest, each in pairs(inner).items()})
+            elif isinstance(inner, str):
+                found[key] = inner
+            else:  # TOML would turn version 1.10 into 1.1
+                raise ValueError(f'the value of "{key}" must be text in quotes')
+        return found
+    for item in _items(value):
+        key, equals, inner = text(item).partition("=")
+        if not equals or not key.strip():
+            raise ValueError(f'"{item}" is not KEY=VALUE')
+        found[key.strip()] = inner.strip()
+    return found
+
+
+def cluster_key(value: object) -> bytes:
+    # The message never repeats the value: a mistyped key is still mostly a secret.
+    if not isinstance(value, str) or not re.fullmatch(r"[0-9A-Fa-f]{64}", value.strip()):
+        raise ValueError(f"expected 64 hex digits. {MAKE_A_KEY}")
+    return bytes.fromhex(value.strip())
+
+
+def header_secret(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value.strip()):
+        raise ValueError("expected ASCII text without spaces, since it travels in an HTTP header")
+    return value.strip()
+
+
+def _items(value: object) -> list[object]:
+    if not isinstance(value, list | tuple):
+        value = [item for item in text(value).split(",") if item.strip()]
+    if not value:
+        raise ValueError("it is empty")
+    return list(value)
