@@ -1,1 +1,11 @@
-"""Turns evaluations into plans."""
+"""Turns evaluations into plans.
+
+worker       takes evaluations from the broker, and sees their plans through Raft
+planner      one evaluation -> one plan
+reconcile    what to stop, update and place
+placer       where to place it: bin-packing, affinities, cores and ports
+balance      spreads, distinct_hosts and distinct_property
+feasibility  which nodes a group may use at all (by `operators` and `versions`)
+fleet        the nodes as columns, counting plans that are not yet committed
+room         which blocked evaluations could fit
+"""

@@ -1,0 +1,6 @@
+class Unavailable(Exception):
+    """No leader answered in time. Another try may work."""
+
+
+class Busy(Exception):
+    """A bounded queue is full, and the request was not taken."""

@@ -1,0 +1,110 @@
+"""Gets a request to the leader from any server, through an election if need be."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+
+from corral.fsm.commands import Command, Outcome, Receipt, Refusal
+from corral.fsm.records.base import Record
+from corral.server.clock import Clock
+from corral.server.errors import Busy, Unavailable
+from corral.server.raft import NotLeader, OutcomeUnknown, Overloaded, Raft, Unreachable
+
+PATIENCE_S = 5.0
+RETRY_AFTER_S = 0.02
+
+T = TypeVar("T")
+
+
+class Write(Record, frozen=True, tag=True):
+    """Safe to send twice: the state machine knows a repeat by its id."""
+
+    request_id: bytes
+    command: Command
+
+
+class Heartbeat(Record, frozen=True, tag=True):
+    node_id: str
+    secret_id: str
+
+
+Request = Write | Heartbeat
+
+
+class _Declined(Record, frozen=True, tag=True):
+    """The peer does not lead, or is too busy to take the request."""
+
+    busy: bool
+    reason: str
+
+
+_REQUESTS = msgspec.msgpack.Decoder(Request)
+_REPLIES = msgspec.msgpack.Decoder(Receipt | Refusal | _Declined)
+
+
+class Forwarder:
+    def __init__(
+        self, raft: Raft[Outcome], clock: Clock, serve: Callable[[Request], Awaitable[Outcome]]
+    ) -> None:
+        """`serve` carries a request out on this server, or raises NotLeader."""
+        self._raft = raft
+        self._clock = clock
+        self._serve = serve
+
+    async def send(self, request: Request) -> Outcome:
+        try:
+            payload = msgspec.msgpack.encode(request)
+        except (msgspec.EncodeError, OverflowError, UnicodeError, RecursionError) as error:
+            return Refusal("invalid", f"the request cannot be stored: {error}")
+
+        async def attempt() -> Outcome:
+            if self._raft.is_leader:
+                return await self._decode_and_serve(payload)
+            if self._raft.leader is None:
+                raise NotLeader("there is no leader")
+            reply: Outcome | _Declined = _REPLIES.decode(await self._raft.call(self._raft.leader, payload))
+            if isinstance(reply, _Declined):
+                raise Overloaded(reply.reason) if reply.busy else NotLeader(reply.reason)
+            return reply
+
+        return await self._persist(attempt)
+
+    async def read_barrier(self) -> None:
+        await self._persist(self._raft.read_barrier)
+
+    async def on_call(self, payload: bytes) -> bytes:
+        """The leader's side of `send`."""
+        reply: Outcome | _Declined
+        try:
+            reply = await self._decode_and_serve(payload)
+        except (NotLeader, OutcomeUnknown, Overloaded) as error:
+            reply = _Declined(isinstance(error, Overloaded), str(error))
+        return msgspec.msgpack.encode(reply)
+
+    async def _decode_and_serve(self, payload: bytes) -> Outcome:
+        # Local requests are decoded too. Only decoding checks a record's limits, and a command that
+        # is in the log but cannot be read stops every server.
+        try:
+            request = _REQUESTS.decode(payload)
+        except (msgspec.DecodeError, RecursionError) as error:
+            return Refusal("invalid", f"the request cannot be stored: {error}")
+        return await self._serve(request)
+
+    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        try:
+            async with self._clock.timeout(PATIENCE_S):
+                while True:
+                    with contextlib.suppress(NotLeader, OutcomeUnknown, Unreachable):
+                        return await attempt()
+                    with contextlib.suppress(TimeoutError):
+                        async with self._clock.timeout(RETRY_AFTER_S):
+                            await self._raft.leader_changed()
+        except TimeoutError:
+            raise Unavailable(
+                f"No cluster leader answered within {PATIENCE_S:g} s. Check that most of the servers run "
+                "and can reach each other. If this was a write, it may still take effect."
+            ) from None
+        except Overloaded as error:
+            raise Busy(str(error)) from error

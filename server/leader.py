@@ -1,0 +1,111 @@
+"""All that only the leader does. It is built from the state when an epoch begins, and thrown away after."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from random import Random
+
+from corral.fsm.commands import CancelEvals, FailEval
+from corral.fsm.effects import Effects
+from corral.fsm.records.base import SECOND
+from corral.fsm.records.evaluation import Evaluation
+from corral.fsm.state import State
+from corral.server.blocked import BlockedEvals
+from corral.server.broker import DELIVERY_LIMIT, Broker
+from corral.server.clock import Clock
+from corral.server.heartbeats import Heartbeats
+from corral.server.metrics import Metrics
+from corral.server.proposer import Propose, insist
+from corral.server.scheduler.fleet import Fleet
+from corral.server.scheduler.room import Demand, FreeRoom, demand_of
+from corral.server.scheduler.worker import Worker
+
+CANCELS_PER_WRITE = 1000
+FOLLOW_UP_AFTER_NS = 30 * SECOND
+
+
+class Leader:
+    GAUGES: tuple[tuple[str, str, Callable[["Leader"], int]], ...] = (
+        ("broker_ready", "Evaluations that wait for the scheduler", lambda s: s.broker.statistics().ready),
+        ("broker_in_flight", "Evaluations whose plan is on its way", lambda s: s.broker.statistics().in_flight),
+        ("broker_waiting", "Evaluations behind another of their job", lambda s: s.broker.statistics().waiting),
+        ("broker_delayed", "Evaluations that wait for their time", lambda s: s.broker.statistics().delayed),
+        ("blocked_evals_blocked", "Evaluations that wait for room", lambda s: s.blocked.statistics().blocked),
+        ("blocked_evals_escaped", "Those that any node may wake", lambda s: s.blocked.statistics().escaped),
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        state: State,
+        propose: Propose,
+        *,
+        heartbeat_ttl_s: float,
+        clock: Clock,
+        random: Random,
+        metrics: Metrics,
+    ) -> None:
+        """Call `run` at once, and pass every later command's effects to `on_effects`."""
+        self._state = state
+        self._insist = partial(insist, propose, clock)
+        self.fleet = Fleet(state)
+        self.broker = Broker(clock)
+        self.blocked: BlockedEvals[Demand] = BlockedEvals(
+            demand_of=partial(demand_of, state),
+            free_room=partial(FreeRoom, self.fleet),
+            wake=self.broker.enqueue,
+        )
+        self.heartbeats = Heartbeats(state, propose, clock, heartbeat_ttl_s)
+        self.worker = Worker(state, self.fleet, self.broker, self.blocked, propose, clock, random, metrics)
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(asyncio.wait_for(self.blocked.enable(), None))
+                self._route(self._state.open_evals())
+                # The last leader may have died between a change and the wake-up that it called for.
+                self.blocked.capacity_changed(None, self._state.index)
+                tasks.create_task(self.worker.run())
+                tasks.create_task(self.heartbeats.run())
+                tasks.create_task(
+                    self._cancel(self.broker.superseded.take, "superseded by a newer evaluation")
+                )
+                tasks.create_task(self._cancel(self.blocked.duplicates, "a newer evaluation has taken over"))
+                tasks.create_task(self._fail_exhausted())
+        finally:
+            self.worker.close()
+            self.blocked.disable()
+            self.broker.close()
+
+    def on_effects(self, effects: Effects) -> None:
+        state = self._state
+        for node in map(state.nodes.__getitem__, effects.nodes):
+            self.fleet.put_node(node)
+            self.heartbeats.node_changed(node)
+        self.fleet.recount(effects.freed_nodes)
+        if effects.plan_token is not None:
+            self.worker.plan_applied(effects.plan_token, effects.allocs)
+        changed = (state.nodes[node_id].computed_class for node_id in (*effects.nodes, *effects.freed_nodes))
+        for computed_class in dict.fromkeys(changed):
+            self.blocked.capacity_changed(computed_class, state.index)
+        self._route(effects.evals)
+
+    def _route(self, evaluations: Iterable[Evaluation]) -> None:
+        for evaluation in evaluations:
+            if evaluation.status == "pending":
+                self.broker.enqueue(evaluation)
+            elif evaluation.status == "blocked":
+                self.blocked.block(evaluation)
+            else:
+                self.blocked.ended(evaluation)
+
+    async def _cancel(self, take: Callable[[int], Awaitable[tuple[str, ...]]], reason: str) -> None:
+        while eval_ids := await take(CANCELS_PER_WRITE):
+            await self._insist(CancelEvals(eval_ids, reason))
+
+    async def _fail_exhausted(self) -> None:
+        reason = f"evaluation reached delivery limit ({DELIVERY_LIMIT})"
+        while eval_ids := await self.broker.exhausted.take(100):
+            await asyncio.gather(
+                *(self._insist(FailEval(each, reason, FOLLOW_UP_AFTER_NS)) for each in eval_ids)
+            )

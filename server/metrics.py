@@ -1,0 +1,34 @@
+"""What a server tells about itself, as a Prometheus registry."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from corral.server.clock import Clock
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+LAG_PROBE_S = 0.1
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.commit_seconds = self._histogram("raft_commit", "From proposing a command until it is applied")
+        self.schedule_seconds = self._histogram("scheduler_plan", "Time to turn an evaluation into a plan")
+        self.loop_lag_seconds = self._histogram("loop_lag", "How late the event loop runs a timer")
+        self.plans_failed = Counter(
+            "corral_scheduler_plans_failed", "Plans that were refused or timed out", registry=self.registry
+        )
+
+    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        Gauge(f"corral_{name}", meaning, registry=self.registry).set_function(read)
+
+    async def probe_loop_lag(self, clock: Clock) -> NoReturn:
+        while True:
+            due = clock.monotonic() + LAG_PROBE_S
+            await clock.sleep(LAG_PROBE_S)
+            self.loop_lag_seconds.observe(max(0.0, clock.monotonic() - due))
+
+    def _histogram(self, name: str, meaning: str) -> Histogram:
+        return Histogram(f"corral_{name}_seconds", meaning, buckets=_SECONDS, registry=self.registry)

@@ -1,0 +1,68 @@
+"""Node properties as columns of small integers, so that a rule is judged once per distinct value."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from corral.fsm.records.node import Node
+
+Mask = NDArray[np.bool_]
+Codes = NDArray[np.intp]
+
+MAX_CACHED_RULES = 1024
+
+
+class Attribute:
+    """Numbers the distinct values of `read` among the nodes."""
+
+    def __init__(self, read: Callable[[Node], Hashable], nodes: Sequence[Node]) -> None:
+        self._read = read
+        self._number(nodes)
+
+    def _number(self, nodes: Sequence[Node]) -> None:
+        self.values: list[Hashable] = []
+        self._samples: list[Node] = []  # a node for each value
+        self._code_of: dict[Hashable, int] = {}
+        self._rows = [self._code(node) for node in nodes]
+        self._codes: Codes | None = None
+        self._verdicts: dict[Hashable, list[bool]] = {}
+
+    @property
+    def codes(self) -> Codes:
+        """For each row, the position of its value in `values`."""
+        if self._codes is None:
+            self._codes = np.array(self._rows, dtype=np.intp)
+        return self._codes
+
+    def put(self, row: int, nodes: Sequence[Node]) -> None:
+        """The node in this row is new, or has changed."""
+        code = self._code(nodes[row])
+        if len(self.values) > 2 * len(nodes):  # mostly values that no node has any more
+            self._number(nodes)
+        elif self._rows[row : row + 1] != [code]:
+            self._rows[row : row + 1] = [code]
+            self._codes = None
+
+    def verdicts(self, rule: Hashable, judge: Callable[[Node], bool]) -> Mask:
+        """By value. `judge` must depend on nothing of a node but this attribute."""
+        if rule not in self._verdicts and len(self._verdicts) >= MAX_CACHED_RULES:
+            self._verdicts.clear()
+        verdicts = self._verdicts.setdefault(rule, [])
+        verdicts.extend(map(judge, self._samples[len(verdicts) :]))
+        return np.array(verdicts, dtype=np.bool_)
+
+    def tally(self, mask: Mask) -> dict[str, int]:
+        """How many of these rows have each value. Rows without one are left out."""
+        counts = np.bincount(self.codes[mask])
+        return {
+            str(self.values[code]): int(counts[code]) for code in np.flatnonzero(counts) if self.values[code]
+        }
+
+    def _code(self, node: Node) -> int:
+        value = self._read(node)
+        if value not in self._code_of:
+            self._code_of[value] = len(self.values)
+            self.values.append(value)
+            self._samples.append(node)
+        return self._code_of[value]

@@ -1,0 +1,151 @@
+"""Which nodes a group may use, and which it prefers, whatever is free on them."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from corral.fsm.records.evaluation import PlacementMetrics
+from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.records.node import Node
+from corral.fsm.records.rules import DISTINCT_HOSTS, DISTINCT_PROPERTY, Affinity, Constraint
+from corral.server.scheduler.attributes import Attribute, Mask
+from corral.server.scheduler.fleet import ACCEPTS_WORK, Fleet
+from corral.server.scheduler.operators import escapes_class, holds, is_variable, resolve
+
+Scores = NDArray[np.float64]
+
+ALL_POOLS = "all"
+
+
+class Requirements(NamedTuple):
+    """All that a group demands of a node by itself. Many jobs share one, and so share the verdict."""
+
+    node_pool: str
+    datacenters: tuple[str, ...]
+    drivers: tuple[str, ...]
+    host_networks: tuple[str, ...]
+    constraints: tuple[Constraint, ...]
+
+    @classmethod
+    def of(cls, job: Job, group: TaskGroup) -> Self:
+        ports = (port for each in group.networks for port in (*each.reserved_ports, *each.dynamic_ports))
+        constraints = [*job.constraints, *group.constraints, *(c for t in group.tasks for c in t.constraints)]
+        return cls(
+            job.node_pool,
+            job.datacenters,
+            tuple(sorted({task.driver for task in group.tasks})),
+            tuple(sorted({port.host_network for port in ports})),
+            tuple(each for each in constraints if each.operand not in (DISTINCT_HOSTS, DISTINCT_PROPERTY)),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Feasible:
+    suitable: Mask  # nodes that meet the requirements
+    open: Mask  # those of them that accept work
+    metrics: PlacementMetrics
+    class_eligibility: Mapping[str, bool]
+    escaped: bool
+
+
+def feasible(fleet: Fleet, requirements: Requirements) -> Feasible:
+    return fleet.derived(requirements, lambda: _judge(fleet, requirements))
+
+
+def affinity_scores(fleet: Fleet, job: Job, group: TaskGroup) -> Scores | None:
+    """From -1 to 1: the weights that a node matches, as a share of all weights."""
+    affinities = (*job.affinities, *group.affinities, *(a for task in group.tasks for a in task.affinities))
+    total = sum(abs(affinity.weight) for affinity in affinities)
+
+    def build() -> Scores:
+        scores = np.zeros(len(fleet))
+        for affinity in affinities:
+            attribute = _deciding_attribute(fleet, affinity)
+            scores += (
+                attribute.verdicts(affinity, partial(_meets, affinity))[attribute.codes] * affinity.weight
+            )
+        return scores / total
+
+    return fleet.derived(affinities, build) if total else None
+
+
+class _Rule(NamedTuple):
+    label: str
+    attribute: Attribute
+    key: Hashable
+    judge: Callable[[Node], bool]
+
+
+def _judge(fleet: Fleet, wanted: Requirements) -> Feasible:
+    classes = fleet.classes
+    accepts_work = fleet.fixed[ACCEPTS_WORK] > 0
+    in_pool = classes.verdicts(
+        ("pool", wanted.node_pool), lambda n: wanted.node_pool in (n.node_pool, ALL_POOLS)
+    )
+    eligible_classes = in_pool & classes.verdicts(
+        ("datacenters", wanted.datacenters),
+        lambda node: any(fnmatchcase(node.datacenter, pattern) for pattern in wanted.datacenters),
+    )
+    suitable = eligible_classes[classes.codes]
+    evaluated = suitable & accepts_work
+
+    filtered: dict[str, int] = {}
+    escaped = False
+    for rule in _rules(fleet, wanted):
+        verdicts = rule.attribute.verdicts(rule.key, rule.judge)
+        if rule.attribute is classes:
+            eligible_classes &= verdicts
+        else:
+            escaped = True
+        passes = verdicts[rule.attribute.codes]
+        if refused := np.count_nonzero(suitable & evaluated & ~passes):
+            filtered[rule.label] = filtered.get(rule.label, 0) + int(refused)
+        suitable &= passes
+
+    metrics = PlacementMetrics(
+        node_pool=wanted.node_pool,
+        nodes_in_pool=int(np.count_nonzero(in_pool[classes.codes])),
+        nodes_available=fleet.target("${node.datacenter}").tally(evaluated),
+        nodes_evaluated=int(np.count_nonzero(evaluated)),
+        nodes_filtered=sum(filtered.values()),
+        class_filtered=fleet.target("${node.class}").tally(evaluated & ~suitable),
+        constraint_filtered=filtered,
+    )
+    eligibility = dict(zip(map(str, classes.values), eligible_classes.tolist(), strict=True))
+    return Feasible(suitable, suitable & accepts_work, metrics, eligibility, escaped)
+
+
+def _rules(fleet: Fleet, wanted: Requirements) -> Iterator[_Rule]:
+    for constraint in wanted.constraints:
+        attribute = _deciding_attribute(fleet, constraint)
+        yield _Rule(str(constraint), attribute, constraint, partial(_meets, constraint))
+    yield _Rule(
+        "missing drivers",
+        fleet.classes,
+        ("drivers", wanted.drivers),
+        lambda node: set(wanted.drivers).issubset(node.usable_drivers()),
+    )
+    for network in wanted.host_networks:
+        label = f'missing host network "{network}"'
+        yield _Rule(label, fleet.classes, label, partial(_has_network, network))
+
+
+def _deciding_attribute(fleet: Fleet, rule: Constraint | Affinity) -> Attribute:
+    """The computed class, unless the rule escapes it: then the values that the rule compares."""
+    variables = tuple(filter(is_variable, (rule.l_target, rule.r_target)))
+    if not any(map(escapes_class, variables)):
+        return fleet.classes
+    return fleet.attribute(variables, lambda node: tuple(resolve(each, node) for each in variables))
+
+
+def _meets(rule: Constraint | Affinity, node: Node) -> bool:
+    return holds(resolve(rule.l_target, node), rule.operand, resolve(rule.r_target, node))
+
+
+def _has_network(name: str, node: Node) -> bool:
+    return name in node.host_networks()

@@ -1,0 +1,172 @@
+"""The nodes as the scheduler sees them: one row each, kept up to date from effects.
+
+A row's usage is the state's, plus the claims of plans that are not yet committed. So the scheduler
+need not wait for one plan before it makes the next, and its plans never collide.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from corral.fsm.fit import Capacity, Usage, port_is_free
+from corral.fsm.records.allocation import AllocatedResources
+from corral.fsm.records.node import Node
+from corral.fsm.state import State
+from corral.server.scheduler.attributes import Attribute, Mask
+from corral.server.scheduler.operators import resolve
+
+Amounts = NDArray[np.int64]
+StaticPort = tuple[str, int]  # host network, port
+Claim = tuple[int, AllocatedResources]  # row, and what is held there
+
+# The columns of `Fleet.free` and `Fleet.fixed`.
+FREE_CORES, FREE_CPU, FREE_MEMORY, FREE_DISK = range(4)
+TOTAL_CPU, TOTAL_MEMORY, SLOWEST_CORE, ACCEPTS_WORK = range(4)
+
+MAX_CACHED = 256  # of each kind; the oldest makes way
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+class Fleet:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.row_of: dict[str, int] = {}
+        self.nodes: list[Node] = []
+        self.capacity: list[Capacity] = []
+        self.usage: list[Usage] = []
+        self._free: Amounts = np.zeros((4, 64), dtype=np.int64)
+        self._fixed: Amounts = np.zeros((4, 64), dtype=np.int64)
+        self._claims_by_plan: dict[int, list[Claim]] = {}
+        self._claims_by_row: list[list[AllocatedResources]] = []
+        self._uncounted: set[int] = set()  # rows whose usage must be counted again
+        self._unwritten: set[int] = set()  # rows whose usage is not yet in the columns
+        self.classes = Attribute(attrgetter("computed_class"), [])
+        self._attributes: dict[Hashable, Attribute] = {}
+        self._free_ports: dict[StaticPort, Mask] = {}
+        self._derived: dict[Hashable, Any] = {}
+        for node in state.nodes.values():
+            self.put_node(node)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def free(self) -> Amounts:
+        """As of the last `refresh`. It can be negative, where a node has shrunk."""
+        return self._free[:, : len(self)]
+
+    @property
+    def fixed(self) -> Amounts:
+        return self._fixed[:, : len(self)]
+
+    def put_node(self, node: Node) -> None:
+        row = self.row_of.setdefault(node.id, len(self))
+        capacity = self._state.capacity[node.id]
+        if row == len(self):
+            self._append_row(node, capacity)
+        self.nodes[row], self.capacity[row] = node, capacity
+        slowest_core = min(capacity.core_mhz.values(), default=0)
+        self._fixed[:, row] = capacity.cpu_mhz, capacity.memory_mb, slowest_core, node.accepts_work
+        self._uncounted.add(row)
+        self._derived.clear()
+        for attribute in (self.classes, *self._attributes.values()):
+            attribute.put(row, self.nodes)
+
+    def recount(self, node_ids: Iterable[str]) -> None:
+        """Their usage in the state has changed."""
+        self._uncounted.update(map(self.row_of.__getitem__, node_ids))
+
+    def claim(self, plan: int, row: int, resources: AllocatedResources) -> None:
+        self.usage[row].add(resources)
+        self._claims_by_row[row].append(resources)
+        self._claims_by_plan.setdefault(plan, []).append((row, resources))
+        self._unwritten.add(row)
+
+    def borrow(self, row: int, resources: AllocatedResources) -> None:
+        """Count as free what the plan in the making stops, until the next `recount` of its node."""
+        self.usage[row].remove(resources)
+        self._unwritten.add(row)
+
+    def give_back(self, row: int, resources: AllocatedResources) -> None:
+        self.usage[row].add(resources)
+        self._unwritten.add(row)
+
+    def settle(self, plan: int, *, applied: bool) -> list[int]:
+        """Drop a plan's claims, and return their rows. If it was applied, the state holds them now."""
+        claims = self._claims_by_plan.pop(plan, [])
+        for row, resources in claims:
+            self._claims_by_row[row].remove(resources)
+        rows = [row for row, _ in claims]
+        if not applied:
+            self._uncounted.update(rows)
+        return rows
+
+    def refresh(self) -> None:
+        """Bring usage and columns up to date. It costs only the rows that changed."""
+        for row in self._uncounted:
+            usage = self.usage[row] = self._state.usage[self.nodes[row].id].copy()
+            for resources in self._claims_by_row[row]:
+                usage.add(resources)
+        rows = list(self._uncounted | self._unwritten)
+        self._uncounted.clear()
+        self._unwritten.clear()
+        if rows:
+            self._free[:, rows] = np.array([self._free_on(row) for row in rows], dtype=np.int64).T
+            for port, mask in self._free_ports.items():
+                mask[rows] = [self._has_port(port, row) for row in rows]
+
+    def free_port(self, port: StaticPort) -> Mask:
+        """Where a static port is free, as of the last `refresh`."""
+
+        def build() -> Mask:
+            mask = np.zeros(self._free.shape[1], dtype=np.bool_)
+            mask[: len(self)] = [self._has_port(port, row) for row in range(len(self))]
+            return mask
+
+        return _cached(self._free_ports, port, build)[: len(self)]
+
+    def attribute(self, key: Hashable, read: Callable[[Node], Hashable]) -> Attribute:
+        return _cached(self._attributes, key, lambda: Attribute(read, self.nodes))
+
+    def target(self, target: str) -> Attribute:
+        """The values of a variable such as `${meta.rack}`."""
+        return self.attribute(target, partial(resolve, target))
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Cache what depends on the nodes but not on their usage, until a node changes."""
+        value: T = _cached(self._derived, key, build)
+        return value
+
+    def _append_row(self, node: Node, capacity: Capacity) -> None:
+        if len(self) == self._free.shape[1]:
+            self._free = np.hstack([self._free, np.zeros_like(self._free)])
+            self._fixed = np.hstack([self._fixed, np.zeros_like(self._fixed)])
+            self._free_ports.clear()
+        self.nodes.append(node)
+        self.capacity.append(capacity)
+        self.usage.append(Usage())
+        self._claims_by_row.append([])
+
+    def _free_on(self, row: int) -> tuple[int, int, int, int]:
+        has, used = self.capacity[row], self.usage[row]
+        cores = len(has.core_mhz.keys() - used.cores) if used.cores else len(has.core_mhz)
+        return cores, has.cpu_mhz - used.cpu_mhz, has.memory_mb - used.memory_mb, has.disk_mb - used.disk_mb
+
+    def _has_port(self, port: StaticPort, row: int) -> bool:
+        network, number = port
+        capacity = self.capacity[row]
+        return port_is_free(capacity, self.usage[row], capacity.addresses.get(network, ""), number)
+
+
+def _cached(cache: dict[K, T], key: K, build: Callable[[], T]) -> T:
+    if (value := cache.get(key)) is None:
+        if len(cache) >= MAX_CACHED:
+            del cache[next(iter(cache))]
+        value = cache[key] = build()
+    return value

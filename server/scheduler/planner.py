@@ -1,0 +1,179 @@
+"""Makes the plan for one evaluation."""
+
+from collections import Counter, defaultdict
+from random import Random
+
+from corral.fsm.commands import ApplyPlan, Followup, Placements, Shortage, Succession
+from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.base import SECOND
+from corral.fsm.records.evaluation import Evaluation, PlacementMetrics
+from corral.fsm.records.job import Job
+from corral.fsm.records.rules import DISTINCT_PROPERTY
+from corral.fsm.state import State
+from corral.server.scheduler.assign import Assignment
+from corral.server.scheduler.fleet import Fleet
+from corral.server.scheduler.placer import Placer
+from corral.server.scheduler.reconcile import GroupChanges, reconcile, updates_in_place
+
+# Making a plan and applying it both hold the event loop. More than this goes into the next plan.
+MAX_CHANGES = 2000
+# With more node classes than this, a blocked evaluation does not list them, and escapes instead.
+MAX_CLASSES = 256
+# Failed allocations that are due this close together share a follow-up evaluation.
+FOLLOWUP_WINDOW_NS = SECOND
+
+NOT_NEEDED = "alloc not needed due to job update"
+JOB_STOPPED = "alloc not needed as job is stopped"
+REPLACED = "alloc is being updated due to job update"
+RESCHEDULED = "alloc was rescheduled because it failed"
+
+
+def make_plan(
+    state: State, fleet: Fleet, evaluation: Evaluation, token: int, now_ns: int, random: Random
+) -> ApplyPlan:
+    """The plan's room is claimed in `fleet` under `token`, until the caller settles it."""
+    planner = _Planner(state, fleet, evaluation, token, random)
+    try:
+        return planner.plan(now_ns)
+    finally:
+        # What this plan stops is not free for other plans until it is applied.
+        fleet.recount(state.allocs[alloc_id].node_id for alloc_id in planner.stops)
+
+
+class _Planner:
+    def __init__(
+        self, state: State, fleet: Fleet, evaluation: Evaluation, token: int, random: Random
+    ) -> None:
+        self.stops: dict[str, str] = {}
+        self._state = state
+        self._fleet = fleet
+        self._evaluation = evaluation
+        self._token = token
+        self._random = random
+        self._changes_left = MAX_CHANGES
+        self._partial = False
+        self._occupancy: dict[str, Counter[int]] = defaultdict(Counter)
+        self._updates: list[str] = []
+        self._placements: list[Placements] = []
+        self._queued: dict[str, int] = {}
+        self._failed: dict[str, PlacementMetrics] = {}
+        self._eligibility: dict[str, bool] = {}
+        self._escaped = False
+
+    def plan(self, now_ns: int) -> ApplyPlan:
+        state, fleet = self._state, self._fleet
+        job = state.job(self._evaluation.job_key)
+        allocs = state.allocs_of_job(self._evaluation.job_key)
+        changes = reconcile(job, allocs, now_ns)
+
+        fleet.refresh()
+        for alloc in changes.unwanted:
+            if not self._may_change():
+                break
+            self._changes_left -= 1
+            self.stops[alloc.id] = NOT_NEEDED if job and not job.stop else JOB_STOPPED
+            fleet.borrow(fleet.row_of[alloc.node_id], alloc.resources)
+        for alloc in allocs:
+            if alloc.live and alloc.id not in self.stops:
+                self._occupancy[alloc.group][fleet.row_of[alloc.node_id]] += 1
+        for group_changes in changes.groups:
+            assert job is not None
+            self._plan_group(job, group_changes)
+
+        return ApplyPlan(
+            eval_id=self._evaluation.id,
+            token=self._token,
+            job_modify_index=job.job_modify_index if job else 0,
+            snapshot_index=state.index,
+            stops=self.stops,
+            updates=tuple(self._updates),
+            placements=tuple(self._placements),
+            followups=self._followups(changes.postponed),
+            queued=self._queued,
+            shortage=self._shortage(),
+            partial=self._partial,
+        )
+
+    def _may_change(self) -> bool:
+        self._partial = self._partial or self._changes_left <= 0
+        return not self._partial
+
+    def _plan_group(self, job: Job, changes: GroupChanges) -> None:
+        name = changes.group.name
+        wanted = self._queued[name] = len(changes.outdated) + len(changes.vacancies)
+        if not wanted or not self._may_change():
+            return
+        placer = Placer(self._fleet, self._token, job, changes.group, self._occupancy, self._random)
+        successions: dict[int, Succession] = {}
+        placements = Placements(name, placer.feasible.metrics, [], [], [], [], successions)
+        changes_before = self._changes_left
+
+        def record(index: int, row: int, assignment: Assignment, succession: Succession | None) -> None:
+            self._changes_left -= 1
+            placements.indexes.append(index)
+            placements.node_ids.append(self._fleet.nodes[row].id)
+            if placer.ask.exclusive:
+                placements.cores.append(assignment.resources.cores)
+                placements.dynamic_ports.append(assignment.dynamic_ports)
+            if succession:
+                successions[index] = succession
+
+        older = {alloc.job.job_modify_index: alloc.job for alloc in changes.outdated}
+        in_place = {version: updates_in_place(old, job, name) for version, old in older.items()}
+        for alloc in changes.outdated:
+            if not self._may_change():
+                break
+            if in_place[alloc.job.job_modify_index] and placer.allows_staying(alloc):
+                self._changes_left -= 1
+                self._updates.append(alloc.id)
+            elif pick := placer.replace(alloc):  # without a place for the new one, the old one runs on
+                self.stops[alloc.id] = REPLACED
+                record(alloc.index, *pick, Succession(alloc.id))
+
+        for index, succession, failed in changes.vacancies:
+            if not self._may_change():
+                break
+            pick = placer.place(avoid=self._fleet.row_of.get(failed.node_id) if failed else None)
+            if pick is None:
+                break
+            if failed:
+                self.stops[failed.id] = RESCHEDULED
+            record(index, *pick, succession)
+
+        if placements.indexes:
+            self._placements.append(placements)
+        self._queued[name] = wanted - (changes_before - self._changes_left)
+        if self._queued[name] and not self._partial:
+            self._fail(job, changes, placer)
+
+    def _fail(self, job: Job, changes: GroupChanges, placer: Placer) -> None:
+        group = changes.group
+        self._failed[group.name] = placer.explain(self._queued[group.name])
+        for computed_class, eligible in placer.feasible.class_eligibility.items():
+            self._eligibility[computed_class] = eligible or self._eligibility.get(computed_class, False)
+        # A node of any class can free a value of a distinct property, by changing its own.
+        constraints = (*job.constraints, *group.constraints, *(c for t in group.tasks for c in t.constraints))
+        counts_values = any(each.operand == DISTINCT_PROPERTY for each in constraints)
+        self._escaped = self._escaped or placer.feasible.escaped or counts_values
+
+    def _shortage(self) -> Shortage | None:
+        if not self._failed or self._partial:
+            return None
+        if len(self._eligibility) > MAX_CLASSES:
+            return Shortage(self._failed, {}, escaped=True)
+        return Shortage(self._failed, self._eligibility, self._escaped)
+
+    def _followups(self, postponed: list[tuple[int, Allocation]]) -> tuple[Followup, ...]:
+        batches: list[list[tuple[int, str]]] = []
+        for due_ns, alloc_id in sorted((due, a.id) for due, a in postponed if not self._has_followup(a)):
+            if not self._may_change():
+                break
+            self._changes_left -= 1
+            if not batches or due_ns - batches[-1][0][0] > FOLLOWUP_WINDOW_NS:
+                batches.append([])
+            batches[-1].append((due_ns, alloc_id))
+        return tuple(Followup(batch[-1][0], tuple(alloc_id for _, alloc_id in batch)) for batch in batches)
+
+    def _has_followup(self, alloc: Allocation) -> bool:
+        followup = self._state.evals.get(alloc.followup_eval_id)
+        return followup is not None and followup.open and followup.id != self._evaluation.id

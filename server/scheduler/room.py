@@ -1,0 +1,97 @@
+"""Tells the blocked-evaluation tracker who could fit, so that it need not wake them all to find out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from corral.fsm.fit import Ask
+from corral.fsm.records.evaluation import Evaluation
+from corral.fsm.state import State
+from corral.server.scheduler.attributes import Mask
+from corral.server.scheduler.feasibility import Requirements, feasible
+from corral.server.scheduler.fleet import SLOWEST_CORE, Fleet, StaticPort
+from corral.server.scheduler.need import Need
+
+
+class GroupDemand(NamedTuple):
+    requirements: Requirements
+    need: Need
+    allocations: int
+
+
+Demand = tuple[GroupDemand, ...]
+
+
+def demand_of(state: State, evaluation: Evaluation) -> Demand:
+    """Empty if nothing is queued. That fits anywhere, so the evaluation gets to end."""
+    job = state.job(evaluation.job_key)
+    if job is None or job.stop:
+        return ()
+    summary = state.summaries[job.key].summary
+    demand = []
+    for group in job.task_groups:
+        if queued := summary[group.name].queued:
+            need = Need.of(Ask.of(group))
+            # A replacement can use the room of the allocation that it replaces.
+            live = map(state.allocs.__getitem__, state.live_indexes(job.key, group.name).values())
+            if outdated := [alloc.resources for alloc in live if alloc.job is not job]:
+                need = Need(
+                    cores=0,
+                    cpu_mhz=need.cpu_mhz - max(each.cpu_mhz for each in outdated),
+                    memory_mb=need.memory_mb - max(each.memory_mb for each in outdated),
+                    disk_mb=need.disk_mb - max(each.disk_mb for each in outdated),
+                    static_ports=(),
+                )
+            demand.append(GroupDemand(Requirements.of(job, group), need, queued))
+    return tuple(demand)
+
+
+class FreeRoom:
+    """What is free now. Nodes that join later are not part of it."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        fleet.refresh()
+        self._fleet = fleet
+        self._size = len(fleet)
+        self._free = fleet.free.copy()
+        self._slowest_core = fleet.fixed[SLOWEST_CORE].copy()
+        self._free_ports: dict[StaticPort, Mask] = {}
+
+    def fits(self, demand: Demand) -> bool:
+        return not demand or any(len(self._rows_for(group)) for group in demand)
+
+    def take(self, demand: Demand, times: int = 1) -> bool:
+        taken = [self._take(group, group.allocations * times) for group in demand]
+        return not demand or any(taken)
+
+    def _take(self, group: GroupDemand, wanted: int) -> bool:
+        rows = self._rows_for(group)[:wanted]
+        if not len(rows):
+            return False
+        need = group.need
+        each = np.empty((4, len(rows)), dtype=np.int64)
+        each[:] = np.maximum(0, [[need.cores], [need.cpu_mhz], [need.memory_mb], [need.disk_mb]])
+        each[1] += need.cores * self._slowest_core[rows]
+        held = np.where(each > 0, self._free[:, rows] // np.maximum(each, 1), wanted).min(axis=0)
+        held = np.minimum(held, 1 if need.static_ports else wanted)
+        # Fill the rows in order, until all that is wanted has a place.
+        counts = np.clip(wanted - (np.cumsum(held) - held), 0, held)
+        self._free[:, rows] -= each * counts
+        for port in need.static_ports:
+            self._free_port(port)[rows[counts > 0]] = False
+        return True
+
+    def _rows_for(self, group: GroupDemand) -> NDArray[np.intp]:
+        # Amounts first: in a full cluster, they spare judging each job's constraints.
+        enough = np.ones(self._size, dtype=np.bool_)
+        for _, mask in group.need.checks(self._free, self._slowest_core, self._free_port):
+            enough &= mask
+        if enough.any():
+            enough &= feasible(self._fleet, group.requirements).open[: self._size]
+        return np.flatnonzero(enough)
+
+    def _free_port(self, port: StaticPort) -> Mask:
+        if port not in self._free_ports:
+            self._free_ports[port] = self._fleet.free_port(port)[: self._size].copy()
+        return self._free_ports[port]

@@ -1,0 +1,156 @@
+"""The one scheduler: it takes evaluations from the broker, and sees their plans through Raft.
+
+It does not wait for a plan to commit before it makes the next. An evaluation is acknowledged when its
+plan is applied. A plan that is refused or late is taken back, and its evaluation tried again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+from typing import NoReturn
+
+from corral.fsm.commands import ApplyPlan, Outcome, Refusal
+from corral.fsm.records.allocation import Allocation
+from corral.fsm.state import State
+from corral.server.blocked import BlockedEvals
+from corral.server.broker import Broker, Delivery
+from corral.server.clock import Clock, Timer
+from corral.server.metrics import Metrics
+from corral.server.proposer import Propose
+from corral.server.raft import RaftError
+from corral.server.scheduler.fleet import Fleet
+from corral.server.scheduler.planner import make_plan
+from corral.server.scheduler.room import Demand
+
+log = logging.getLogger(__name__)
+
+PLAN_TIMEOUT_S = 10.0
+
+# Work is counted in changes to allocations, which take some microseconds each.
+WORK_PER_PLAN = 30
+WORK_PER_TURN = 1000  # then the event loop gets its turn
+WORK_IN_FLIGHT = 6000  # then the worker waits for commits, so that no one apply step is long
+
+
+@dataclass(frozen=True, slots=True)
+class _InFlight:
+    work: int
+    partial: bool
+    timeout: Timer
+
+
+class Worker:
+    def __init__(
+        self,
+        state: State,
+        fleet: Fleet,
+        broker: Broker,
+        blocked: BlockedEvals[Demand],
+        propose: Propose,
+        clock: Clock,
+        random: Random,
+        metrics: Metrics,
+    ) -> None:
+        self._state = state
+        self._fleet = fleet
+        self._broker = broker
+        self._blocked = blocked
+        self._propose = propose
+        self._clock = clock
+        self._random = random
+        self._metrics = metrics
+        self._in_flight: dict[int, _InFlight] = {}  # by token
+        self._work_in_flight = 0
+        self._landed = asyncio.Event()
+
+    async def run(self) -> NoReturn:
+        work = 0
+        while True:
+            while self._work_in_flight >= WORK_IN_FLIGHT:
+                self._landed.clear()
+                await self._landed.wait()
+            work += self._schedule(await self._broker.dequeue())
+            if work >= WORK_PER_TURN:
+                work = 0
+                await asyncio.sleep(0)
+
+    def plan_applied(self, token: int, written: Iterable[Allocation]) -> None:
+        flight = self._land(token)
+        if flight is None:  # it was given up as late, and so its room is no longer claimed
+            self._fleet.recount(alloc.node_id for alloc in written)
+            return
+        self._fleet.settle(token, applied=True)
+        if flight.partial:
+            self._broker.requeue(token)
+        else:
+            self._broker.ack(token)
+
+    def close(self) -> None:
+        for token in list(self._in_flight):
+            self._land(token)
+
+    def _schedule(self, delivery: Delivery) -> int:
+        """Returns the work that it took."""
+        token = delivery.token
+        evaluation = self._state.evals.get(delivery.evaluation.id)
+        self._blocked.scheduled(delivery.evaluation.id)
+        if evaluation is None or not evaluation.open:
+            self._broker.ack(token)
+            return 1
+        started = self._clock.monotonic()
+        try:
+            plan = make_plan(self._state, self._fleet, evaluation, token, self._clock.time_ns(), self._random)
+            outcome = self._propose(plan)
+        except RaftError as error:
+            self._take_back(token, str(error))
+            return WORK_PER_TURN
+        except Exception as error:
+            # One job that trips a bug must not stop the others, here or on the next leader.
+            log.exception("planning evaluation %s failed", evaluation.id)
+            self._fleet.recount(self._fleet.row_of)
+            self._take_back(token, repr(error))
+            return WORK_PER_TURN
+        self._metrics.schedule_seconds.observe(self._clock.monotonic() - started)
+
+        timeout = self._clock.call_later(
+            PLAN_TIMEOUT_S, partial(self._give_up, token, "its commit timed out")
+        )
+        work = _work(plan)
+        self._in_flight[token] = _InFlight(work, plan.partial, timeout)
+        self._work_in_flight += work
+        outcome.add_done_callback(partial(self._on_outcome, token))
+        return work
+
+    def _on_outcome(self, token: int, outcome: asyncio.Future[Outcome]) -> None:
+        if outcome.cancelled() or outcome.exception():
+            self._give_up(token, "the lead was lost")
+        elif isinstance(refusal := outcome.result(), Refusal):
+            self._give_up(token, refusal.message)
+
+    def _give_up(self, token: int, cause: str) -> None:
+        if self._land(token):
+            self._take_back(token, cause)
+
+    def _take_back(self, token: int, cause: str) -> None:
+        log.debug("plan %d is taken back: %s", token, cause)
+        self._metrics.plans_failed.inc()
+        rows = self._fleet.settle(token, applied=False)
+        # No command marks this change, and an evaluation that saw the current index has not seen it.
+        for computed_class in dict.fromkeys(self._fleet.nodes[row].computed_class for row in rows):
+            self._blocked.capacity_changed(computed_class, self._state.index + 1)
+        self._broker.nack(token)
+
+    def _land(self, token: int) -> _InFlight | None:
+        flight = self._in_flight.pop(token, None)
+        if flight is not None:
+            flight.timeout.cancel()
+            self._work_in_flight -= flight.work
+            self._landed.set()
+        return flight
+
+
+def _work(plan: ApplyPlan) -> int:
+    return WORK_PER_PLAN + len(plan.stops) + len(plan.updates) + sum(len(p.indexes) for p in plan.placements)

@@ -1,0 +1,72 @@
+"""Wakes blocking queries. A change costs what it touches, however many queries wait on other things."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from corral.fsm.effects import Effects
+from corral.server.errors import Busy
+
+MAX_WATCHERS = 50_000
+
+Topic = Literal[
+    "namespaces", "jobs", "nodes", "evals", "allocs",  # any change to a table; the key is None
+    "job", "job-evals", "job-allocs",  # by (namespace, job id); "job" covers its versions and summary
+    "node", "node-allocs", "eval", "alloc",  # by id
+]  # fmt: skip
+
+_TOUCHED: dict[Topic, Callable[[Effects], Iterable[Hashable]]] = {
+    "namespaces": lambda effects: [None] if effects.namespaces else [],
+    "jobs": lambda effects: [None] if effects.jobs else [],
+    "nodes": lambda effects: [None] if effects.nodes else [],
+    "evals": lambda effects: [None] if effects.evals else [],
+    "allocs": lambda effects: [None] if effects.allocs else [],
+    "job": lambda effects: effects.jobs,
+    "job-evals": lambda effects: (each.job_key for each in effects.evals),
+    "job-allocs": lambda effects: (each.job.key for each in effects.allocs),
+    "node": lambda effects: effects.nodes,
+    "node-allocs": lambda effects: (each.node_id for each in effects.allocs),
+    "eval": lambda effects: (each.id for each in effects.evals),
+    "alloc": lambda effects: (each.id for each in effects.allocs),
+}
+
+
+class Watchers:
+    def __init__(self) -> None:
+        self._waiting: dict[Topic, dict[Hashable, dict[asyncio.Event, None]]] = {}
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    @contextmanager
+    def watch(self, topic: Topic, key: Hashable = None) -> Iterator[asyncio.Event]:
+        """An event that is set at each change, for as long as the block lasts. Raises Busy."""
+        if self._count >= MAX_WATCHERS:
+            raise Busy(f"this server already holds {MAX_WATCHERS} blocking queries")
+        changed = asyncio.Event()
+        keys = self._waiting.setdefault(topic, {})
+        keys.setdefault(key, {})[changed] = None
+        self._count += 1
+        try:
+            yield changed
+        finally:
+            self._count -= 1
+            del keys[key][changed]
+            if not keys[key]:
+                del keys[key]
+            if not keys:
+                del self._waiting[topic]
+
+    def notify(self, effects: Effects) -> None:
+        for topic, keys in self._waiting.items():
+            for key in _TOUCHED[topic](effects):
+                for changed in keys.get(key, ()):
+                    changed.set()
+
+    def notify_all(self) -> None:
+        for keys in self._waiting.values():
+            for events in keys.values():
+                for changed in events:
+                    changed.set()
