@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from random import Random
+from typing import NamedTuple
 
 from corral.fsm.commands import CancelEvals, FailEval
 from corral.fsm.effects import Effects
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.state import State
-from corral.server.blocked import BlockedEvals
-from corral.server.broker import DELIVERY_LIMIT, Broker
+from corral.server.blocked import BlockedEvals, BlockedStatistics
+from corral.server.broker import DELIVERY_LIMIT, Broker, BrokerStatistics
 from corral.server.clock import Clock
 from corral.server.heartbeats import Heartbeats
 from corral.server.metrics import Metrics
@@ -23,17 +24,23 @@ from corral.server.scheduler.worker import Worker
 CANCELS_PER_WRITE = 1000
 FOLLOW_UP_AFTER_NS = 30 * SECOND
 
+# By the path of each figure in `Leader.statistics`.
+GAUGES = {
+    "broker.ready": "Evaluations that wait for the scheduler",
+    "broker.in_flight": "Evaluations whose plan is being committed",
+    "broker.waiting": "Evaluations that wait behind another of their job",
+    "broker.delayed": "Evaluations that wait for their time",
+    "blocked_evals.blocked": "Evaluations that wait for room",
+    "blocked_evals.escaped": "Blocked evaluations that a change on any node may wake",
+}
+
+
+class LeaderStatistics(NamedTuple):
+    broker: BrokerStatistics
+    blocked_evals: BlockedStatistics
+
 
 class Leader:
-    GAUGES: tuple[tuple[str, str, Callable[["Leader"], int]], ...] = (
-        ("broker_ready", "Evaluations that wait for the scheduler", lambda s: s.broker.statistics().ready),
-        ("broker_in_flight", "Evaluations whose plan is on its way", lambda s: s.broker.statistics().in_flight),
-        ("broker_waiting", "Evaluations behind another of their job", lambda s: s.broker.statistics().waiting),
-        ("broker_delayed", "Evaluations that wait for their time", lambda s: s.broker.statistics().delayed),
-        ("blocked_evals_blocked", "Evaluations that wait for room", lambda s: s.blocked.statistics().blocked),
-        ("blocked_evals_escaped", "Those that any node may wake", lambda s: s.blocked.statistics().escaped),
-    )  # fmt: skip
-
     def __init__(
         self,
         state: State,
@@ -89,6 +96,9 @@ class Leader:
         for computed_class in dict.fromkeys(changed):
             self.blocked.capacity_changed(computed_class, state.index)
         self._route(effects.evals)
+
+    def statistics(self) -> LeaderStatistics:
+        return LeaderStatistics(self.broker.statistics(), self.blocked.statistics())
 
     def _route(self, evaluations: Iterable[Evaluation]) -> None:
         for evaluation in evaluations:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Sequence
+from operator import attrgetter
 from random import Random
 from typing import Any
 
@@ -20,7 +21,7 @@ from corral.fsm.state import State
 from corral.server.clock import Clock
 from corral.server.disk import Disk
 from corral.server.forwarding import Forwarder, Heartbeat, Request, Write
-from corral.server.leader import Leader
+from corral.server.leader import GAUGES, Leader
 from corral.server.metrics import Metrics
 from corral.server.network import Network
 from corral.server.raft import NotLeader, Raft, RaftError
@@ -174,8 +175,8 @@ class Server:
         self._failed.set()
 
     def _add_gauges(self) -> None:
-        def on_leader(read: Callable[[Leader], int]) -> Callable[[], float]:
-            return lambda: read(self.leader) if self.leader else 0
+        def on_leader(path: str) -> Callable[[], float]:
+            return lambda: attrgetter(path)(self.leader.statistics()) if self.leader else 0
 
         gauge = self.metrics.gauge
         gauge("raft_leader", "1 on the leader", lambda: self.raft.is_leader)
@@ -187,8 +188,8 @@ class Server:
         gauge("state_evals", "Stored evaluations", lambda: len(self.state.evals))
         gauge("state_allocs", "Stored allocations", lambda: len(self.state.allocs))
         gauge("blocking_queries", "Queries that wait for a change", lambda: len(self.watchers))
-        for name, meaning, read in Leader.GAUGES:
-            gauge(name, meaning, on_leader(read))
+        for path, meaning in GAUGES.items():
+            gauge(path.replace(".", "_"), meaning, on_leader(path))
 
 
 def _accepted(outcome: Outcome) -> Receipt:

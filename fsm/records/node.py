@@ -154,9 +154,7 @@ class Node(Record, frozen=True):
     drivers: Mapping[str, DriverInfo] = {}
     node_resources: NodeResources = NodeResources()
     reserved_resources: ReservedResources = ReservedResources()
-    status: MAX_CORES = 65536
-
-NodeStatus = "ready"
+    status: NodeStatus = "ready"
     scheduling_eligibility: Eligibility = "eligible"
 
     # Set by the state machine. `status_updated_at` is in Unix seconds.
