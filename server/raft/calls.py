@@ -45,7 +45,8 @@ class Calls:
         if len(self._open) >= self._limit or channel.backlog_bytes > MAX_PAYLOAD_BYTES:
             raise Overloaded(f"too many requests are waiting for {peer}")
         request = Request(next(self._ids), service, payload)
-        reply = self._open[channel, request.id] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self._open[channel, request.id] = reply
         try:
             channel.send(request)
             return await reply

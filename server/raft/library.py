@@ -11,9 +11,9 @@ of a `campaign` or a `next_append`.
 Private names are used, which is why the version is pinned.
 """
 
-import random
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from random import Random
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,9 +38,12 @@ syncobj.createPoller = lambda _kind: SimpleNamespace(poll=lambda _timeout: None)
 
 
 class Library:
-    def __init__(
-        self, address: str, journal: Journal, clock: Clock, random: random.Random, tuning: Tuning
-    ) -> None:
+    # What the library's globals stand for while this server is the caller.
+    now: float
+    random: Random
+    log: "_Log"
+
+    def __init__(self, address: str, journal: Journal, clock: Clock, random: Random, tuning: Tuning) -> None:
         self.random = random
         self.log = _Log(journal)
         self.now = 0.0
