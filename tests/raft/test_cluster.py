@@ -5,10 +5,10 @@ import gc
 import itertools
 
 import pytest
-from raft.cluster import POISON, Cluster, until, write
 
 from corral.server.raft import NotLeader, OutcomeUnknown, Overloaded, StorageError
 from corral.server.raft.tuning import MAX_PAYLOAD_BYTES
+from raft.cluster import POISON, Cluster, until, write
 from support.virtual_time import virtual_time
 
 
