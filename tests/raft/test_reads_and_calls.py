@@ -34,16 +34,16 @@ async def test_a_lagging_follower_waits_until_it_has_applied_the_write():
 
 @virtual_time
 async def test_a_new_leader_reads_what_only_the_old_one_knew_to_be_committed():
-    async with Cluster() as cluster:
+    async with Cluster(apply_slice_commands=1) as cluster:
         old = (await roles(cluster))["leader"]
-        await old.raft.propose(b"x")
+        await asyncio.gather(*(old.raft.propose(b"x") for _ in range(20)))
         cluster.isolate(old.address)
         changes = {asyncio.create_task(first_read_as_leader(server)) for server in cluster.others(old)}
 
         done, waiting = await asyncio.wait(changes, return_when=asyncio.FIRST_COMPLETED)
         waiting.pop().cancel()
 
-        assert done.pop().result() == ([], [b"x"])
+        assert done.pop().result() == ([], [b"x"] * 20)
 
 
 async def first_read_as_leader(server):
