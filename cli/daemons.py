@@ -8,7 +8,7 @@ from typing import TypeVar
 import click
 
 from corral.config.load import load, options
-from corral.config.settings import ServerSettings, Settings, SettingsError
+from corral.config.settings import ClientSettings, ServerSettings, Settings, SettingsError
 
 S = TypeVar("S", bound=Settings)
 
@@ -44,3 +44,15 @@ def server(config: Path | None, **flags: str | None) -> None:
     from corral.cli.run_server import run_server
 
     run_server(settings)
+
+
+@click.command(params=_flags(ClientSettings))
+def client(config: Path | None, **flags: str | None) -> None:
+    """Run a node agent, which runs the tasks placed on this machine.
+
+    Flags beat CORRAL_* variables, which beat the --config file. Set CORRAL_JOIN_KEY if the servers do.
+    """
+    settings = _settings(ClientSettings, config, flags)
+    from corral.cli.run_client import run_client
+
+    run_client(settings)

@@ -86,3 +86,6 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
     meta: Annotated[
         Mapping[str, str], Setting(values.pairs, "KEY=VALUE,...", "What jobs see as ${meta.KEY}.")
     ] = {}
+    host_ip: Annotated[
+        str | None, Setting(values.ip, "IP", "Where tasks get their ports. Default: on the default route.")
+    ] = None

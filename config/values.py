@@ -1,5 +1,6 @@
-"""Readers for single values. Each takes text or what TOML made of it, and raises ValueError with the cause."""
+"""Readers for single values, given as text or by TOML. Each raises ValueError with the cause."""
 
+import ipaddress
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -70,6 +71,13 @@ def addresses(value: object) -> tuple[Address, ...]:
         if found.count(each) > 1:
             raise ValueError(f"{each} is listed twice")
     return found
+
+
+def ip(value: object) -> str:
+    try:
+        return str(ipaddress.ip_address(text(value)))
+    except ValueError:
+        raise ValueError(f'"{value}" is not an IP address') from None
 
 
 def url(value: object) -> str:

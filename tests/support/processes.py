@@ -196,7 +196,8 @@ class Cluster:
         name = f"node-{len(self.clients)}"
         servers = ",".join(server.url for server in self.servers)
         [http] = free_addresses(1)
-        client = Process("client", name, self.root, str(http), ["--servers", servers, *flags], self.env)
+        flags = ("--servers", servers, "--host-ip", http.host, *flags)
+        client = Process("client", name, self.root, str(http), flags, self.env)
         self.clients.append(client)
         await client.start()
 

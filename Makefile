@@ -1,0 +1,35 @@
+# Every path here is relative, so the checkout may be in a folder whose name has spaces.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint
+
+# Three servers and a node, running an example. For another port: make run ARGS="--http 127.0.0.1:5646"
+run: .venv/.installed
+	exec $(BIN)/python -m corral.cli dev $(ARGS) examples/hello.json
+
+# For some of the tests: make test ARGS="tests/client -k restart"
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e . -c constraints.txt
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]' -c constraints.txt
+	@touch .venv/.installed $@
+
+# pip comes last in a new environment, so one that was left half made is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "corral needs Python 3.11 or later, and $(PYTHON) is: $$($(PYTHON) --version 2>&1)" >&2; \
+		echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.11" >&2; exit 1; }
+	$(PYTHON) -m venv .venv

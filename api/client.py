@@ -1,0 +1,110 @@
+"""A small synchronous client of the HTTP API. It needs only the standard library, so it loads at once."""
+
+import http.client
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlencode, urlsplit
+
+from corral.config import values
+from corral.config.settings import DEFAULT_HTTP, SettingsError
+
+CONNECT_TIMEOUT_S = 3.0
+
+
+class ClientError(Exception):
+    """The message is complete, and meant for the user."""
+
+
+class Unreachable(ClientError):
+    """No server gave an answer."""
+
+
+class ApiError(ClientError):
+    """A server answered, and refused."""
+
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(f"{text} (HTTP {status})".lstrip())
+        self.status = status
+
+
+class Answer(NamedTuple):
+    body: Any
+    state_index: int  # pass it as `after` to wait for the next change
+
+
+class Client:
+    """Uses the first server that answers, and never a proxy."""
+
+    def __init__(self, urls: Sequence[str], *, token: str | None = None, timeout_s: float = 15.0) -> None:
+        self._urls = tuple(urls)
+        self._timeout_s = timeout_s
+        self._headers = {"Content-Type": "application/json"} | ({"X-Nomad-Token": token} if token else {})
+
+    @classmethod
+    def from_environment(cls, environ: Mapping[str, str]) -> Self:
+        """CORRAL_ADDR, a list with commas, and CORRAL_TOKEN; else Nomad's. Raises SettingsError."""
+
+        def read(suffix: str, reader: Any) -> Any:
+            for name in (f"CORRAL_{suffix}", f"NOMAD_{suffix}"):
+                if environ.get(name):
+                    try:
+                        return reader(environ[name])
+                    except ValueError as error:
+                        raise SettingsError(f"{name}: {error}") from None
+            return None
+
+        return cls(read("ADDR", values.urls) or [DEFAULT_HTTP.url], token=read("TOKEN", values.header_secret))
+
+    def get(self, path: str, **query: str) -> Any:
+        return self._call("GET", path, query).body
+
+    def watch(self, path: str, *, after: int, wait_s: int = 30, **query: str) -> Answer:
+        """A blocking query: answers once the index has passed `after`, or with no news after `wait_s`."""
+        return self._call("GET", path, {**query, "index": str(after), "wait": f"{wait_s}s"}, wait_s=wait_s)
+
+    def put(self, path: str, body: object, **query: str) -> Any:
+        return self._call("PUT", path, query, json.dumps(body).encode()).body
+
+    def _call(
+        self, method: str, path: str, query: Mapping[str, str], body: bytes | None = None, wait_s: int = 0
+    ) -> Answer:
+        target = f"{path}?{urlencode(query)}" if query else path
+        failures = []
+        urls = self._urls
+        for position, url in enumerate(urls):
+            parts = urlsplit(url)
+            kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+            sent = False
+            try:
+                with closing(kind(parts.netloc, timeout=CONNECT_TIMEOUT_S)) as connection:
+                    connection.connect()
+                    connection.sock.settimeout(self._timeout_s + wait_s)
+                    sent = True
+                    connection.request(method, parts.path + target, body, self._headers)
+                    answer = _read(connection.getresponse())
+                self._urls = urls[position:] + urls[:position]
+                return answer
+            except ApiError as error:
+                if error.status != 503 or method != "GET":
+                    raise
+                failures.append(f"{url}: {error}")
+            except (OSError, http.client.HTTPException, ValueError) as error:
+                failures.append(f"{url}: {_cause(error)}")
+                if sent and method != "GET":  # another server might do it a second time
+                    raise Unreachable(f"{failures[-1]}. The request may or may not have been done") from None
+        raise Unreachable(f"no server answered ({'; '.join(failures)})")
+
+
+def _read(response: http.client.HTTPResponse) -> Answer:
+    content = response.read()
+    if response.status >= 300:
+        raise ApiError(response.status, content.decode(errors="replace").strip())
+    return Answer(json.loads(content) if content else None, int(response.headers.get("X-Nomad-Index", 0)))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    return "the answer is not that of a corral server's HTTP port"

@@ -1,0 +1,35 @@
+"""`corral dev`"""
+
+from pathlib import Path
+
+import click
+
+from corral.cli.job_file import read_job_file
+from corral.config import values
+from corral.config.settings import DEFAULT_HTTP
+
+
+@click.command()
+@click.option(
+    "--http",
+    metavar="HOST:PORT",
+    type=values.address,
+    default=str(DEFAULT_HTTP),
+    help=f"Where the first server serves HTTP. Default: {DEFAULT_HTTP}.",
+)
+@click.option(
+    "--data-dir",
+    metavar="DIR",
+    type=values.path,
+    help="Keep the cluster here, to resume it later. Default: a temporary directory.",
+)
+@click.argument("jobfiles", metavar="[JOBFILE]...", nargs=-1)
+def dev(http: values.Address, data_dir: Path | None, jobfiles: tuple[str, ...]) -> None:
+    """Start three servers and a node on this machine, and run the job files.
+
+    Shows what allocations do and what tasks print, until Ctrl-C.
+    """
+    jobs = [(name, read_job_file(name)) for name in jobfiles]
+    from corral.cli.run_dev import run_dev
+
+    run_dev(http, data_dir, jobs)

@@ -1,0 +1,155 @@
+"""Three servers and a node on one machine: the same processes as in production, as children."""
+
+import os
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+import msgspec
+
+from corral.api.client import Client, ClientError
+from corral.cli.lifetime import LIFELINE, describe
+from corral.cli.ports import LOOPBACK, check_free, free_addresses
+from corral.client.files import write_private
+from corral.config.values import Address
+
+SERVERS = 3
+START_TIMEOUT_S = 60
+STOP_TIMEOUT_S = 15
+
+# -P: a folder of the working directory must not shadow one of our imports.
+_CORRAL = (sys.executable, "-P", "-m", "corral.cli")
+
+
+class _Membership(msgspec.Struct):
+    """What must stay the same for servers to take up their old data."""
+
+    peers: list[str]
+    cluster_key: str
+
+
+@dataclass
+class Child:
+    name: str
+    http: Address
+    log: Path
+    process: subprocess.Popen[bytes]
+
+    def epitaph(self) -> str:
+        status = self.process.returncode
+        if status <= 0:
+            return f"{self.name} " + (f"was killed by signal {-status}" if status else "was stopped")
+        last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return f"{self.name} exited: {last_words.removeprefix('Error: ')}"
+
+
+class DevCluster:
+    def __init__(self, root: Path, http: Address) -> None:
+        self.root = root
+        self.node_dir = root / "node-1"
+        self.urls: list[str] = []
+        self._http = http
+        self._servers: list[Child] = []
+        self._nodes: list[Child] = []
+        self._hurried = False
+
+    @property
+    def children(self) -> list[Child]:
+        return self._servers + self._nodes
+
+    def start(self) -> None:
+        """Returns once every server knows the leader and the node has registered."""
+        try:
+            check_free(
+                self._http
+            )  # or whoever holds the port would be taken for our server, and get the jobs
+        except OSError as error:
+            raise click.ClickException(
+                f"cannot listen on {self._http}: {describe(error)}. Choose another address with --http."
+            ) from None
+        self.root.mkdir(parents=True, exist_ok=True)
+        free = [each for each in free_addresses(2 * SERVERS + 1) if each.port != self._http.port]
+        membership = self._membership([free.pop() for _ in range(SERVERS)])
+        addresses = [self._http, *(free.pop() for _ in range(SERVERS - 1))]
+        self.urls = [address.url for address in addresses]
+
+        for number, (http, raft) in enumerate(zip(addresses, membership.peers, strict=True), start=1):
+            flags = ["server", "--raft", raft, "--peers", ",".join(membership.peers)]
+            key = {"CORRAL_CLUSTER_KEY": membership.cluster_key}
+            self._servers.append(self._spawn(f"server-{number}", http, flags, key))
+        flags = ["client", "--servers", ",".join(self.urls), "--host-ip", LOOPBACK]
+        self._nodes.append(self._spawn(self.node_dir.name, free.pop(), flags, {}))
+
+        for server in self._servers:
+            self._await(server, lambda api: api.get("/v1/status/leader"))
+        self._await(self._nodes[0], lambda api: api.get("/v1/agent/health"))
+
+    def casualties(self) -> Iterator[str]:
+        """The cluster outlives one server, so that anyone can try killing it. More than that is an error."""
+        for child in self.children:
+            if child.process.poll() is not None:
+                if child in self._nodes or len(self._servers) < SERVERS:
+                    raise click.ClickException(child.epitaph())
+                self._servers.remove(child)
+                yield f"{child.epitaph()}. The other two carry on."
+
+    def stop(self) -> None:
+        """The node goes first, so that it can still report what became of its tasks."""
+        for group in (self._nodes, self._servers):
+            for child in group:
+                child.process.terminate()
+            deadline = time.monotonic() + STOP_TIMEOUT_S
+            for child in group:
+                while child.process.poll() is None:
+                    if self._hurried or time.monotonic() > deadline:
+                        child.process.kill()
+                    time.sleep(0.01)
+
+    def hurry(self) -> None:
+        self._hurried = True
+
+    def _membership(self, free: Sequence[Address]) -> _Membership:
+        path = self.root / "cluster.json"
+        if not path.exists():
+            write_private(path, msgspec.json.encode(_Membership(list(map(str, free)), secrets.token_hex(32))))
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=_Membership)
+        except msgspec.DecodeError as error:
+            raise click.ClickException(f"{path} was not written by `corral dev`: {error}") from None
+
+    def _spawn(self, name: str, http: Address, flags: Sequence[str], extra: Mapping[str, str]) -> Child:
+        # Settings meant for some other cluster stay out.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("CORRAL_")}
+        if join_key := os.environ.get("CORRAL_JOIN_KEY"):
+            env["CORRAL_JOIN_KEY"] = join_key
+        log = self.root / f"{name}.log"
+        with log.open("ab") as output:
+            process = subprocess.Popen(
+                [*_CORRAL, *flags, "--name", name, "--data-dir", self.root / name, "--http", str(http)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env={**env, **extra, LIFELINE: "0"},
+                start_new_session=True,  # Ctrl-C comes to us alone, and we stop them in order
+            )
+        return Child(name, http, log, process)
+
+    def _await(self, child: Child, ready: Callable[[Client], object]) -> None:
+        api, deadline = Client([child.http.url], timeout_s=1), time.monotonic() + START_TIMEOUT_S
+        problem = "there is no leader"
+        while time.monotonic() < deadline:
+            for each in self.children:
+                if each.process.poll() is not None:
+                    raise click.ClickException(each.epitaph())
+            try:
+                if ready(api):
+                    return
+            except ClientError as error:
+                problem = str(error)
+            time.sleep(0.05)
+        raise click.ClickException(f"{child.name} is not ready after {START_TIMEOUT_S} s: {problem}")

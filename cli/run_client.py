@@ -1,0 +1,34 @@
+"""Keeps a node agent up until it is told to stop."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+import click
+
+from corral.cli.lifetime import describe, raise_open_file_limit, start_logging, stop_requested
+from corral.client.agent import Agent
+from corral.client.errors import AgentError
+from corral.client.routes import serve_http
+from corral.config.settings import ClientSettings
+
+
+def run_client(settings: ClientSettings) -> None:
+    start_logging()
+    raise_open_file_limit()
+    try:
+        asyncio.run(_serve(settings))
+    except AgentError as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        raise click.ClickException(describe(error)) from None
+
+
+async def _serve(settings: ClientSettings) -> None:
+    stop = stop_requested()
+    async with AsyncExitStack() as running:
+        agent = await running.enter_async_context(Agent.open(settings))
+        try:
+            await running.enter_async_context(serve_http(agent, settings.http))
+        except OSError as error:
+            raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
+        await agent.run(until=stop)

@@ -1,0 +1,123 @@
+"""An allocation as its node reads it: the part of Nomad's shape that running it takes."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from corral.fsm.records.base import Record
+from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.records.task import Task
+
+
+class Listing(Record, frozen=True):
+    """Enough to tell whether the rest needs reading. Every list repeats every allocation, job and all."""
+
+    id: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f-]{36}\Z")]  # it becomes a path
+    alloc_modify_index: int
+    desired_status: str
+    client_status: str
+
+    @property
+    def ended(self) -> bool:
+        return self.client_status not in ("pending", "running")
+
+    @property
+    def wanted(self) -> bool:
+        return self.desired_status == "run" and not self.ended
+
+
+class Cpu(Record, frozen=True):
+    cpu_shares: int = 0
+    reserved_cores: tuple[int, ...] = ()
+
+
+class Memory(Record, frozen=True):
+    memory_mb: int = 0
+
+
+class TaskGrant(Record, frozen=True):
+    cpu: Cpu = Cpu()
+    memory: Memory = Memory()
+
+
+class Port(Record, frozen=True):
+    label: str
+    value: int
+    to: int = 0
+    host_ip: str = ""
+
+
+class SharedGrant(Record, frozen=True):
+    ports: tuple[Port, ...] = ()
+
+
+class Grant(Record, frozen=True):
+    tasks: Mapping[str, TaskGrant] = {}
+    shared: SharedGrant = SharedGrant()
+
+    @property
+    def cpu_mhz(self) -> int:
+        return sum(task.cpu.cpu_shares for task in self.tasks.values())
+
+    @property
+    def memory_mb(self) -> int:
+        return sum(task.memory.memory_mb for task in self.tasks.values())
+
+
+class Assignment(Record, frozen=True):
+    id: str
+    name: str
+    job: Job
+    task_group: str
+    alloc_modify_index: int
+    allocated_resources: Grant = Grant()
+
+    def __post_init__(self) -> None:
+        if self.job.group(self.task_group) is None:
+            raise ValueError(f'its job has no group "{self.task_group}"')
+
+    @property
+    def group(self) -> TaskGroup:
+        return next(group for group in self.job.task_groups if group.name == self.task_group)
+
+    @property
+    def index(self) -> str:
+        return self.name.rpartition("[")[2].rstrip("]")
+
+    def task(self, name: str) -> Task:
+        return next(task for task in self.group.tasks if task.name == name)
+
+    def grant(self, task: str) -> TaskGrant:
+        return self.allocated_resources.tasks.get(task, TaskGrant())
+
+    def claims(self) -> set[object]:
+        """What no two allocations may hold at once: a place in a job, a port, a core."""
+        granted = self.allocated_resources
+        return {
+            ("name", self.job.namespace, self.name),
+            *(("port", port.value) for port in granted.shared.ports),
+            *(("core", core) for task in granted.tasks.values() for core in task.cpu.reserved_cores),
+        }
+
+
+def read_list(body: bytes) -> list[tuple[Listing, msgspec.Raw]]:
+    """Raises msgspec.DecodeError."""
+    return [
+        (msgspec.json.decode(raw, type=Listing), raw) for raw in msgspec.json.decode(body, type=_RAW_LIST)
+    ]
+
+
+def read_assignment(raw: msgspec.Raw) -> Assignment:
+    """Raises msgspec.DecodeError."""
+    return msgspec.convert(_without_nulls(msgspec.json.decode(raw)), Assignment)
+
+
+_RAW_LIST = list[msgspec.Raw]
+
+
+def _without_nulls(value: Any) -> Any:
+    """Nomad writes null for an empty list or map."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

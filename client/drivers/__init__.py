@@ -1,0 +1,1 @@
+"""Ways to run a task. `driver.py` says what each must do."""

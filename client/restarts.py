@@ -1,0 +1,40 @@
+"""Whether a task that has exited runs again on this node, and when."""
+
+from dataclasses import dataclass
+
+from corral.fsm.records.base import SECOND
+from corral.fsm.records.job import Job
+from corral.fsm.records.policies import RestartPolicy
+from corral.fsm.records.task import Task
+
+MAX_JITTER = 0.25  # so that tasks which failed together do not all return together
+
+
+def is_sidecar(task: Task) -> bool:
+    return task.lifecycle is not None and task.lifecycle.sidecar and task.lifecycle.hook != "poststop"
+
+
+def runs_to_completion(job: Job, task: Task) -> bool:
+    """Other tasks are meant to stay up, and are restarted even after exit status 0."""
+    return job.type in ("batch", "sysbatch") if task.lifecycle is None else not is_sidecar(task)
+
+
+@dataclass
+class RestartBudget:
+    """Counts the attempts within the policy's interval, which begins anew once it has passed."""
+
+    interval_began_s: float
+    attempts: int = 0
+
+    def spend(self, policy: RestartPolicy, now_s: float, chance: float) -> float | None:
+        """Seconds until the next start, or None to give up. `chance` is a random number from 0 to 1."""
+        interval_s = policy.interval / SECOND
+        if now_s > self.interval_began_s + interval_s:
+            self.interval_began_s, self.attempts = now_s, 0
+        self.attempts += 1
+        delay_s = policy.delay / SECOND * (1 + MAX_JITTER * chance)
+        if self.attempts <= policy.attempts:
+            return delay_s
+        if policy.mode == "delay":
+            return max(delay_s, self.interval_began_s + interval_s - now_s)
+        return None

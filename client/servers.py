@@ -1,0 +1,85 @@
+"""The agent's line to the servers. It stays with one until that fails, and then tries the next."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import aiohttp
+import msgspec
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_S = 10.0  # a server holds a write for a few seconds during an election
+_FIRST_PAUSE_S = 0.05
+_LONGEST_PAUSE_S = 1.0
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    state_index: int
+
+    @property
+    def text(self) -> str:
+        return f"{self.body.decode(errors='replace').strip()[:500]} (HTTP {self.status})".lstrip()
+
+
+class Servers:
+    def __init__(self, http: aiohttp.ClientSession, urls: Sequence[str], join_key: str | None) -> None:
+        self._http = http
+        self._urls = random.sample(urls, len(urls))  # so that nodes spread over the servers
+        self._headers = {"X-Corral-Join-Key": join_key} if join_key else {}
+        self._moves = 0
+        self._in_flight: set[asyncio.Timeout] = set()
+        self._failing: set[str] = set()  # each is logged once, until it answers again
+
+    async def call(
+        self, method: str, path: str, body: object = None, *, timeout_s: float = TIMEOUT_S
+    ) -> Answer:
+        """Tries for as long as it takes, so the request must be safe to repeat. A refusal is an answer."""
+        data = None if body is None else msgspec.json.encode(body)
+        pause_s, failures = _FIRST_PAUSE_S, 0
+        while True:
+            moves, url = self._moves, self._urls[self._moves % len(self._urls)]
+            try:
+                answer = await self._exchange(method, url + path, data, timeout_s)
+                if answer.status < 500 and answer.status != 429:
+                    self._failing.discard(url)
+                    return answer
+                problem = answer.text
+            except TimeoutError:
+                problem = "no answer in time"
+            except (aiohttp.ClientError, OSError, ValueError) as error:
+                problem = str(error) or type(error).__name__
+            if moves == self._moves:  # or else another call has already moved on
+                self._move_on(url, problem)
+            failures += 1
+            if failures % len(self._urls) == 0:
+                await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    async def _exchange(self, method: str, url: str, data: bytes | None, timeout_s: float) -> Answer:
+        async with asyncio.timeout(timeout_s) as deadline:
+            self._in_flight.add(deadline)
+            try:
+                request = self._http.request(
+                    method, url, data=data, headers=self._headers, allow_redirects=False
+                )
+                async with request as reply:
+                    return Answer(
+                        reply.status, await reply.read(), int(reply.headers.get("X-Nomad-Index", 0))
+                    )
+            finally:
+                self._in_flight.discard(deadline)
+
+    def _move_on(self, url: str, problem: str) -> None:
+        if url not in self._failing:
+            self._failing.add(url)
+            log.warning("%s is not serving: %s", url, problem)
+        self._moves += 1
+        # A blocking query cannot tell a frozen server from a quiet one, so it moves when any call does.
+        for deadline in self._in_flight:
+            if not deadline.expired():
+                deadline.reschedule(0)
