@@ -1,0 +1,108 @@
+"""One request, as a handler sees it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from corral.api.findings import invalid, quoted
+from corral.api.replies import HttpError
+from corral.fsm.records.job import JobKey
+from corral.fsm.records.namespace import DEFAULT_NAMESPACE
+from corral.server.server import Server
+
+REGION = "global"
+ALL_NAMESPACES = "*"
+MAX_BODY_BYTES = 4 * 2**20
+# A larger body takes milliseconds to check, which would delay Raft's heartbeats.
+MAX_BYTES_PARSED_ON_LOOP = 64 * 2**10
+
+BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+T = TypeVar("T")
+
+
+class Call:
+    """Its methods raise Refused for a malformed request. An empty parameter counts as absent."""
+
+    __slots__ = ("id", "join_key", "query", "request", "server")
+
+    def __init__(
+        self, server: Server, join_key: str | None, request: web.BaseRequest, record_id: str
+    ) -> None:
+        self.server = server
+        self.join_key = join_key  # the cluster's, not the caller's
+        self.request = request
+        self.query = request.query
+        self.id = record_id
+
+    def check_common_parameters(self) -> None:
+        if self.query:
+            check_region(self.text("region"))
+            self.refuse_parameters("filter")
+
+    def refuse_parameters(self, *names: str) -> None:
+        """For those that would change Nomad's answer: to ignore one is to give a wrong answer."""
+        for name in names:
+            if self.text(name):
+                raise invalid(f"corral does not support ?{name}=")
+
+    @property
+    def namespace(self) -> str:
+        return self.query.get("namespace") or DEFAULT_NAMESPACE
+
+    @property
+    def job_key(self) -> JobKey:
+        return self.namespace, self.id
+
+    def text(self, name: str) -> str:
+        return self.query.get(name, "")
+
+    def flag(self, name: str, *, bare: bool = False) -> bool:
+        """`bare` is what the name means when it has no value."""
+        text = self.query.get(name)
+        if not text:
+            return bare and text is not None
+        if (value := BOOLEANS.get(text.lower())) is None:
+            raise invalid(f"Invalid {name}: {quoted(text)} is neither true nor false")
+        return value
+
+    def number(self, name: str, most: int = 2**64 - 1) -> int:
+        text = self.query.get(name) or "0"
+        if (value := whole_number(text)) is None or value > most:
+            raise invalid(f"Invalid {name}: {quoted(text)} is not a whole number from 0 to {most}")
+        return value
+
+    async def body(self, parse: Callable[[bytes], T]) -> T:
+        """`parse` may run in a thread, so it must not touch the server."""
+        data = await self._read_body()
+        if len(data) > MAX_BYTES_PARSED_ON_LOOP:
+            return await asyncio.to_thread(parse, data)
+        return parse(data)
+
+    async def _read_body(self) -> bytes:
+        request = self.request
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        data = bytearray()
+        try:
+            # Counted as it is read, so that the limit also holds after decompression.
+            while chunk := await request.content.readany():
+                data += chunk
+                if len(data) > MAX_BODY_BYTES:
+                    raise HttpError(413, f"Request body is larger than {MAX_BODY_BYTES} bytes")
+        except (web.RequestPayloadError, HttpProcessingError) as error:
+            raise invalid("Request body cannot be read: its encoding is broken") from error
+        return bytes(data)
+
+
+def whole_number(text: str) -> int | None:
+    """Stricter than `int`, which takes signs, spaces and underscores, and raises on long input."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 else None
+
+
+def check_region(region: str) -> None:
+    if region not in ("", REGION):
+        raise invalid(f'No path to region {quoted(region)}: corral has one region, "{REGION}"')

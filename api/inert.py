@@ -1,0 +1,61 @@
+"""Finds the fields of a record that are set, but that corral does not act on.
+
+The records mark such fields themselves, so to implement one is to remove its mark and its warning.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from msgspec import Struct, inspect
+
+
+class _Field(NamedTuple):
+    attribute: str
+    name: str
+    default: Any
+    inert: bool  # if not, it holds records that have inert fields
+
+
+def inert_paths(record: Struct, path: str, is_default: Callable[[Any], bool]) -> Iterator[str]:
+    """`is_default` knows the defaults that are filled in on top of the records' own."""
+    for attribute, name, default, inert in _fields(type(record)):
+        value = getattr(record, attribute)
+        if not value or value == default:
+            continue
+        if inert:
+            if not is_default(value):
+                yield f"{path}.{name}"
+        elif isinstance(value, tuple):
+            for position, item in enumerate(value):
+                yield from inert_paths(item, f"{path}.{name}[{position}]", is_default)
+        else:
+            yield from inert_paths(value, f"{path}.{name}", is_default)
+
+
+@cache
+def _fields(record: type[Struct]) -> tuple[_Field, ...]:
+    shape = inspect.type_info(record)
+    assert isinstance(shape, inspect.StructType)
+    return tuple(
+        _Field(field.name, field.encode_name, field.default, _is_inert(field.type))
+        for field in shape.fields
+        if _leads_to_inert(field.type)
+    )
+
+
+def _is_inert(shape: inspect.Type) -> bool:
+    return isinstance(shape, inspect.Metadata) and bool(shape.extra and shape.extra.get("inert"))
+
+
+def _leads_to_inert(shape: inspect.Type) -> bool:
+    match shape:
+        case inspect.Metadata():
+            return _is_inert(shape) or _leads_to_inert(shape.type)
+        case inspect.UnionType():
+            return any(map(_leads_to_inert, shape.types))
+        case inspect.VarTupleType():
+            return _leads_to_inert(shape.item_type)
+        case inspect.StructType():
+            return any(_leads_to_inert(field.type) for field in shape.fields)
+    return False

@@ -1,0 +1,1 @@
+"""From what a user submits to a stored job: decode, fill in defaults, validate, warn."""

@@ -1,0 +1,84 @@
+"""Turns the body of a registration into a command, and the warnings that go with it."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from corral.api.call import check_region
+from corral.api.decoding import Decoder
+from corral.api.findings import Findings, invalid, quoted
+from corral.api.jobs.defaults import drop_blanks, with_defaults
+from corral.api.jobs.validation import validate_job
+from corral.api.jobs.warnings import add_warnings
+from corral.fsm.commands import RegisterJob
+from corral.fsm.records.base import Index, Record
+from corral.fsm.records.job import Job
+from corral.fsm.records.policies import MigrateStrategy, ReschedulePolicy
+
+MAX_PRIORITY = 100
+
+
+class SubmittedJob(Job, frozen=True):
+    # Defaults for the groups, which is where they are stored.
+    reschedule: ReschedulePolicy | None = None
+    migrate: MigrateStrategy | None = None
+    # The server's own. They are accepted so that what was read can be sent back.
+    status: str = ""
+    status_description: str = ""
+    outcome: str = ""
+    stable: bool = False
+    modify_index: Index = 0
+    nomad_token_id: str = ""
+
+
+class RegisterRequest(Record, frozen=True):
+    job: SubmittedJob | None = None
+    enforce_index: bool = False
+    job_modify_index: Index = 0
+    eval_priority: Annotated[int, Meta(ge=0, le=MAX_PRIORITY)] = 0
+    namespace: str = ""
+    region: str = ""
+    preserve_counts: bool = False
+    preserve_resources: bool = False
+    # Nomad's clients send these too. None is part of the job.
+    submission: Any = None
+    policy_override: bool = False
+    secret_id: str = ""
+    idempotency_token: str = ""
+    headers: Any = None
+
+
+_REQUEST = Decoder(RegisterRequest)
+
+
+def read_submission(body: bytes, *, job_id: str = "", namespace: str = "") -> tuple[RegisterJob, str]:
+    """`job_id` and `namespace` are those of the URL, if it has them. Raises Refused."""
+    warnings = Findings()
+    folded = _REQUEST.fold(body, warnings)
+    if "Job" not in folded:
+        raise invalid('Job must be specified: the body is {"Job": {...}}')
+    if isinstance(spec := folded["Job"], dict):
+        drop_blanks(spec)
+    # This checks every type, with the paths that the user wrote, before defaults are mixed in.
+    request = _REQUEST.convert(folded)
+    _check_request(request)
+
+    if namespace := namespace or request.namespace:
+        if spec.get("Namespace", namespace) != namespace:
+            warnings.add("Job.Namespace", f"is overridden by the request's namespace, {quoted(namespace)}")
+        spec["Namespace"] = namespace
+    job = with_defaults(spec)
+    if job_id and job.id != job_id:
+        raise invalid(f"Job ID does not match name: {quoted(job.id)} was sent to job {quoted(job_id)}")
+    validate_job(job)
+    add_warnings(job, warnings)
+    enforce_index = request.job_modify_index if request.enforce_index else None
+    return RegisterJob(job, enforce_index, request.eval_priority), str(warnings)
+
+
+def _check_request(request: RegisterRequest) -> None:
+    check_region(request.region)
+    if request.preserve_counts:
+        raise invalid("PreserveCounts: corral does not support this; put the counts in the job")
+    if request.preserve_resources:
+        raise invalid("PreserveResources: corral does not support this; put the resources in the job")

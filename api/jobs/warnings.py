@@ -1,0 +1,32 @@
+"""Tells the user about each part of a job that is stored, but will not do what it does in Nomad."""
+
+from corral.api.findings import Findings, quoted
+from corral.api.inert import inert_paths
+from corral.api.jobs.defaults import is_default
+from corral.api.jobs.drivers import add_driver_warnings
+from corral.fsm.records.job import Job
+from corral.fsm.records.resources import Network
+
+
+def add_warnings(job: Job, warnings: Findings) -> None:
+    if not job.schedulable:
+        kind = "periodic" if job.periodic else "parameterized" if job.parameterized_job else job.type
+        warnings.add("Job", f"is stored, but will not be run: corral does not run {kind} jobs")
+    for path in inert_paths(job, "Job", is_default):
+        warnings.add(path, "is stored, but corral does not act on it")
+    for number, group in enumerate(job.task_groups):
+        for position, network in enumerate(group.networks):
+            _add_network_warnings(network, f"Job.TaskGroups[{number}].Networks[{position}]", warnings)
+        for position, task in enumerate(group.tasks):
+            add_driver_warnings(task, f"Job.TaskGroups[{number}].Tasks[{position}]", warnings)
+
+
+def _add_network_warnings(network: Network, path: str, warnings: Findings) -> None:
+    if network.mode not in ("", "host"):
+        warnings.add(f"{path}.Mode", f"{quoted(network.mode)} is stored, but tasks use the host's network")
+    for position, port in enumerate(network.dynamic_ports):
+        if port.value:
+            warnings.add(
+                f"{path}.DynamicPorts[{position}].Value",
+                "is stored, but the scheduler picks the number; list a fixed port under ReservedPorts",
+            )

@@ -1,0 +1,110 @@
+"""Reads and checks what node agents send."""
+
+import re
+
+import msgspec
+
+from corral.api.decoding import Decoder
+from corral.api.findings import Findings, invalid, quoted, repeats
+from corral.api.names import label_fault
+from corral.fsm.commands import AllocReport
+from corral.fsm.fixups import MAX_DYNAMIC_PORT, MIN_DYNAMIC_PORT
+from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, TaskState, pack_task_states
+from corral.fsm.records.base import Record
+from corral.fsm.records.node import Node, Topology
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class _Registration(Record, frozen=True):
+    node: Node
+
+
+class _Heartbeat(Record, frozen=True):
+    secret_id: str = ""
+
+
+class _AllocUpdate(Record, frozen=True):
+    id: str
+    client_status: ClientStatus
+    client_description: str = ""
+    task_states: dict[str, TaskState] = {}
+    deployment_status: DeploymentStatus | None = None
+
+
+class _AllocUpdates(Record, frozen=True):
+    secret_id: str = ""
+    allocs: tuple[_AllocUpdate, ...] = ()
+
+
+_REGISTRATION = Decoder(_Registration)
+_HEARTBEAT = Decoder(_Heartbeat)
+_ALLOC_UPDATES = Decoder(_AllocUpdates)
+
+
+def read_node(body: bytes) -> Node:
+    folded = _REGISTRATION.fold(body)
+    if isinstance(fields := folded.get("Node"), dict):
+        # Go writes an unset string as "".
+        folded["Node"] = {name: value for name, value in fields.items() if value != ""}
+    node = _REGISTRATION.convert(folded).node
+
+    errors = Findings()
+    if not _UUID.fullmatch(node.id):
+        errors.add("Node.ID", f"{quoted(node.id)} is not a UUID in lower case")
+    if not node.secret_id:
+        errors.add("Node.SecretID", "is missing")
+    errors.check("Node.Name", label_fault(node.name))
+    errors.check("Node.Datacenter", label_fault(node.datacenter))
+    resources = node.node_resources
+    low, high = resources.min_dynamic_port or MIN_DYNAMIC_PORT, resources.max_dynamic_port or MAX_DYNAMIC_PORT
+    if low > high:
+        errors.add("Node.NodeResources.MinDynamicPort", f"{low} is above MaxDynamicPort, {high}")
+    if (topology := resources.processors.topology) is not None:
+        _check_topology(topology, "Node.NodeResources.Processors.Topology", errors)
+    errors.refuse_if_any()
+    return node
+
+
+def read_heartbeat(body: bytes) -> str:
+    """The node's secret."""
+    return _HEARTBEAT.decode(body).secret_id
+
+
+def read_reports(body: bytes) -> tuple[str, tuple[AllocReport, ...]]:
+    """The node's secret, and what it says."""
+    updates = _ALLOC_UPDATES.decode(body)
+    return updates.secret_id, tuple(
+        _report(update, position) for position, update in enumerate(updates.allocs)
+    )
+
+
+def _report(update: _AllocUpdate, position: int) -> AllocReport:
+    packed = pack_task_states(update.task_states)
+    try:
+        # The state machine stores these bytes unread. A time at the very edge of the calendar can be
+        # written and not read, and would then break every list that holds the allocation.
+        if packed:
+            msgspec.msgpack.decode(packed)
+    except msgspec.DecodeError as error:
+        raise invalid(f"Allocs[{position}].TaskStates: {error}") from None
+    return AllocReport(
+        update.id, update.client_status, update.client_description, packed, update.deployment_status
+    )
+
+
+def _check_topology(topology: Topology, path: str, errors: Findings) -> None:
+    for position, node_id in repeats(topology.nodes):
+        errors.add(f"{path}.Nodes[{position}]", f"duplicate NUMA node {node_id}")
+    for position, core_id in repeats(core.id for core in topology.cores):
+        errors.add(f"{path}.Cores[{position}].ID", f"duplicate core {core_id}")
+    if not topology.nodes:
+        return  # Nomad once left the list out, and named the NUMA nodes only in the cores
+    known, count = set(topology.nodes), len(topology.nodes)
+    for position, core in enumerate(topology.cores):
+        if core.node_id not in known:
+            errors.add(f"{path}.Cores[{position}].NodeID", f"NUMA node {core.node_id} is not in Nodes")
+    if topology.distances and [len(row) for row in topology.distances] != [count] * count:
+        errors.add(f"{path}.Distances", f"must be {count} by {count}, to match Nodes")
+    if topology.node_memory_mb is not None and len(topology.node_memory_mb) != count:
+        errors.add(f"{path}.NodeMemoryMB", f"must have {count} entries, to match Nodes")

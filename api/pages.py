@@ -1,0 +1,88 @@
+"""Lists with prefixes and pages.
+
+A token names a row's place in its table's order, and stays good if the row itself is gone. It serves
+the client between pages, and the server between the slices of one long scan.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from sortedcontainers import SortedDict
+
+from corral.api.call import Call, whole_number
+from corral.api.findings import invalid, quoted
+from corral.fsm.state import State
+from corral.fsm.tables import Created, Ledger
+
+ROWS_PER_SCAN = 10_000
+# Sorts after every character that a name may hold.
+LAST_CHARACTER = "\U0010ffff"
+
+R = TypeVar("R")
+C = TypeVar("C", bound=Created)
+K = TypeVar("K", str, tuple[str, str])
+
+
+@dataclass(slots=True)
+class Listing(Generic[R]):
+    scan: Callable[[State, str, bool], Iterable[R]]  # (state, token to start at or "", reverse)
+    token: Callable[[R], str]
+    view: Callable[[R], Any]
+    keep: Callable[[R], bool] | None = None
+
+
+async def take_page(call: Call, listing: Listing[R]) -> tuple[list[R], str]:
+    """The rows, and the token of the next page if there is one."""
+    per_page, reverse, token = call.number("per_page"), call.flag("reverse"), call.text("next_token")
+    rows: list[R] = []
+    while True:
+        scan = iter(listing.scan(call.server.state, token, reverse))
+        for row in filter(listing.keep, islice(scan, ROWS_PER_SCAN)):
+            if per_page and len(rows) == per_page:
+                return rows, listing.token(row)
+            rows.append(row)
+        if (following := next(scan, None)) is None:
+            return rows, ""
+        # The table may change while other work runs, so the scan is begun afresh.
+        token = listing.token(following)
+        await asyncio.sleep(0)
+
+
+def keys_between(table: SortedDict[K, Any], low: K, high: K, start: K | None, reverse: bool) -> Iterator[K]:
+    if start is not None:
+        low, high = (low, min(high, start)) if reverse else (max(low, start), high)
+    return table.irange(low, high, reverse=reverse)
+
+
+def scan_by_name(table: SortedDict[str, R], prefix: str, token: str, reverse: bool) -> Iterator[R]:
+    return map(
+        table.__getitem__, keys_between(table, prefix, prefix + LAST_CHARACTER, token or None, reverse)
+    )
+
+
+def creation_token(record: Created) -> str:
+    return f"{record.create_index}.{record.id}"
+
+
+def scan_by_creation(records: Ledger[C] | Iterable[C], token: str, reverse: bool) -> Iterator[C]:
+    """A whole ledger, or the few of its records that an index has found."""
+    start = _parse_creation_token(token) if token else None
+    if isinstance(records, Ledger):
+        return records.scan(start, reverse)
+    if start is not None:
+        records = (each for each in records if (_place(each) <= start if reverse else _place(each) >= start))
+    return iter(sorted(records, key=_place, reverse=reverse))
+
+
+def _place(record: Created) -> tuple[int, str]:
+    return record.create_index, record.id
+
+
+def _parse_creation_token(token: str) -> tuple[int, str]:
+    index, dot, record_id = token.partition(".")
+    if not dot or (create_index := whole_number(index)) is None:
+        raise invalid(f"Invalid next_token: {quoted(token)} is not an X-Nomad-NextToken of this list")
+    return create_index, record_id

@@ -1,0 +1,136 @@
+"""Reads and blocking queries.
+
+A read route is a plain function of the state. It gives a `Reading`: the result, the index at which that
+last changed, and what to watch for the next change. `read` adds consistency, waiting and headers.
+"""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from aiohttp import web
+
+from corral.api.call import Call
+from corral.api.findings import invalid
+from corral.api.pages import Listing, take_page
+from corral.api.replies import json_reply, list_reply, text_reply
+from corral.api.router import Handler
+from corral.config.values import duration_s
+from corral.fsm.state import FIRST_INDEX, State, Table
+from corral.server.watchers import Topic, Watchers
+
+MAX_WAIT_S = 300.0
+# Clients that began to wait together must not all come back together.
+JITTER = 1 / 16
+
+R = TypeVar("R")
+
+
+@dataclass(slots=True)
+class Missing:
+    message: str
+
+
+@dataclass(slots=True)
+class Rows(Generic[R]):
+    """A list that has no pages."""
+
+    records: Sequence[R]
+    view: Callable[[R], Any]
+
+
+@dataclass(slots=True)
+class Reading:
+    result: object  # Missing, Rows, a Listing, or what to encode as it is
+    index: int
+    topics: tuple[Topic, ...]
+    key: Hashable = None
+
+
+Reader = Callable[[Call, State], Reading]
+
+
+class _Modified(Protocol):
+    @property
+    def modify_index(self) -> int: ...
+
+
+def newest(records: Iterable[_Modified]) -> int:
+    return max((record.modify_index for record in records), default=FIRST_INDEX)
+
+
+def whole_table(state: State, table: Table, result: object) -> Reading:
+    return Reading(result, state.table_index[table], (table,))
+
+
+def read(reader: Reader) -> Handler:
+    async def handle(call: Call) -> web.StreamResponse:
+        after_index, wait_s = call.number("index"), _wait_s(call)
+        if not call.flag("stale", bare=True):
+            await call.server.read_barrier()
+        reading = reader(call, call.server.state)
+        if reading.index <= after_index:
+            reading = await _wait_for_change(call, reader, reading, after_index, wait_s)
+        return await _reply(call, reading)
+
+    return handle
+
+
+def _wait_s(call: Call) -> float:
+    text = call.text("wait")
+    if text in ("", "0", "0s", "0ms"):  # to Nomad, zero asks for the default
+        return MAX_WAIT_S
+    try:
+        return min(duration_s(text), MAX_WAIT_S)
+    except ValueError as error:
+        raise invalid(f"Invalid wait time: {error}") from None
+
+
+async def _wait_for_change(
+    call: Call, reader: Reader, reading: Reading, after_index: int, wait_s: float
+) -> Reading:
+    server = call.server
+    try:
+        async with server.clock.timeout(wait_s * (1 + JITTER * random.random())):
+            while reading.index <= after_index:
+                # Nothing is awaited between a reading and the watch on it, so no change is missed.
+                await _next_change(server.watchers, reading)
+                reading = reader(call, server.state)
+    except TimeoutError:
+        return reader(call, server.state)
+    return reading
+
+
+async def _next_change(watchers: Watchers, reading: Reading) -> None:
+    with contextlib.ExitStack() as stack:
+        events = [stack.enter_context(watchers.watch(topic, reading.key)) for topic in reading.topics]
+        if len(events) == 1:
+            await events[0].wait()
+            return
+        waits = [asyncio.create_task(event.wait()) for event in events]
+        for wait in waits:
+            stack.callback(wait.cancel)
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+
+
+async def _reply(call: Call, reading: Reading) -> web.StreamResponse:
+    headers = {
+        "X-Nomad-Index": str(reading.index),
+        "X-Nomad-KnownLeader": "true" if call.server.raft.leader else "false",
+        "X-Nomad-LastContact": "0",
+    }
+    match reading.result:
+        case Missing(message):
+            return text_reply(404, message, headers)
+        case Rows(records, view):
+            return await list_reply(call.request, records, view, headers)
+        case Listing() as listing:
+            records, next_token = await take_page(call, listing)
+            if next_token:
+                headers["X-Nomad-NextToken"] = next_token
+            return await list_reply(call.request, records, listing.view, headers)
+        case value:
+            return json_reply(value, headers)

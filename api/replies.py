@@ -1,0 +1,60 @@
+"""Answers: JSON for success, plain text for errors."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from corral.fsm.commands import Receipt
+
+JSON = "application/json"
+# A few milliseconds of work for the heaviest rows, which are allocations with their jobs.
+ROWS_PER_SLICE = 250
+
+R = TypeVar("R")
+_encode = msgspec.json.Encoder().encode
+
+
+class HttpError(Exception):
+    """A refusal that belongs to HTTP, and not to what was asked."""
+
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.headers = headers
+
+
+def text_reply(status: int, text: str, headers: Mapping[str, str] | None = None) -> web.Response:
+    body = text.encode(errors="replace")
+    return web.Response(status=status, body=body, headers=headers, content_type="text/plain", charset="utf-8")
+
+
+def json_reply(value: object, headers: Mapping[str, str] | None = None) -> web.Response:
+    return web.Response(body=_encode(value), headers=headers, content_type=JSON)
+
+
+def write_reply(receipt: Receipt, **fields: object) -> web.Response:
+    return json_reply({**fields, "Index": receipt.index}, {"X-Nomad-Index": str(receipt.index)})
+
+
+async def list_reply(
+    request: web.BaseRequest, rows: Sequence[R], view: Callable[[R], Any], headers: Mapping[str, str]
+) -> web.StreamResponse:
+    """A long list goes out in slices, at the client's pace, and other work runs in between."""
+    if len(rows) <= ROWS_PER_SLICE:
+        return json_reply(list(map(view, rows)), headers)
+
+    reply = web.StreamResponse(headers={**headers, "Content-Type": JSON})
+    try:
+        await reply.prepare(request)
+        for start in range(0, len(rows), ROWS_PER_SLICE):
+            array = _encode(list(map(view, rows[start : start + ROWS_PER_SLICE])))
+            await reply.write((b"," if start else b"[") + array[1:-1])
+            await asyncio.sleep(0)
+        await reply.write_eof(b"]")
+    except ConnectionError:
+        pass  # the client has left, which is its right and not worth a traceback in the log
+    return reply

@@ -1,0 +1,60 @@
+"""Finds the route of a request in a few dictionary lookups."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from corral.api.call import Call
+from corral.api.replies import HttpError
+
+Handler = Callable[[Call], Awaitable[web.StreamResponse]]
+
+ID = "{id}"
+ID_WITH_SLASHES = "{id...}"
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """`path` is literal, or `/v1/NOUN/{id}` with one more segment or none. PUT stands for POST too."""
+
+    method: str
+    path: str
+    handler: Handler
+    guard: Callable[[Call], None] | None = None  # raises Refused if the caller may not use the route
+
+
+class Router:
+    def __init__(self, routes: Iterable[Route], reserved: Iterable[str] = ()) -> None:
+        """A `reserved` path has no route, and its last segment is never taken for part of an id."""
+        self.routes = tuple(routes)
+        self._by_path: dict[str, dict[str, Route]] = {path: {} for path in reserved}
+        for route in self.routes:
+            methods = self._by_path.setdefault(route.path, {})
+            methods[route.method] = route
+            if route.method == "PUT":
+                methods["POST"] = route
+
+    def find(self, method: str, raw_path: str) -> tuple[Route, str]:
+        """The route, and the id in the path. An escaped slash always belongs to the id."""
+        methods, raw_id = self._match(raw_path)
+        if not methods:
+            raise HttpError(404, f"corral has no route {raw_path}")
+        if method not in methods:
+            raise HttpError(405, "Invalid method", {"Allow": ", ".join(methods)})
+        return methods[method], unquote(raw_id)
+
+    def _match(self, raw_path: str) -> tuple[dict[str, Route] | None, str]:
+        if methods := self._by_path.get(raw_path):
+            return methods, ""
+        noun, _, rest = raw_path.removeprefix("/v1/").partition("/")
+        before, _, last = rest.rpartition("/")
+        for raw_id, suffix in ((before, f"/{last}"), (rest, "")):
+            if raw_id:
+                methods = self._by_path.get(f"/v1/{noun}/{ID_WITH_SLASHES}{suffix}")
+                if methods is None and "/" not in raw_id:
+                    methods = self._by_path.get(f"/v1/{noun}/{ID}{suffix}")
+                if methods is not None:
+                    return methods, raw_id
+        return None, ""

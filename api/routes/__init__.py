@@ -1,0 +1,1 @@
+"""Handlers, by noun. `table` binds them to methods and paths."""

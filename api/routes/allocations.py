@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+from functools import partial
+
+from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.pages import Listing, creation_token, scan_by_creation
+from corral.api.reads import Missing, Reading, whole_table
+from corral.api.views.allocations import alloc_stub, alloc_view
+from corral.fsm.records.allocation import Allocation
+from corral.fsm.state import State
+
+
+def list_allocs(call: Call, state: State) -> Reading:
+    namespace, prefix = call.namespace, call.text("prefix").lower()
+    task_states = call.flag("task_states") or not call.text("task_states")
+
+    def scan(state: State, token: str, reverse: bool) -> Iterator[Allocation]:
+        return scan_by_creation(state.allocs.with_prefix(prefix) if prefix else state.allocs, token, reverse)
+
+    listing = Listing(
+        scan,
+        creation_token,
+        view=partial(alloc_stub, state.nodes, resources=call.flag("resources"), task_states=task_states),
+        keep=lambda alloc: namespace in (ALL_NAMESPACES, alloc.job.namespace),
+    )
+    return whole_table(state, "allocs", listing)
+
+
+def get_alloc(call: Call, state: State) -> Reading:
+    if (alloc := state.allocs.get(call.id)) is None:
+        return Reading(Missing("alloc not found"), state.table_index["allocs"], ("alloc",), call.id)
+    return Reading(alloc_view(state.nodes, alloc), alloc.modify_index, ("alloc",), call.id)

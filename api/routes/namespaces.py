@@ -1,0 +1,57 @@
+import re
+from functools import partial
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from corral.api.call import Call
+from corral.api.decoding import Decoder
+from corral.api.findings import Findings, invalid, quoted
+from corral.api.inert import inert_paths
+from corral.api.pages import Listing, scan_by_name
+from corral.api.reads import Missing, Reading, whole_table
+from corral.api.replies import write_reply
+from corral.fsm.commands import DeleteNamespace, PutNamespace
+from corral.fsm.records.namespace import Namespace
+from corral.fsm.state import State
+
+_NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
+_NAMESPACE = Decoder(Namespace)
+
+
+async def put(call: Call) -> web.Response:
+    namespace, warnings = await call.body(partial(_read_namespace, call.id))
+    return write_reply(await call.server.write(PutNamespace(namespace)), Warnings=warnings)
+
+
+def _read_namespace(name_in_path: str, body: bytes) -> tuple[Namespace, str]:
+    warnings = Findings()
+    namespace = _NAMESPACE.convert(_NAMESPACE.fold(body, warnings))
+    name = namespace.name or name_in_path
+    if name_in_path not in ("", name):
+        raise invalid(f"Name: {quoted(name)} is not the namespace in the path")
+    if not _NAME.fullmatch(name):
+        raise invalid(f"Name: {quoted(name)} must be 1 to 128 letters, digits and dashes")
+    for path in inert_paths(namespace, "Namespace", is_default=lambda _: False):
+        warnings.add(path, "is stored, but corral does not act on it")
+    return replace(namespace, name=name), str(warnings)
+
+
+async def delete(call: Call) -> web.Response:
+    return write_reply(await call.server.write(DeleteNamespace(call.id)))
+
+
+def list_namespaces(call: Call, state: State) -> Reading:
+    prefix = call.text("prefix")
+    listing: Listing[Namespace] = Listing(
+        scan=lambda state, token, reverse: scan_by_name(state.namespaces, prefix, token, reverse),
+        token=lambda namespace: namespace.name,
+        view=lambda namespace: namespace,
+    )
+    return whole_table(state, "namespaces", listing)
+
+
+def get_namespace(call: Call, state: State) -> Reading:
+    if (namespace := state.namespaces.get(call.id)) is None:
+        return whole_table(state, "namespaces", Missing("Namespace not found"))
+    return Reading(namespace, namespace.modify_index, ("namespaces",))

@@ -1,0 +1,87 @@
+import hmac
+from functools import partial
+
+from aiohttp import web
+
+from corral.api.call import Call
+from corral.api.decoding import Decoder
+from corral.api.findings import invalid, quoted
+from corral.api.node_requests import read_heartbeat, read_node, read_reports
+from corral.api.pages import Listing, scan_by_name
+from corral.api.reads import Missing, Reading, Rows, newest, whole_table
+from corral.api.replies import json_reply, write_reply
+from corral.api.views.allocations import alloc_view
+from corral.api.views.nodes import node_stub, node_view
+from corral.fsm.commands import Refused, RegisterNode, ReportAllocs, SetNodeEligibility
+from corral.fsm.records.base import SECOND, Record
+from corral.fsm.records.node import Eligibility, Node
+from corral.fsm.state import State
+
+JOIN_KEY_HEADER = "X-Corral-Join-Key"
+
+
+class _EligibilityRequest(Record, frozen=True):
+    eligibility: Eligibility
+    node_id: str = ""
+
+
+_ELIGIBILITY = Decoder(_EligibilityRequest)
+
+
+def has_join_key(call: Call) -> None:
+    if call.join_key:
+        offered = call.request.headers.get(JOIN_KEY_HEADER, "")
+        if not hmac.compare_digest(_raw_bytes(offered), _raw_bytes(call.join_key)):
+            raise Refused("forbidden", f"Permission denied: {JOIN_KEY_HEADER} is missing or wrong")
+
+
+def _raw_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")  # neither a header nor the environment need be UTF-8
+
+
+async def register(call: Call) -> web.Response:
+    receipt = await call.server.write(RegisterNode(await call.body(read_node)))
+    return write_reply(receipt, HeartbeatTTL=_ttl_ns(call))
+
+
+async def heartbeat(call: Call) -> web.Response:
+    await call.server.heartbeat(call.id, await call.body(read_heartbeat))
+    return json_reply({"HeartbeatTTL": _ttl_ns(call)})
+
+
+def _ttl_ns(call: Call) -> int:
+    return round(call.server.heartbeat_ttl_s * SECOND)
+
+
+async def report_allocs(call: Call) -> web.Response:
+    secret_id, reports = await call.body(read_reports)
+    return write_reply(await call.server.write(ReportAllocs(call.id, secret_id, reports)))
+
+
+async def set_eligibility(call: Call) -> web.Response:
+    request = await call.body(_ELIGIBILITY.decode)
+    if request.node_id not in ("", call.id):
+        raise invalid(f"NodeID: {quoted(request.node_id)} is not the node in the path")
+    receipt = await call.server.write(SetNodeEligibility(call.id, request.eligibility))
+    return write_reply(receipt, NodeModifyIndex=receipt.index, EvalIDs=None, EvalCreateIndex=0)
+
+
+def list_nodes(call: Call, state: State) -> Reading:
+    prefix = call.text("prefix").lower()
+    listing: Listing[Node] = Listing(
+        scan=lambda state, token, reverse: scan_by_name(state.nodes, prefix, token, reverse),
+        token=lambda node: node.id,
+        view=partial(node_stub, resources=call.flag("resources"), os=call.flag("os")),
+    )
+    return whole_table(state, "nodes", listing)
+
+
+def get_node(call: Call, state: State) -> Reading:
+    if (node := state.nodes.get(call.id)) is None:
+        return Reading(Missing("node not found"), state.table_index["nodes"], ("node",), call.id)
+    return Reading(node_view(node), node.modify_index, ("node",), call.id)
+
+
+def list_allocs(call: Call, state: State) -> Reading:
+    allocs = state.allocs_on_node(call.id)
+    return Reading(Rows(allocs, partial(alloc_view, state.nodes)), newest(allocs), ("node-allocs",), call.id)

@@ -1,0 +1,116 @@
+from collections.abc import Mapping
+
+from corral.api.decoding import Json
+from corral.api.views.fields import wire_fields, without_empty
+from corral.fsm.records.allocation import AllocatedPort, Allocation
+from corral.fsm.records.job import TaskGroup
+from corral.fsm.records.node import Node
+
+_NO_TRANSITION = dict.fromkeys(("Migrate", "Reschedule", "ForceReschedule", "NoShutdownDelay"))
+
+
+def alloc_stub(
+    nodes: Mapping[str, Node], alloc: Allocation, *, resources: bool = False, task_states: bool = True
+) -> Json:
+    job, node = alloc.job, nodes.get(alloc.node_id)
+    stub = {
+        "ID": alloc.id,
+        "EvalID": alloc.eval_id,
+        "Name": alloc.name,
+        "Namespace": job.namespace,
+        "NodeID": alloc.node_id,
+        "NodeName": node.name if node else "",
+        "JobID": job.id,
+        "JobType": job.type,
+        "JobVersion": job.version,
+        "TaskGroup": alloc.group,
+        "DesiredStatus": alloc.desired_status,
+        "DesiredDescription": alloc.desired_description,
+        "DesiredTransition": _NO_TRANSITION,
+        "ClientStatus": alloc.client_status,
+        "ClientDescription": alloc.client_description,
+        "TaskStates": _task_states(alloc) if task_states and alloc.packed_task_states else None,
+        "DeploymentStatus": alloc.deployment_status,
+        "FollowupEvalID": alloc.followup_eval_id,
+        "NextAllocation": alloc.next_allocation,
+        "RescheduleTracker": {"Events": alloc.reschedule_events} if alloc.reschedule_events else None,
+        "CreateIndex": alloc.create_index,
+        "ModifyIndex": alloc.modify_index,
+        "CreateTime": alloc.create_time,
+        "ModifyTime": alloc.modify_time,
+    }
+    if resources:
+        stub["AllocatedResources"] = _allocated_resources(alloc)
+    return stub
+
+
+def alloc_view(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
+    view = alloc_stub(nodes, alloc, resources=True)
+    del view["JobType"], view["JobVersion"]
+    held = alloc.resources
+    shared = {"DiskMB": held.disk_mb, "Networks": view["AllocatedResources"]["Shared"]["Networks"]}
+    view |= {
+        "Job": alloc.job,
+        "Metrics": alloc.metrics,
+        "PreviousAllocation": alloc.previous_allocation,
+        "AllocModifyIndex": alloc.alloc_modify_index,
+        # The same resources in an older form, without which Nomad's CLI crashes.
+        "Resources": {"CPU": held.cpu_mhz, "MemoryMB": held.memory_mb, **shared},
+        "SharedResources": {"CPU": 0, "MemoryMB": 0, **shared},
+        "TaskResources": {
+            task.name: {
+                "CPU": task.cpu_mhz,
+                "Cores": len(task.cores),
+                "MemoryMB": task.memory_mb,
+                "DiskMB": 0,
+            }
+            for task in held.tasks
+        },
+    }
+    return without_empty(view)
+
+
+def _task_states(alloc: Allocation) -> Json:
+    """The records leave their defaults out when they are encoded, and clients expect every key."""
+    return {
+        name: wire_fields(state) | {"Events": list(map(wire_fields, state.events))}
+        for name, state in alloc.task_states().items()
+    }
+
+
+def _allocated_resources(alloc: Allocation) -> Json:
+    held, group = alloc.resources, alloc.job.group(alloc.group) or TaskGroup()
+    return {
+        "Tasks": {
+            task.name: {
+                "Cpu": {"CpuShares": task.cpu_mhz, "ReservedCores": task.cores or None},
+                "Memory": {"MemoryMB": task.memory_mb, "MemoryMaxMB": 0},
+                "Networks": None,
+                "Devices": None,
+            }
+            for task in held.tasks
+        },
+        "TaskLifecycles": {task.name: task.lifecycle for task in group.tasks},
+        "Shared": {
+            "DiskMB": held.disk_mb,
+            "Ports": held.ports or None,
+            "Networks": _networks(group, held.ports) if held.ports else None,
+        },
+    }
+
+
+def _networks(group: TaskGroup, ports: tuple[AllocatedPort, ...]) -> list[Json]:
+    """The group's networks, with the address and the numbers that were given out."""
+    given = {port.label: port for port in ports}
+    return [
+        {
+            "Mode": network.mode,
+            "IP": given[asked[0].label].host_ip,
+            "ReservedPorts": network.reserved_ports,
+            "DynamicPorts": [
+                wire_fields(port) | {"Value": given[port.label].value} for port in network.dynamic_ports
+            ],
+        }
+        for network in group.networks
+        if (asked := network.reserved_ports + network.dynamic_ports)
+    ]
