@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 
 _ACRONYMS = frozenset(
-    ["cidr", "cni", "cpu", "csi", "dns", "grpc", "http", "id", "iops", "ip", "mb", "numa", "tls", "ttl", "ui"]
+    ["cidr", "cni", "csi", "dns", "grpc", "http", "id", "iops", "ip", "mb", "numa", "tls", "ttl", "ui"]
 )
 
 

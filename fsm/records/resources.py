@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from corral.fsm.records.base import INERT, MAX_AMOUNT, Amount, Opaque, PortNumber, Record
 from corral.fsm.records.rules import Affinity, Constraint
@@ -48,7 +48,7 @@ class NumaRequest(Record, frozen=True):
 class Resources(Record, frozen=True):
     """`cpu` is MHz on shared cores; `cores` is a number of exclusive ones. A task sets one of them."""
 
-    cpu: Amount = 0
+    cpu: Amount = field(default=0, name="CPU")  # everywhere else, Nomad writes "Cpu"
     cores: Amount = 0
     memory_mb: Amount = 300
     memory_max_mb: Annotated[int, Meta(ge=-1, le=MAX_AMOUNT), INERT] = 0
