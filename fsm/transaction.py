@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from corral.fsm.effects import Effects
 from corral.fsm.fit import Capacity
@@ -76,8 +76,9 @@ class Transaction:
         del self.state.summaries[key]
         self.effects.jobs.append(key)
 
-    def set_queued(self, key: JobKey, queued: Mapping[str, int]) -> None:
+    def note_plan(self, key: JobKey, queued: Mapping[str, int]) -> None:
         if summary := self.state.summaries.get(key):
+            self.state.summaries[key] = replace(summary, plan_index=self.index)
             for name, group in summary.summary.items():
                 if change := queued.get(name, 0) - group.queued:
                     self._tally(key)[name, "queued"] = change
@@ -149,7 +150,7 @@ class Transaction:
         groups = {group.name: GroupSummary() for group in job.task_groups}
         groups.update(old.summary if old else {})
         for (name, count), change in tally.items():
-            groups[name] = replace(groups[name], **{count: asdict(groups[name])[count] + change})
+            groups[name] = replace(groups[name], **{count: getattr(groups[name], count) + change})
         status = self._status(job)
         if old is None or old.status != status or job.job_modify_index == self.index:
             status_index = self.index
@@ -158,7 +159,14 @@ class Transaction:
         else:
             return
         self.state.summaries[job.key] = JobSummary(
-            job.namespace, job.id, status, groups, job.create_index, self.index, status_index
+            namespace=job.namespace,
+            job_id=job.id,
+            status=status,
+            summary=groups,
+            create_index=job.create_index,
+            modify_index=self.index,
+            status_index=status_index,
+            plan_index=old.plan_index if old else 0,
         )
         self.effects.jobs.append(job.key)
 

@@ -24,7 +24,7 @@ from corral.server.forwarding import Forwarder, Heartbeat, Request, Write
 from corral.server.leader import GAUGES, Leader
 from corral.server.metrics import Metrics
 from corral.server.network import Network
-from corral.server.raft import NotLeader, Raft, RaftError
+from corral.server.raft import NotLeader, Raft, RaftError, Tuning
 from corral.server.replica import Replica
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class Server:
         disk: Disk,
         network: Network,
         random: Random,
+        tuning: Tuning | None = None,
     ) -> None:
         """`random` makes request ids, which must never repeat: outside tests, pass a SystemRandom."""
         self.name = name
@@ -68,6 +69,7 @@ class Server:
             on_leadership=self._on_leadership,
             on_call=lambda payload: self._forwarder.on_call(payload),
             on_fatal=self._on_fatal,
+            tuning=tuning or Tuning(),
         )
         self._forwarder: Forwarder = Forwarder(self.raft, clock, self._serve)
         self._leading: asyncio.Task[None] | None = None

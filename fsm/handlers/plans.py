@@ -20,6 +20,8 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
     job = state.job(evaluation.job_key)
     if plan.job_modify_index != (job.job_modify_index if job else 0):
         raise _stale(f'job "{evaluation.job_id}" has changed')
+    if job is not None and state.summaries[job.key].plan_index > plan.snapshot_index:
+        raise _stale("another plan for the job was applied first")  # one that was given up as late
     _check_named_allocs(state, plan, evaluation)
     if (plan.placements or plan.updates) and (job is None or job.stop):
         raise _stale(f'job "{evaluation.job_id}" is stopped')
@@ -47,7 +49,7 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
         )
         for alloc_id in followup.alloc_ids:
             txn.update_alloc(alloc_id, followup_eval_id=later.id)
-    txn.set_queued(evaluation.job_key, plan.queued)
+    txn.note_plan(evaluation.job_key, plan.queued)
     if not plan.partial:
         _conclude(txn, evaluation, plan)
     txn.effects.plan_token = plan.token

@@ -139,3 +139,4 @@ class JobSummary(Record, frozen=True):
     modify_index: int
     # The job's own ModifyIndex, which moves with its version and status but not with the counts.
     status_index: int
+    plan_index: int = 0  # the last plan that was applied for it

@@ -34,7 +34,7 @@ class Balance:
         self._buckets = buckets
         self._score = score
         self._members: dict[int, Codes] = {}
-        self._counts = [0] * (int(buckets.max(initial=0)) + 1)
+        self._counts = [0] * (int(buckets.max(initial=-1)) + 1)
         for rows in occupied:
             for row, count in rows.items():
                 self._counts[buckets[row]] += count

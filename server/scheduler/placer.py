@@ -33,7 +33,8 @@ _Number = TypeVar("_Number", float, Scores)
 
 def bin_packing(cpu_left: _Number, memory_left: _Number) -> _Number:
     """Of the shares that a placement would leave free. Being convex, it favours filling both alike."""
-    return (20.0 - 10.0**cpu_left - 10.0**memory_left) / 18.0  # type: ignore[no-any-return,unused-ignore]
+    score: _Number = (20.0 - 10.0**cpu_left - 10.0**memory_left) / 18.0
+    return score
 
 
 class Placer:
@@ -143,7 +144,7 @@ class Placer:
         candidates = self.feasible.open
         for _, enough in need.checks(free, fixed[SLOWEST_CORE], fleet.free_port):
             candidates = candidates & enough
-        scores = bin_packing(
+        scores: Scores = bin_packing(
             (free[FREE_CPU] - need.least_mhz(fixed[SLOWEST_CORE])) / np.maximum(fixed[TOTAL_CPU], 1),
             (free[FREE_MEMORY] - need.memory_mb) / np.maximum(fixed[TOTAL_MEMORY], 1),
         )

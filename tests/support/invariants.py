@@ -1,0 +1,34 @@
+"""Ways to compare states."""
+
+import hashlib
+
+import msgspec
+
+
+def contents(state):
+    """All that a reader or a later command can see, stored or derived."""
+    keys = sorted({each.job_key for each in state.evals.by_id.values()} | set(state.job_versions))
+    return {
+        "counters": (state.index, state.epoch, state.table_index),
+        "requests": list(state.requests.capture()),
+        "namespaces": list(state.namespaces.values()),
+        "nodes": list(state.nodes.values()),
+        "jobs": list(state.job_versions.values()),
+        "summaries": [state.summaries[key] for key in sorted(state.summaries)],
+        "evals": list(state.evals.scan()),
+        "open": [each.id for each in state.open_evals()],
+        "allocs": list(state.allocs.scan()),
+        "by job": [[each.id for each in (*state.allocs_of_job(k), *state.evals_of_job(k))] for k in keys],
+        "by node": [[each.id for each in state.allocs_on_node(node_id)] for node_id in state.nodes],
+        "usage": [state.usage[node_id] for node_id in state.nodes],
+        "live": [state.has_live_alloc(key) for key in keys],
+    }
+
+
+def digest(state):
+    def in_order(value):
+        return {**msgspec.to_builtins(value), "cores": sorted(value.cores), "ports": sorted(value.ports)}
+
+    seen = contents(state)
+    seen["usage"] = list(map(in_order, seen["usage"]))
+    return hashlib.sha256(msgspec.msgpack.encode(seen)).hexdigest()

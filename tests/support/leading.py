@@ -1,0 +1,123 @@
+"""The real leader over a log that the test controls: it can hold commits back, or lose them."""
+
+import asyncio
+import contextlib
+from collections import deque
+from random import Random
+
+from corral.fsm.commands import (
+    ApplyPlan,
+    BeginEpoch,
+    Proposal,
+    Receipt,
+    RegisterJob,
+    RegisterNode,
+    encode_proposal,
+)
+from corral.server.leader import Leader
+from corral.server.metrics import Metrics
+from corral.server.replica import Replica
+from support.machine import Reading, report_of
+from support.virtual_time import VirtualClock
+
+COMMIT_S = 0.001
+
+
+class Leading(Reading):
+    """An async context manager, for tests on virtual time."""
+
+    def __init__(self, *nodes, heartbeat_ttl_s=1e6, seed=0):
+        self.clock = VirtualClock()
+        self.replica = Replica()
+        self.state = self.replica.state
+        self.random = Random(seed)
+        self.metrics = Metrics()
+        self.proposed = []  # by the leader
+        self.hold_plans = False
+        self.held = []
+        self.after_apply = lambda: None
+        self._log = deque()
+        self._nodes = nodes
+        self._ttl_s = heartbeat_ttl_s
+        self._task = None
+
+    async def __aenter__(self):
+        for node in self._nodes:
+            self.do(RegisterNode(node))
+        await self.elect()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.depose()
+
+    async def elect(self):
+        await self.depose()
+        epoch = self.do(BeginEpoch()).index
+        self.leader = Leader(
+            self.state,
+            lambda command: self._propose(command, epoch),
+            heartbeat_ttl_s=self._ttl_s,
+            clock=self.clock,
+            random=self.random,
+            metrics=self.metrics,
+        )
+        self._task = asyncio.create_task(self.leader.run())
+        await asyncio.sleep(0)
+        self.replica.on_effects = self.leader.on_effects
+
+    async def depose(self):
+        self.replica.on_effects = None
+        if self._task is not None:
+            self._task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._task
+
+    def do(self, command):
+        """Apply a user's write at once."""
+        outcome = self._apply(command, None)
+        assert isinstance(outcome, Receipt), outcome
+        return outcome
+
+    def submit(self, *jobs):
+        for job in jobs:
+            self.do(RegisterJob(job))
+
+    def report(self, alloc, status):
+        self.do(report_of(alloc, status))
+
+    async def settle(self, seconds=1.0):
+        await asyncio.sleep(seconds)
+
+    def release_plans(self):
+        self.hold_plans = False
+        held, self.held = self.held, []
+        for commit in held:
+            self._append(commit)
+
+    def plans(self):
+        return [command for command in self.proposed if isinstance(command, ApplyPlan)]
+
+    def _apply(self, command, epoch):
+        proposal = Proposal(self.random.randbytes(16), self.clock.time_ns(), epoch, command)
+        outcome = self.replica.apply(encode_proposal(proposal))
+        self.after_apply()
+        return outcome
+
+    def _propose(self, command, epoch):
+        self.proposed.append(command)
+        future = asyncio.get_running_loop().create_future()
+
+        def commit():
+            outcome = self._apply(command, epoch)
+            if not future.done():
+                future.set_result(outcome)
+
+        if self.hold_plans and isinstance(command, ApplyPlan):
+            self.held.append(commit)
+        else:
+            self._append(commit)
+        return future
+
+    def _append(self, commit):
+        self._log.append(commit)  # since timers that are due together fire in any order
+        self.clock.call_later(COMMIT_S, lambda: self._log.popleft()())

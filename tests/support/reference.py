@@ -1,0 +1,182 @@
+"""Feasibility and fit, written plainly: one node at a time, from the records, with no cache or index.
+
+It shares no code with the scheduler or with `fsm.fit`, so that the two can be compared.
+"""
+
+import re
+from collections import Counter
+from fnmatch import fnmatchcase
+
+
+def value_of(target, node):
+    for prefix, table in (("${attr.", node.attributes), ("${meta.", node.meta)):
+        if target.startswith(prefix):
+            return table.get(target[len(prefix) : -1])
+    fields = {
+        "${node.unique.name}": node.name,
+        "${node.class}": node.node_class,
+        "${node.datacenter}": node.datacenter,
+    }
+    return fields.get(target, target)
+
+
+def meets(constraint, node):
+    """For the operands that `generate` uses. Versions there have three numbers and one bound."""
+    left, right = value_of(constraint.l_target, node), value_of(constraint.r_target, node)
+    match constraint.operand:
+        case "distinct_hosts" | "distinct_property":
+            return True
+        case "is_set":
+            return left is not None
+        case "is_not_set":
+            return left is None
+        case "!=":
+            return left != right
+        case _ if left is None or right is None:
+            return False
+        case "=":
+            return left == right
+        case ">=":
+            return int(left) >= int(right)
+        case "regexp":
+            return re.search(right, left) is not None
+        case "set_contains":
+            return all(item in left.split(",") for item in right.split(","))
+        case "set_contains_any":
+            return any(item in left.split(",") for item in right.split(","))
+        case "version" | "semver":
+            return [*map(int, left.split("."))] >= [*map(int, right.removeprefix(">= ").split("."))]
+    raise ValueError(constraint)
+
+
+def is_feasible(job, group, node):
+    constraints = [*job.constraints, *group.constraints, *(c for t in group.tasks for c in t.constraints)]
+    return (
+        node.status == "ready"
+        and node.scheduling_eligibility == "eligible"
+        and job.node_pool in ("all", node.node_pool)
+        and any(fnmatchcase(node.datacenter, pattern) for pattern in job.datacenters)
+        and all(t.driver in node.drivers and node.drivers[t.driver].healthy for t in group.tasks)
+        and all(meets(constraint, node) for constraint in constraints)
+    )
+
+
+def live_allocs(state):
+    return [
+        alloc
+        for alloc in state.allocs.by_id.values()
+        if alloc.desired_status == "run" and alloc.client_status in ("pending", "running")
+    ]
+
+
+def free_on(node, allocs):
+    """What the node has left beside these allocations: MHz, memory, disk, cores by id, and closed ports."""
+    has, reserved = node.node_resources, node.reserved_resources
+    topology = has.processors.topology
+    cores = {core.id: core.base_speed or core.guess_speed for core in topology.cores if not core.disable}
+    mhz = (topology.override_total_compute or sum(cores.values())) - reserved.cpu.cpu_shares
+    memory = has.memory.memory_mb - reserved.memory.memory_mb
+    disk = has.disk.disk_mb - reserved.disk.disk_mb
+    closed = [int(port) for port in reserved.networks.reserved_host_ports.split(",") if port]
+    speeds = dict(cores)
+    for alloc in allocs:
+        if alloc.node_id == node.id:
+            group = alloc.job.group(alloc.group)
+            mhz -= sum(task.resources.cpu for task in group.tasks)
+            memory -= sum(task.resources.memory_mb for task in group.tasks)
+            disk -= group.ephemeral_disk.size_mb
+            closed += [port.value for port in alloc.resources.ports]
+            for core in alloc.resources.cores:
+                assert core in cores, f"core {core} of {node.id} is given twice, or is not there"
+                mhz -= speeds[core]
+                del cores[core]
+    return mhz, memory, disk, cores, closed
+
+
+def fits(group, node, allocs):
+    mhz, memory, disk, cores, closed = free_on(node, allocs)
+    wanted_cores = sum(task.resources.cores for task in group.tasks)
+    static = [port.value for network in group.networks for port in network.reserved_ports]
+    dynamic = sum(len(network.dynamic_ports) for network in group.networks)
+    span = range(node.node_resources.min_dynamic_port, node.node_resources.max_dynamic_port + 1)
+    return (
+        len(cores) >= wanted_cores
+        and sum(t.resources.cpu for t in group.tasks) + sum(sorted(cores.values())[:wanted_cores]) <= mhz
+        and sum(task.resources.memory_mb for task in group.tasks) <= memory
+        and group.ephemeral_disk.size_mb <= disk
+        and not any(port in closed for port in static)
+        and sum(port not in closed and port not in static for port in span) >= dynamic
+    )
+
+
+def is_distinct(state, job, group, node, allocs):
+    own = [alloc for alloc in allocs if alloc.job.key == job.key]
+    scopes = [(job.constraints, own), (group.constraints, [a for a in own if a.group == group.name])]
+    for constraints, others in scopes:
+        for constraint in constraints:
+            if constraint.operand == "distinct_hosts" and any(a.node_id == node.id for a in others):
+                return False
+            if constraint.operand == "distinct_property":
+                value = value_of(constraint.l_target, node)
+                same = sum(value_of(constraint.l_target, state.nodes[a.node_id]) == value for a in others)
+                if value is None or same >= int(constraint.r_target or 1):
+                    return False
+    return True
+
+
+def can_place(state, job, group, node, allocs):
+    return (
+        is_feasible(job, group, node)
+        and fits(group, node, allocs)
+        and is_distinct(state, job, group, node, allocs)
+    )
+
+
+def check_safety(state):
+    """No node gives more than it has, and no index is live twice."""
+    allocs = live_allocs(state)
+    for node in state.nodes.values():
+        mhz, memory, disk, _, closed = free_on(node, allocs)
+        assert min(mhz, memory, disk) >= 0, f"{node.id} is overcommitted"
+        assert len(closed) == len(set(closed)), f"a port of {node.id} is given twice"
+    doubled = [slot for slot, n in Counter((a.job.key, a.group, a.index) for a in allocs).items() if n > 1]
+    assert not doubled, f"live twice: {doubled}"
+
+
+def check_nothing_queued_fits(state, job):
+    """Neither a new allocation, nor the replacement of an outdated one."""
+    allocs = live_allocs(state)
+    for group in job.task_groups:
+        own = [alloc for alloc in allocs if alloc.job.key == job.key and alloc.group == group.name]
+        outdated = [alloc for alloc in own if alloc.job.job_modify_index != job.job_modify_index]
+        vacant = state.summaries[job.key].summary[group.name].queued > len(outdated)
+        for without in [*outdated, *([None] if vacant else [])]:
+            others = [alloc for alloc in allocs if alloc is not without]
+            roomy = [node.id for node in state.nodes.values() if can_place(state, job, group, node, others)]
+            assert not roomy, f"{job.id}.{group.name} waits, but would fit on {roomy}"
+
+
+def check_at_rest(state, now_ns):
+    """Every evaluation has ended, waits for its time, or is blocked; and none that is blocked would fit."""
+    check_safety(state)
+    assert not [e for e in state.open_evals() if e.status == "pending" and e.wait_until_ns <= now_ns]
+    blocked = Counter(each.job_key for each in state.open_evals() if each.status == "blocked")
+    for key in dict.fromkeys(
+        [*state.job_versions, *(alloc.job.key for alloc in live_allocs(state)), *blocked]
+    ):
+        job = state.job(key)
+        if job is None or job.stop:
+            assert not state.has_live_alloc(key) and not blocked[key], f"{key} is stopped, but not done"
+            continue
+        queued = sum(group.queued for group in state.summaries[key].summary.values())
+        assert blocked[key] == bool(queued), f"{key} has {queued} queued, and {blocked[key]} blocked"
+        for group in job.task_groups:
+            # An index that this version has ended is for the reschedule policy, or is done.
+            taken = {
+                alloc.index
+                for alloc in state.allocs_of_job(key)
+                if alloc.group == group.name and alloc.job is job and alloc.desired_status == "run"
+            }
+            missing = len(set(range(group.count)) - taken)
+            assert missing <= state.summaries[key].summary[group.name].queued, f"{key} lacks allocations"
+        check_nothing_queued_fits(state, job)
