@@ -31,6 +31,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._jumping.now
 
+    def skip(self, seconds):
+        """As if the process had been frozen."""
+        self._jumping.now += seconds
+
 
 class VirtualClock(Clock):
     """Reads the running loop's time."""
