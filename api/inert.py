@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, inspect
 
+NO_EFFECT = "is stored, but corral does not act on it"
+
 
 class _Field(NamedTuple):
     attribute: str

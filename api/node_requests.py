@@ -2,8 +2,6 @@
 
 import re
 
-import msgspec
-
 from corral.api.decoding import Decoder
 from corral.api.findings import Findings, invalid, quoted, repeats
 from corral.api.names import label_fault
@@ -80,14 +78,10 @@ def read_reports(body: bytes) -> tuple[str, tuple[AllocReport, ...]]:
 
 
 def _report(update: _AllocUpdate, position: int) -> AllocReport:
-    packed = pack_task_states(update.task_states)
     try:
-        # The state machine stores these bytes unread. A time at the very edge of the calendar can be
-        # written and not read, and would then break every list that holds the allocation.
-        if packed:
-            msgspec.msgpack.decode(packed)
-    except msgspec.DecodeError as error:
-        raise invalid(f"Allocs[{position}].TaskStates: {error}") from None
+        packed = pack_task_states(update.task_states)
+    except OverflowError:
+        raise invalid(f"Allocs[{position}].TaskStates: a time is outside the years 1 to 9999") from None
     return AllocReport(
         update.id, update.client_status, update.client_description, packed, update.deployment_status
     )

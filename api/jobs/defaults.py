@@ -34,7 +34,7 @@ _GROUP_POLICIES: dict[str, dict[str, Json]] = {
 }
 _JOB_TO_GROUP = {"Reschedule": "ReschedulePolicy", "Update": "Update", "Migrate": "Migrate"}
 
-_BLANK_MEANS_DEFAULT = ("Name", "Type", "Region", "Namespace", "NodePool", "Datacenters")
+_BLANK_MEANS_DEFAULT = ("Name", "Type", "Region", "Namespace", "NodePool", "Datacenters", "Priority")
 _STAMPS = ("Version", "SubmitTime", "CreateIndex", "JobModifyIndex")
 
 # As in Nomad, the job's own Update keeps two fields. All of it has gone into the groups.
@@ -64,7 +64,7 @@ def is_default(value: Any) -> bool:
 
 def drop_blanks(job: Json) -> None:
     for name in _BLANK_MEANS_DEFAULT:
-        if job.get(name) in ("", []):
+        if job.get(name) in ("", [], 0):
             del job[name]
 
 
@@ -95,6 +95,7 @@ def _fill_group(group: Json, policies: dict[str, Json]) -> None:
     _fill_ports(group)
     for task in group.get("Tasks", ()):
         task["RestartPolicy"] = group["RestartPolicy"] | task.get("RestartPolicy", {})
+        task["KillSignal"] = task.get("KillSignal", "").upper()
         resources = task.setdefault("Resources", {})
         if not resources.get("Cores"):
             resources.setdefault("CPU", DEFAULT_CPU_MHZ)

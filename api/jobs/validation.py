@@ -43,11 +43,11 @@ def validate_job(job: Job) -> None:
     for position, name in repeats(group.name for group in job.task_groups):
         errors.add(f"Job.TaskGroups[{position}].Name", f"duplicate group {quoted(name)}")
     for position, group in enumerate(job.task_groups):
-        _check_group(group, f"Job.TaskGroups[{position}]", errors)
+        _check_group(group, job, f"Job.TaskGroups[{position}]", errors)
     errors.refuse_if_any()
 
 
-def _check_group(group: TaskGroup, path: str, errors: Findings) -> None:
+def _check_group(group: TaskGroup, job: Job, path: str, errors: Findings) -> None:
     errors.check(f"{path}.Name", id_fault(group.name))
     check_placement_rules(group, path, errors)
     _check_ports(group, path, errors)
@@ -56,7 +56,7 @@ def _check_group(group: TaskGroup, path: str, errors: Findings) -> None:
         _check_reschedule(group.reschedule_policy, f"{path}.ReschedulePolicy", errors)
 
     if not group.tasks:
-        errors.add(f"{path}.Tasks", "a group needs at least one task")
+        errors.check(f"{path}.Tasks", _no_task_fault(group, job))
     elif all(task.lifecycle for task in group.tasks):
         errors.add(f"{path}.Tasks", "a group needs a main task, which is one without a Lifecycle")
     if sum(task.leader for task in group.tasks) > 1:
@@ -65,6 +65,13 @@ def _check_group(group: TaskGroup, path: str, errors: Findings) -> None:
         errors.add(f"{path}.Tasks[{position}].Name", f"duplicate task {quoted(name)}")
     for position, task in enumerate(group.tasks):
         _check_task(task, group, f"{path}.Tasks[{position}]", errors)
+
+
+def _no_task_fault(group: TaskGroup, job: Job) -> str | None:
+    """Nomad makes up the task of a Consul gateway. Such a group can be stored, but must not be placed."""
+    if not any(isinstance(each.connect, dict) and each.connect.get("Gateway") for each in group.services):
+        return "a group needs at least one task"
+    return "corral adds no task for a Consul gateway, so the group needs its own" if job.schedulable else None
 
 
 def _check_task(task: Task, group: TaskGroup, path: str, errors: Findings) -> None:

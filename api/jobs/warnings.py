@@ -1,7 +1,7 @@
 """Tells the user about each part of a job that is stored, but will not do what it does in Nomad."""
 
 from corral.api.findings import Findings, quoted
-from corral.api.inert import inert_paths
+from corral.api.inert import NO_EFFECT, inert_paths
 from corral.api.jobs.defaults import is_default
 from corral.api.jobs.drivers import add_driver_warnings
 from corral.fsm.records.job import Job
@@ -13,7 +13,7 @@ def add_warnings(job: Job, warnings: Findings) -> None:
         kind = "periodic" if job.periodic else "parameterized" if job.parameterized_job else job.type
         warnings.add("Job", f"is stored, but will not be run: corral does not run {kind} jobs")
     for path in inert_paths(job, "Job", is_default):
-        warnings.add(path, "is stored, but corral does not act on it")
+        warnings.add(path, NO_EFFECT)
     for number, group in enumerate(job.task_groups):
         for position, network in enumerate(group.networks):
             _add_network_warnings(network, f"Job.TaskGroups[{number}].Networks[{position}]", warnings)

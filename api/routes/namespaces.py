@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from corral.api.call import Call
 from corral.api.decoding import Decoder
 from corral.api.findings import Findings, invalid, quoted
-from corral.api.inert import inert_paths
+from corral.api.inert import NO_EFFECT, inert_paths
 from corral.api.pages import Listing, scan_by_name
 from corral.api.reads import Missing, Reading, whole_table
 from corral.api.replies import write_reply
@@ -33,7 +33,7 @@ def _read_namespace(name_in_path: str, body: bytes) -> tuple[Namespace, str]:
     if not _NAME.fullmatch(name):
         raise invalid(f"Name: {quoted(name)} must be 1 to 128 letters, digits and dashes")
     for path in inert_paths(namespace, "Namespace", is_default=lambda _: False):
-        warnings.add(path, "is stored, but corral does not act on it")
+        warnings.add(path, NO_EFFECT)
     return replace(namespace, name=name), str(warnings)
 
 
