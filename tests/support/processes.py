@@ -95,6 +95,10 @@ class Process:
 
     async def start(self) -> None:
         """Returns once it answers HTTP."""
+        self.spawn()
+        await eventually(self._answers, f"{self.name} to answer")
+
+    def spawn(self) -> None:
         assert not self.running
         self.frozen = False
         with self.log_path.open("ab") as log:
@@ -106,9 +110,8 @@ class Process:
                 stderr=log,
                 env={**self.env, LIFELINE: "0"},
             )
-        await eventually(self._answers, f"{self.name} to answer")
 
-    def signal(self, number: int) -> None:
+    def send_signal(self, number: int) -> None:
         """Send a signal and go on, as for SIGSTOP and SIGCONT."""
         assert self._popen is not None
         self._popen.send_signal(number)
@@ -117,9 +120,9 @@ class Process:
 
     async def kill(self, number: int = signal.SIGKILL) -> int:
         """Send a signal, and wait for the exit status."""
-        self.signal(number)
+        self.send_signal(number)
         if self.frozen:
-            self.signal(signal.SIGCONT)
+            self.send_signal(signal.SIGCONT)
         return await self.wait()
 
     async def wait(self) -> int:
