@@ -7,11 +7,11 @@ BIN := .venv/bin
 
 # Three servers and a node, running an example. For another port: make run ARGS="--http 127.0.0.1:5646"
 run: .venv/.installed
-	exec $(BIN)/python -m corral.cli dev $(ARGS) examples/hello.json
+	exec $(BIN)/corral dev $(ARGS) examples/hello.json
 
 # For some of the tests: make test ARGS="tests/client -k restart"
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/pytest $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
