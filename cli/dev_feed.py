@@ -42,7 +42,8 @@ class Feed:
         else:
             self._unfinished.pop(alloc["ID"], None)
             yield from self._output(alloc, to_the_end=True)
-        yield f"{alloc['Name']} ({alloc['ID'][:8]}) is {status}"
+        if status != "pending":  # by the time that is heard, the task has often begun to print
+            yield f"{alloc['Name']} ({alloc['ID'][:8]}) is {status}"
 
     def _output(self, alloc: Json, *, to_the_end: bool) -> Iterator[str]:
         for path in sorted(AllocDir(self._node_dir, alloc["ID"]).logs.glob("*")):

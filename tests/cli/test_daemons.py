@@ -1,0 +1,58 @@
+import signal
+import socket
+
+import pytest
+
+from corral import __version__
+from corral.cli.ports import free_addresses
+from support.commands import corral
+from support.processes import Cluster
+
+
+def test_version():
+    assert corral("--version").stdout == f"corral {__version__}\n"
+
+
+@pytest.mark.parametrize("flag", ["--acl", "--cluster-key"])
+def test_flags_that_do_not_exist(flag):
+    done = corral("server", flag)
+
+    assert done.returncode == 2
+    assert "No such option" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"), [("server", "--http"), ("server", "--raft"), ("client", "--http")]
+)
+def test_a_busy_port_is_named(tmp_path, command, flag):
+    http, other = map(str, free_addresses(2))
+    flags = {"--http": http, "--raft" if command == "server" else "--servers": other}
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        flags[flag] = f"127.0.0.1:{busy.getsockname()[1]}"
+        done = corral(command, "--data-dir", tmp_path, *(f"{name}={value}" for name, value in flags.items()))
+
+    assert done.returncode == 1
+    assert f"Error: cannot listen on {flags[flag]}: Address already in use" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["server", "client"])
+def test_a_data_directory_that_cannot_be_made_is_named(tmp_path, command):
+    (tmp_path / "file").touch()
+    http, other = map(str, free_addresses(2))
+
+    done = corral(
+        command, "--data-dir", tmp_path / "file/data", "--http", http, CORRAL_RAFT=other, CORRAL_SERVERS=other
+    )
+
+    assert done.returncode == 1
+    assert f"{tmp_path / 'file/data'}: Not a directory" in done.stderr
+
+
+async def test_a_member_of_a_cluster_needs_its_directory_to_itself_and_its_key_even_without_peers(tmp_path):
+    async with Cluster(tmp_path, servers=2) as cluster:
+        raft, server = next(iter(cluster.by_raft_address.items()))
+        alone = ["server", "--data-dir", server.data_dir, "--raft", raft, "--http", free_addresses(1)[0]]
+
+        assert "another server is using this data directory" in corral(*alone).stderr
+        assert await server.kill(signal.SIGINT) == 0
+        assert "a cluster of 2 servers needs a key" in corral(*alone).stderr
