@@ -35,11 +35,23 @@ def _parse(text: str) -> dict[str, Any]:
                 "this is HCL, and corral reads JSON job files. Submit it with Nomad's own "
                 "`nomad job run FILE`, or convert it with `nomad job run -output FILE`"
             ) from None
-        raise ValueError(f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
+        raise ValueError(
+            f"line {error.lineno}, column {error.colno}: not valid JSON: {_cause(error)}"
+        ) from None
     if not isinstance(document, dict):
         raise ValueError('expected one JSON object: a job, or {"Job": ...}')
     # The API matches keys in any letter case.
     return document if any(key.lower() == "job" for key in document) else {"Job": document}
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#")):
+        return "it has no comments"
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        return "a trailing comma comes before this bracket"
+    found = rest.partition("\n")[0][:20]
+    return f"{error.msg}, found {found!r}" if found else error.msg
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

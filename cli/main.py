@@ -4,6 +4,9 @@ Every command is declared at import, and loads what it needs only when it runs: 
 take most of a second to import, which `corral job run` should not pay.
 """
 
+import io
+import sys
+
 import click
 
 from corral import __version__
@@ -16,3 +19,5 @@ from corral.cli.job import job
 @click.version_option(__version__, message="corral %(version)s")
 def main() -> None:
     """A Raft-replicated workload scheduler that speaks Nomad's API."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a task can print what the locale cannot spell

@@ -14,6 +14,8 @@ from corral.config.text_file import read_text
 
 S = TypeVar("S", bound=Settings)
 
+_NO_BREAK = "\N{NO-BREAK SPACE}"  # comes along when a sample is copied from a web page
+
 
 @dataclass(frozen=True)
 class Option:
@@ -71,9 +73,11 @@ def load(kind: type[S], *, file: Path | None, environ: Mapping[str, str], flags:
 
 def _read_table(file: Path, keys: list[str]) -> dict[str, Any]:
     try:
-        table = tomllib.loads(read_text(file))
+        table = tomllib.loads(text := read_text(file))
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{file}: not valid TOML: {error}") from None
+        # The line is not quoted, since it may hold a key.
+        unseen = ". The file has a no-break space, which TOML does not take for a space"
+        raise SettingsError(f"{file}: not valid TOML: {error}{unseen if _NO_BREAK in text else ''}") from None
     except ValueError as error:
         raise SettingsError(f"{file}: {error}") from None
     for key in table:

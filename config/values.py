@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 _UNIT_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _TERM = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_UNIT_S)})")
 _MAX_DURATION_S = (2**63 - 1) / 1e9  # durations travel as 64-bit nanoseconds
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # the last are bytes that did not decode
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+)):([0-9]{1,5})")
 
 MAKE_A_KEY = "Make one with `openssl rand -hex 32`, and give every server the same"
@@ -29,8 +30,8 @@ class Address(NamedTuple):
 def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f"expected text in quotes, got {value!r}")
-    if not value.strip().isprintable():
-        raise ValueError("it holds a control character")
+    if _CONTROL.search(value.strip()):
+        raise ValueError("it holds a control character, or bytes that are not text")
     return value.strip()
 
 

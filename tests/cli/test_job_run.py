@@ -70,6 +70,14 @@ def test_detach_only_submits_and_warnings_are_shown(url, tmp_path):
     assert "Vault" in done.stderr
 
 
+def test_a_name_that_the_locale_cannot_spell_is_escaped(url, tmp_path):
+    done = corral(
+        "job", "run", job_file(tmp_path, "job", ID="東"), CORRAL_ADDR=url, PYTHONIOENCODING="latin-1"
+    )
+
+    assert 'Job "\\u6771" is placed' in done.stdout
+
+
 def test_a_refused_job_exits_1_with_the_servers_words(url, tmp_path):
     done = corral("job", "run", job_file(tmp_path, "bad", Priority=900), CORRAL_ADDR=url)
 
@@ -133,6 +141,9 @@ def test_job_files_that_say_the_same(tmp_path, content):
     [
         ('# A comment\njob "web" {\n  type = "batch"\n}\n', "this is HCL, and corral reads JSON"),
         ('{\n  "ID": "a"\n  "Type": "batch"}', "line 3, column 3: not valid JSON"),
+        ('{"ID": "a",}', "trailing comma"),
+        ('// a job\n{"ID": "a"}', "line 1, column 1: not valid JSON: it has no comments"),
+        ("```json\n{}\n```", "found '```json'"),
         ('{"ID": "a", "ID": "b"}', '"ID" is given twice'),
         ('{"Priority": NaN}', "NaN is not a number"),
         ("[]", "expected one JSON object"),

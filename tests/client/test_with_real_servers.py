@@ -1,3 +1,4 @@
+import asyncio
 import signal
 
 from support.agent_bench import shell
@@ -51,10 +52,10 @@ async def test_a_node_works_on_whichever_server_dies(tmp_path):
         steady = await reaches(cluster, "steady", "running")
 
         for server in cluster.servers:
+            await asyncio.gather(*(each.start() for each in cluster.servers if not each.running))
             await server.kill(signal.SIGKILL)
             await submit(cluster, server.name, "true")
             await reaches(cluster, server.name, "complete")
-            await server.start()
 
         [alloc] = await cluster.get("/v1/job/steady/allocations")
         assert (alloc["ID"], alloc["ClientStatus"]) == (steady["ID"], "running")

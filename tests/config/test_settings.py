@@ -90,6 +90,8 @@ def test_durations_are_written_as_in_go(spelt, seconds):
         ('http = "localhost"', 'http: "localhost" is not an address'),
         ('raft = "a:65536"', 'raft: "a:65536" is not an address'),
         ('peers = ["a:1", "a:1"]', "peers: a:1 is listed twice"),
+        ('name =\N{NO-BREAK SPACE}"a"', "The file has a no-break space"),
+        ('name = "a\\u0007"', "name: it holds a control character"),
         ("name = 7", "name: expected text in quotes"),
         ("\nname = server", "not valid TOML: Invalid value (at line 2, column 8)"),
         (b'\nname = "s\xfcd"', "line 2 is not UTF-8"),
