@@ -35,6 +35,7 @@ class RawExec:
     def __init__(self, alloc_root: Path) -> None:
         self._alloc_root = alloc_root
         self._watchdog = Watchdog()
+        _keep_ignored_signals_from_tasks()
 
     def close(self) -> None:
         """Kills any task that still runs."""
@@ -90,6 +91,16 @@ class _Process:
         status = self._child.wait()
         await _until_gone(group)
         return Exit(status) if status >= 0 else Exit(128 - status, signal=-status)
+
+
+def _keep_ignored_signals_from_tasks() -> None:
+    """A shell's `&` and nohup leave these ignored, and a task that inherited that would miss its kill signal.
+
+    A handler that does nothing is the same to the agent, and is not inherited.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 async def _until_exit(child: subprocess.Popen[bytes]) -> None:

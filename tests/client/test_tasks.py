@@ -161,6 +161,20 @@ async def test_a_stopped_task_gets_its_kill_signal(bench, servers):
     assert bench.output(alloc, "t") == "bye\n"
 
 
+async def test_a_signal_that_the_agent_was_started_ignoring_still_reaches_a_task(idle_bench, servers):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as under nohup
+    try:
+        await idle_bench.start()
+        alloc = servers.place(shell("t", "exec sleep 600", KillSignal="SIGHUP"))
+        await servers.reaches(alloc, "running")
+
+        servers.change(alloc, DesiredStatus="stop")
+
+        assert (await servers.reaches(alloc, "complete"))["t"]["Events"][-2]["Signal"] == signal.SIGHUP
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 async def test_a_task_that_ignores_the_signal_is_killed_with_its_children(bench, servers):
     alloc = servers.place(shell("t", "trap '' INT; sleep 600 & echo $$ $!; wait", KillTimeout=50 * MS))
     pids = await bench.pids(alloc, "t")
