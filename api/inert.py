@@ -19,14 +19,15 @@ class _Field(NamedTuple):
     inert: bool  # if not, it holds records that have inert fields
 
 
-def inert_paths(record: Struct, path: str, is_default: Callable[[Any], bool]) -> Iterator[str]:
-    """`is_default` knows the defaults that are filled in on top of the records' own."""
+def inert_paths(record: Struct, path: str, is_default: Callable[[str, Any], bool]) -> Iterator[str]:
+    """`is_default(path, value)` knows the defaults that are filled in on top of the records' own."""
     for attribute, name, default, inert in _fields(type(record)):
         value = getattr(record, attribute)
-        if not value or value == default:
+        # Go writes what is unset as false, "" or []. A 0 or a {} in place of null says something.
+        if value == default or value is False or value in ("", [], b""):
             continue
         if inert:
-            if not is_default(value):
+            if not is_default(f"{path}.{name}", value):
                 yield f"{path}.{name}"
         elif isinstance(value, tuple):
             for position, item in enumerate(value):

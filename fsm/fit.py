@@ -7,7 +7,7 @@ grant      Ask + chosen cores and ports -> AllocatedResources
 shortfall  whether those resources fit, and if not, in which dimension
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -86,7 +86,8 @@ class Capacity:
     disk_mb: int
     core_mhz: Mapping[int, int]  # the cores that can be given out, by ascending id
     addresses: Mapping[str, str]  # by host network
-    reserved_ports: Mapping[str, frozenset[int]]  # by address
+    reserved_ports: Set[int]  # on every address
+    reserved_ports_by_address: Mapping[str, Set[int]]
     dynamic_ports: range
 
     @classmethod
@@ -95,16 +96,18 @@ class Capacity:
         has, reserved = node.node_resources, node.reserved_resources
         cpu_mhz, core_mhz = _compute(has, reserved.cpu)
         networks = node.host_networks()
-        port_lists = {each.address: reserved.networks.reserved_host_ports for each in networks.values()}
+        _port_set(",".join(each.reserved_ports for each in networks.values()))  # limits them as a whole
+        by_address: dict[str, set[int]] = {each.address: set() for each in networks.values()}
         for each in networks.values():
-            port_lists[each.address] += f",{each.reserved_ports}"
+            by_address[each.address] |= _port_set(each.reserved_ports)
         return cls(
             cpu_mhz=max(0, cpu_mhz),
             memory_mb=max(0, has.memory.memory_mb - reserved.memory.memory_mb),
             disk_mb=max(0, has.disk.disk_mb - reserved.disk.disk_mb),
             core_mhz=core_mhz,
             addresses={alias: each.address for alias, each in networks.items()},
-            reserved_ports={address: _port_set(ports) for address, ports in port_lists.items()},
+            reserved_ports=_port_set(reserved.networks.reserved_host_ports),
+            reserved_ports_by_address=by_address,
             dynamic_ports=range(has.min_dynamic_port, has.max_dynamic_port + 1),
         )
 
@@ -167,8 +170,10 @@ def _exclusive_ports(resources: AllocatedResources) -> list[tuple[str, int]]:
 
 
 def port_is_free(capacity: Capacity, usage: Usage, address: str, port: int) -> bool:
-    reserved = capacity.reserved_ports.get(address)
-    return reserved is not None and port not in reserved and (address, port) not in usage.ports
+    reserved = capacity.reserved_ports_by_address.get(address)
+    if reserved is None or port in reserved or port in capacity.reserved_ports:
+        return False
+    return (address, port) not in usage.ports
 
 
 def grant(

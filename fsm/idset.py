@@ -4,20 +4,21 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-MAX_IDS = 65536
+MAX_IDS = 2**17
 _PIECE = re.compile(r"([0-9]{1,10})(?:\s*-\s*([0-9]{1,10}))?")
 
 
 def parse_idset(text: str) -> frozenset[int]:
     ids: set[int] = set()
+    named = 0  # counting repeats, so that the limit also bounds the work
     for piece in filter(None, map(str.strip, text.split(","))):
         match = _PIECE.fullmatch(piece)
         if match is None:
             raise ValueError(f'"{piece}" is neither a number nor a range such as 0-3')
         low, high = sorted((int(match[1]), int(match[2] or match[1])))
-        ids.update(range(low, min(high, low + MAX_IDS) + 1))
-        if len(ids) > MAX_IDS:
-            raise ValueError(f'"{piece}" takes the set past {MAX_IDS} ids')
+        if (named := named + high - low + 1) > MAX_IDS:
+            raise ValueError(f'"{piece}" takes the list past {MAX_IDS} ids')
+        ids.update(range(low, high + 1))
     return frozenset(ids)
 
 

@@ -21,9 +21,10 @@ from sortedcontainers import SortedDict
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import JobKey
 from corral.server.backlog import Backlog
+from corral.server.clock import Clock
 
 CHANNEL_SLOTS = 8096
-STEPS_PER_TURN = 100  # of a round, before it lets the event loop run
+TURN_S = 0.005  # of a round, before it lets the event loop run
 
 _Rank = tuple[int, int, str]
 _LOOK_AGAIN = ""  # sent in place of a class, to start a round
@@ -91,7 +92,9 @@ class BlockedEvals(Generic[D]):
         demand_of: Callable[[Evaluation], D],
         free_room: Callable[[], Room[D]],
         wake: Callable[[Evaluation], None],
+        clock: Clock,
     ) -> None:
+        self._clock = clock
         self._demand_of = demand_of
         self._free_room = free_room
         self._wake = wake
@@ -207,11 +210,11 @@ class BlockedEvals(Generic[D]):
         passed_over = False
         heads = [(line.peekitem(0)[0], demand) for demand, line in self._lines.items()]
         heapq.heapify(heads)
-        steps = 0
+        turn_ends = self._clock.monotonic() + TURN_S
         while heads:
-            steps += 1
-            if steps % STEPS_PER_TURN == 0:
+            if self._clock.monotonic() >= turn_ends:
                 await asyncio.sleep(0)  # the lines may change meanwhile, so they are walked by rank
+                turn_ends = self._clock.monotonic() + TURN_S
             rank, demand = heapq.heappop(heads)
             line = self._lines.get(demand)
             if line is None:

@@ -93,11 +93,17 @@ class Forwarder:
         return await self._serve(request)
 
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        first = True
         try:
             async with self._clock.timeout(PATIENCE_S):
                 while True:
-                    with contextlib.suppress(NotLeader, OutcomeUnknown, Unreachable):
+                    try:
                         return await attempt()
+                    except Overloaded as error:
+                        if first:  # Busy says that nothing was done, which an earlier try may belie
+                            raise Busy(str(error)) from error
+                    except (NotLeader, OutcomeUnknown, Unreachable):
+                        first = False
                     with contextlib.suppress(TimeoutError):
                         async with self._clock.timeout(RETRY_AFTER_S):
                             await self._raft.leader_changed()
@@ -106,5 +112,3 @@ class Forwarder:
                 f"No cluster leader answered within {PATIENCE_S:g} s. Check that most of the servers run "
                 "and can reach each other. If this was a write, it may still take effect."
             ) from None
-        except Overloaded as error:
-            raise Busy(str(error)) from error

@@ -58,8 +58,9 @@ class Leader:
         self.broker = Broker(clock)
         self.blocked: BlockedEvals[Demand] = BlockedEvals(
             demand_of=partial(demand_of, state),
-            free_room=partial(FreeRoom, self.fleet),
+            free_room=partial(FreeRoom, state, self.fleet, random),
             wake=self.broker.enqueue,
+            clock=clock,
         )
         self.heartbeats = Heartbeats(state, propose, clock, heartbeat_ttl_s)
         self.worker = Worker(state, self.fleet, self.broker, self.blocked, propose, clock, random, metrics)

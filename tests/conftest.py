@@ -4,11 +4,14 @@ import os
 
 import pytest
 
+from support.outside import ABSENT
+
 
 def _forbid_skip(report):
     if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
-        report.outcome = "failed"
-        report.longrepr = f"no test may be skipped in CI. {report.longrepr[2]}"
+        reason = report.longrepr[2]
+        if ABSENT not in reason:  # the one thing that CI cannot install
+            report.outcome, report.longrepr = "failed", f"no test may be skipped in CI. {reason}"
     return report
 
 

@@ -62,6 +62,18 @@ def is_default(value: Any) -> bool:
     return value in _FILLED_IN
 
 
+def policies_asked_for(job: Json) -> set[str]:
+    """Where the user wrote an Update or Migrate, by path. In a job that was read back, a server did."""
+    if job.get("JobModifyIndex"):
+        return set()
+    return {
+        f"Job.TaskGroups[{position}].{name}"
+        for position, group in enumerate(job.get("TaskGroups", ()))
+        for name in ("Update", "Migrate")
+        if name in group or name in job
+    }
+
+
 def drop_blanks(job: Json) -> None:
     for name in _BLANK_MEANS_DEFAULT:
         if job.get(name) in ("", [], 0):

@@ -16,8 +16,10 @@ def check_config(task: Task, path: str, errors: Findings) -> None:
         errors.add(f"{path}.Config.command", f"is missing, and {RAW_EXEC} needs it; Config holds {found}")
     elif not command or not _is_argument(command):
         errors.add(f"{path}.Config.command", "must be a string that is not empty and holds no NUL")
-    if not isinstance(args, list) or not all(map(_is_argument, args)):
-        errors.add(f"{path}.Config.args", "must be a list of strings that hold no NUL")
+    if not isinstance(args, list) or not all(
+        isinstance(each, int | float) or _is_argument(each) for each in args
+    ):
+        errors.add(f"{path}.Config.args", "must be a list of strings that hold no NUL, or of numbers")
 
 
 def add_driver_warnings(task: Task, path: str, warnings: Findings) -> None:

@@ -7,7 +7,7 @@ from msgspec import Meta
 from corral.api.call import check_region
 from corral.api.decoding import Decoder
 from corral.api.findings import Findings, invalid, quoted
-from corral.api.jobs.defaults import drop_blanks, with_defaults
+from corral.api.jobs.defaults import drop_blanks, policies_asked_for, with_defaults
 from corral.api.jobs.validation import validate_job
 from corral.api.jobs.warnings import add_warnings
 from corral.fsm.commands import RegisterJob
@@ -67,11 +67,12 @@ def read_submission(body: bytes, *, job_id: str = "", namespace: str = "") -> tu
         if spec.get("Namespace", namespace) != namespace:
             warnings.add("Job.Namespace", f"is overridden by the request's namespace, {quoted(namespace)}")
         spec["Namespace"] = namespace
+    asked_for = policies_asked_for(spec)
     job = with_defaults(spec)
     if job_id and job.id != job_id:
         raise invalid(f"Job ID does not match name: {quoted(job.id)} was sent to job {quoted(job_id)}")
     validate_job(job)
-    add_warnings(job, warnings)
+    add_warnings(job, asked_for, warnings)
     enforce_index = request.job_modify_index if request.enforce_index else None
     return RegisterJob(job, enforce_index, request.eval_priority), str(warnings)
 

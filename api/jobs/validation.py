@@ -14,6 +14,9 @@ from corral.fsm.records.resources import Resources
 from corral.fsm.records.task import Task
 
 MAX_ALLOCS_PER_JOB = 100_000
+MAX_GROUPS = 1000
+MAX_TASKS_PER_GROUP = 100
+MAX_RULES_PER_GROUP = 100  # the scheduler judges those of one group without a pause
 MIN_MEMORY_MB = 10
 SHARED_FOLDER = "alloc"
 
@@ -38,6 +41,8 @@ def validate_job(job: Job) -> None:
 
     if not job.task_groups:
         errors.add("Job.TaskGroups", "a job needs at least one group")
+    if len(job.task_groups) > MAX_GROUPS:
+        errors.add("Job.TaskGroups", f"there are {len(job.task_groups)}; the limit is {MAX_GROUPS} a job")
     if (total := sum(group.count for group in job.task_groups)) > MAX_ALLOCS_PER_JOB:
         errors.add("Job.TaskGroups", f"the Counts add up to {total}; the limit is {MAX_ALLOCS_PER_JOB} a job")
     for position, name in repeats(group.name for group in job.task_groups):
@@ -59,6 +64,21 @@ def _check_group(group: TaskGroup, job: Job, path: str, errors: Findings) -> Non
         errors.check(f"{path}.Tasks", _no_task_fault(group, job))
     elif all(task.lifecycle for task in group.tasks):
         errors.add(f"{path}.Tasks", "a group needs a main task, which is one without a Lifecycle")
+    if len(group.tasks) > MAX_TASKS_PER_GROUP:
+        errors.add(
+            f"{path}.Tasks", f"there are {len(group.tasks)}; the limit is {MAX_TASKS_PER_GROUP} a group"
+        )
+    wishes = (
+        job.affinities,
+        job.spreads,
+        group.affinities,
+        group.spreads,
+        *(t.affinities for t in group.tasks),
+    )
+    if (rules := len(job.constraints_on(group)) + sum(map(len, wishes))) > MAX_RULES_PER_GROUP:
+        errors.add(
+            path, f"{rules} constraints, affinities and spreads apply; the limit is {MAX_RULES_PER_GROUP}"
+        )
     if sum(task.leader for task in group.tasks) > 1:
         errors.add(f"{path}.Tasks", "only one task may be the Leader")
     for position, name in repeats(task.name for task in group.tasks):

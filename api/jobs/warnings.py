@@ -1,5 +1,7 @@
 """Tells the user about each part of a job that is stored, but will not do what it does in Nomad."""
 
+from collections.abc import Collection
+
 from corral.api.findings import Findings, quoted
 from corral.api.inert import NO_EFFECT, inert_paths
 from corral.api.jobs.defaults import is_default
@@ -8,11 +10,12 @@ from corral.fsm.records.job import Job
 from corral.fsm.records.resources import Network
 
 
-def add_warnings(job: Job, warnings: Findings) -> None:
+def add_warnings(job: Job, asked_for: Collection[str], warnings: Findings) -> None:
+    """`asked_for` holds the paths of policies that the user wrote out, though they may equal the defaults."""
     if not job.schedulable:
         kind = "periodic" if job.periodic else "parameterized" if job.parameterized_job else job.type
         warnings.add("Job", f"is stored, but will not be run: corral does not run {kind} jobs")
-    for path in inert_paths(job, "Job", is_default):
+    for path in inert_paths(job, "Job", lambda path, value: path not in asked_for and is_default(value)):
         warnings.add(path, NO_EFFECT)
     for number, group in enumerate(job.task_groups):
         for position, network in enumerate(group.networks):

@@ -32,7 +32,7 @@ def _read_namespace(name_in_path: str, body: bytes) -> tuple[Namespace, str]:
         raise invalid(f"Name: {quoted(name)} is not the namespace in the path")
     if not _NAME.fullmatch(name):
         raise invalid(f"Name: {quoted(name)} must be 1 to 128 letters, digits and dashes")
-    for path in inert_paths(namespace, "Namespace", is_default=lambda _: False):
+    for path in inert_paths(namespace, "Namespace", is_default=lambda _path, _value: False):
         warnings.add(path, NO_EFFECT)
     return replace(namespace, name=name), str(warnings)
 

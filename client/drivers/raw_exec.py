@@ -1,6 +1,7 @@
 """Runs a command on the machine itself, in a process group of its own, with no isolation."""
 
 import asyncio
+import json
 import logging
 import os
 import signal
@@ -28,7 +29,11 @@ class _Config(msgspec.Struct):
     """Whoever submits a job with other keys is warned that they have no effect."""
 
     command: str
-    args: list[str] = []
+    args: list[str | bool | int | float] = []  # HCL takes `args = [10]` for text
+
+    @property
+    def argv(self) -> list[str]:
+        return [self.command, *(each if isinstance(each, str) else json.dumps(each) for each in self.args)]
 
 
 class RawExec:
@@ -49,7 +54,7 @@ class RawExec:
         try:
             with launch.stdout.open("ab") as stdout, launch.stderr.open("ab") as stderr, _on(launch.cores):
                 child = subprocess.Popen(
-                    [config.command, *config.args],
+                    config.argv,
                     stdin=subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,

@@ -114,6 +114,9 @@ class Job(Record, frozen=True):
         """Other jobs are stored, but get no evaluation."""
         return self.type in ("service", "batch") and self.periodic is None and self.parameterized_job is None
 
+    def constraints_on(self, group: TaskGroup) -> list[Constraint]:
+        return [*self.constraints, *group.constraints, *(c for task in group.tasks for c in task.constraints)]
+
     def group(self, name: str) -> TaskGroup | None:
         return next((group for group in self.task_groups if group.name == name), None)
 

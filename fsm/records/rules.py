@@ -15,6 +15,11 @@ class Constraint(Record, frozen=True):
     operand: str = "="
     r_target: str = ""
 
+    @property
+    def counts_allocations(self) -> bool:
+        """The others look only at the node."""
+        return self.operand in (DISTINCT_HOSTS, DISTINCT_PROPERTY)
+
     def __str__(self) -> str:
         return f"{self.l_target} {self.operand} {self.r_target}".strip()
 

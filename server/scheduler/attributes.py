@@ -10,7 +10,7 @@ from corral.fsm.records.node import Node
 Mask = NDArray[np.bool_]
 Codes = NDArray[np.intp]
 
-MAX_CACHED_RULES = 1024
+MAX_CACHED_VERDICTS = 2**24  # a byte each
 
 
 class Attribute:
@@ -26,7 +26,7 @@ class Attribute:
         self._code_of: dict[Hashable, int] = {}
         self._rows = [self._code(node) for node in nodes]
         self._codes: Codes | None = None
-        self._verdicts: dict[Hashable, list[bool]] = {}
+        self._verdicts: dict[Hashable, bytearray] = {}
 
     @property
     def codes(self) -> Codes:
@@ -46,11 +46,14 @@ class Attribute:
 
     def verdicts(self, rule: Hashable, judge: Callable[[Node], bool]) -> Mask:
         """By value. `judge` must depend on nothing of a node but this attribute."""
-        if rule not in self._verdicts and len(self._verdicts) >= MAX_CACHED_RULES:
+        if (
+            rule not in self._verdicts
+            and len(self._verdicts) * (len(self.values) + 256) > MAX_CACHED_VERDICTS
+        ):
             self._verdicts.clear()
-        verdicts = self._verdicts.setdefault(rule, [])
+        verdicts = self._verdicts.setdefault(rule, bytearray())
         verdicts.extend(map(judge, self._samples[len(verdicts) :]))
-        return np.array(verdicts, dtype=np.bool_)
+        return np.frombuffer(verdicts.copy(), dtype=np.bool_)
 
     def tally(self, mask: Mask) -> dict[str, int]:
         """How many of these rows have each value. Rows without one are left out."""

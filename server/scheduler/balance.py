@@ -4,12 +4,13 @@ Each sorts the nodes into buckets, and scores a bucket by how many allocations i
 is one whose score drops to minus infinity.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import inf
 
 import numpy as np
 
+from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.rules import DISTINCT_HOSTS, DISTINCT_PROPERTY, Constraint, Spread
 from corral.server.scheduler.attributes import Codes
@@ -51,6 +52,13 @@ class Balance:
         """Whether an allocation that is already counted in this row could have been placed there."""
         bucket = int(self._buckets[row])
         return self._score(bucket, self._counts[bucket] - 1) > -inf
+
+
+def occupancy_of(fleet: Fleet, allocs: Iterable[Allocation]) -> Occupancy:
+    occupancy: dict[str, Counter[int]] = defaultdict(Counter)
+    for alloc in allocs:
+        occupancy[alloc.group][fleet.row_of[alloc.node_id]] += 1
+    return occupancy
 
 
 def balances(fleet: Fleet, job: Job, group: TaskGroup, occupancy: Occupancy) -> Iterator[Balance]:

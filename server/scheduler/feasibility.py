@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node import Node
-from corral.fsm.records.rules import DISTINCT_HOSTS, DISTINCT_PROPERTY, Affinity, Constraint
+from corral.fsm.records.rules import Affinity, Constraint
 from corral.server.scheduler.attributes import Attribute, Mask
 from corral.server.scheduler.fleet import ACCEPTS_WORK, Fleet
 from corral.server.scheduler.operators import escapes_class, holds, is_variable, resolve
@@ -34,13 +34,12 @@ class Requirements(NamedTuple):
     @classmethod
     def of(cls, job: Job, group: TaskGroup) -> Self:
         ports = (port for each in group.networks for port in (*each.reserved_ports, *each.dynamic_ports))
-        constraints = [*job.constraints, *group.constraints, *(c for t in group.tasks for c in t.constraints)]
         return cls(
             job.node_pool,
             job.datacenters,
             tuple(sorted({task.driver for task in group.tasks})),
             tuple(sorted({port.host_network for port in ports})),
-            tuple(each for each in constraints if each.operand not in (DISTINCT_HOSTS, DISTINCT_PROPERTY)),
+            tuple(each for each in job.constraints_on(group) if not each.counts_allocations),
         )
 
 

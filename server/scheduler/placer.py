@@ -16,7 +16,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from corral.fsm.fit import Ask, shortfall
-from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.allocation import AllocatedResources, Allocation
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.server.scheduler.assign import Assignment, assign
@@ -55,6 +55,9 @@ class Placer:
         self._balances = list(balances(fleet, job, group, occupancy))
         self._affinity = affinity_scores(fleet, job, group)
         self._exhausted: dict[int, str] = {}  # rows that were tried, and what they lacked
+        self._has_nodes = bool(self.feasible.open.any())
+        # Replacements that failed since the last success. A job of thousands has few kinds of them.
+        self._in_vain: set[tuple[int, AllocatedResources]] = set()
         self._scores = self._score_all()
 
     def place(self, avoid: int | None = None) -> tuple[int, Assignment] | None:
@@ -87,12 +90,17 @@ class Placer:
     def replace(self, old: Allocation) -> tuple[int, Assignment] | None:
         """Place as if `old` were stopped. If even so there is no room, nothing has changed."""
         row = self._fleet.row_of[old.node_id]
+        if not self._has_nodes or (self._in_vain and (row, old.resources) in self._in_vain):
+            return None
         self._fleet.borrow(row, old.resources)
         self._occupy(row, -1)
         pick = self.place()
         if pick is None:
             self._fleet.give_back(row, old.resources)
             self._occupy(row, +1)
+            self._in_vain.add((row, old.resources))
+        elif self._in_vain:
+            self._in_vain = set()
         return pick
 
     def allows_staying(self, alloc: Allocation) -> bool:

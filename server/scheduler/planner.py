@@ -1,6 +1,6 @@
 """Makes the plan for one evaluation."""
 
-from collections import Counter, defaultdict
+from collections.abc import Generator
 from random import Random
 
 from corral.fsm.commands import ApplyPlan, Followup, Placements, Shortage, Succession
@@ -11,6 +11,7 @@ from corral.fsm.records.job import Job
 from corral.fsm.records.rules import DISTINCT_PROPERTY
 from corral.fsm.state import State
 from corral.server.scheduler.assign import Assignment
+from corral.server.scheduler.balance import Occupancy, occupancy_of
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.placer import Placer
 from corral.server.scheduler.reconcile import GroupChanges, reconcile, updates_in_place
@@ -30,14 +31,18 @@ RESCHEDULED = "alloc was rescheduled because it failed"
 
 def make_plan(
     state: State, fleet: Fleet, evaluation: Evaluation, token: int, now_ns: int, random: Random
-) -> ApplyPlan:
-    """The plan's room is claimed in `fleet` under `token`, until the caller settles it."""
+) -> Generator[None, None, ApplyPlan]:
+    """The plan's room is claimed in `fleet` under `token`, until the caller settles it.
+
+    It pauses between groups, and the state may move on meanwhile. That is no worse than its moving on
+    while the plan is committed: apply checks the plan, and a blocked evaluation compares indexes.
+    """
     planner = _Planner(state, fleet, evaluation, token, random)
     try:
-        return planner.plan(now_ns)
+        return (yield from planner.plan(now_ns))
     finally:
         # What this plan stops is not free for other plans until it is applied.
-        fleet.recount(state.allocs[alloc_id].node_id for alloc_id in planner.stops)
+        fleet.recount(alloc.node_id for alloc in map(state.allocs.get, planner.stops) if alloc)
 
 
 class _Planner:
@@ -52,7 +57,7 @@ class _Planner:
         self._random = random
         self._changes_left = MAX_CHANGES
         self._partial = False
-        self._occupancy: dict[str, Counter[int]] = defaultdict(Counter)
+        self._occupancy: Occupancy = {}
         self._updates: list[str] = []
         self._placements: list[Placements] = []
         self._queued: dict[str, int] = {}
@@ -60,9 +65,9 @@ class _Planner:
         self._eligibility: dict[str, bool] = {}
         self._escaped = False
 
-    def plan(self, now_ns: int) -> ApplyPlan:
+    def plan(self, now_ns: int) -> Generator[None, None, ApplyPlan]:
         state, fleet = self._state, self._fleet
-        job = state.job(self._evaluation.job_key)
+        job, seen_index = state.job(self._evaluation.job_key), state.index
         allocs = state.allocs_of_job(self._evaluation.job_key)
         changes = reconcile(job, allocs, now_ns)
 
@@ -73,18 +78,18 @@ class _Planner:
             self._changes_left -= 1
             self.stops[alloc.id] = NOT_NEEDED if job and not job.stop else JOB_STOPPED
             fleet.borrow(fleet.row_of[alloc.node_id], alloc.resources)
-        for alloc in allocs:
-            if alloc.live and alloc.id not in self.stops:
-                self._occupancy[alloc.group][fleet.row_of[alloc.node_id]] += 1
-        for group_changes in changes.groups:
+        self._occupancy = occupancy_of(fleet, (a for a in allocs if a.live and a.id not in self.stops))
+        for number, group_changes in enumerate(changes.groups):
             assert job is not None
+            if number:
+                yield
             self._plan_group(job, group_changes)
 
         return ApplyPlan(
             eval_id=self._evaluation.id,
             token=self._token,
             job_modify_index=job.job_modify_index if job else 0,
-            snapshot_index=state.index,
+            snapshot_index=seen_index,
             stops=self.stops,
             updates=tuple(self._updates),
             placements=tuple(self._placements),
@@ -152,8 +157,7 @@ class _Planner:
         for computed_class, eligible in placer.feasible.class_eligibility.items():
             self._eligibility[computed_class] = eligible or self._eligibility.get(computed_class, False)
         # A node of any class can free a value of a distinct property, by changing its own.
-        constraints = (*job.constraints, *group.constraints, *(c for t in group.tasks for c in t.constraints))
-        counts_values = any(each.operand == DISTINCT_PROPERTY for each in constraints)
+        counts_values = any(each.operand == DISTINCT_PROPERTY for each in job.constraints_on(group))
         self._escaped = self._escaped or placer.feasible.escaped or counts_values
 
     def _shortage(self) -> Shortage | None:

@@ -42,7 +42,8 @@ def reconcile(job: Job | None, allocs: Iterable[Allocation], now_ns: int) -> Cha
     latest: dict[str, dict[int, Allocation]] = {name: {} for name in counts}
     changes = Changes()
     for alloc in allocs:
-        if alloc.index < counts.get(alloc.group, 0):
+        # What a purged job left behind is nothing to a new job of the same name.
+        if job and alloc.job.create_index == job.create_index and alloc.index < counts.get(alloc.group, 0):
             latest[alloc.group][alloc.index] = alloc
         elif alloc.live:
             changes.unwanted.append(alloc)

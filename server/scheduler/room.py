@@ -1,5 +1,8 @@
 """Tells the blocked-evaluation tracker who could fit, so that it need not wake them all to find out."""
 
+from itertools import islice
+from math import inf
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -7,17 +10,24 @@ from numpy.typing import NDArray
 
 from corral.fsm.fit import Ask
 from corral.fsm.records.evaluation import Evaluation
+from corral.fsm.records.job import Job, JobKey, TaskGroup
 from corral.fsm.state import State
+from corral.server.scheduler.assign import assign
 from corral.server.scheduler.attributes import Mask
+from corral.server.scheduler.balance import balances, occupancy_of
 from corral.server.scheduler.feasibility import Requirements, feasible
 from corral.server.scheduler.fleet import SLOWEST_CORE, Fleet, StaticPort
 from corral.server.scheduler.need import Need
 
 
 class GroupDemand(NamedTuple):
+    """Equal for groups that would fit in the same places, so it says no more than it must."""
+
     requirements: Requirements
     need: Need
     allocations: int
+    exact: Ask | None = None  # where the bound cannot tell: for cores and dynamic ports
+    avoids_itself: tuple[JobKey, str] | None = None  # the job and group, if it has `distinct_` rules
 
 
 Demand = tuple[GroupDemand, ...]
@@ -29,29 +39,39 @@ def demand_of(state: State, evaluation: Evaluation) -> Demand:
     if job is None or job.stop:
         return ()
     summary = state.summaries[job.key].summary
-    demand = []
-    for group in job.task_groups:
-        if queued := summary[group.name].queued:
-            need = Need.of(Ask.of(group))
-            # A replacement can use the room of the allocation that it replaces.
-            live = map(state.allocs.__getitem__, state.live_indexes(job.key, group.name).values())
-            if outdated := [alloc.resources for alloc in live if alloc.job is not job]:
-                need = Need(
-                    cores=0,
-                    cpu_mhz=need.cpu_mhz - max(each.cpu_mhz for each in outdated),
-                    memory_mb=need.memory_mb - max(each.memory_mb for each in outdated),
-                    disk_mb=need.disk_mb - max(each.disk_mb for each in outdated),
-                    static_ports=(),
-                )
-            demand.append(GroupDemand(Requirements.of(job, group), need, queued))
-    return tuple(demand)
+    return tuple(
+        _group_demand(state, job, group, queued)
+        for group in job.task_groups
+        if (queued := summary[group.name].queued)
+    )
+
+
+def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> GroupDemand:
+    requirements, ask = Requirements.of(job, group), Ask.of(group)
+    need = Need.of(ask)
+    live = map(state.allocs.__getitem__, state.live_indexes(job.key, group.name).values())
+    if outdated := [alloc.resources for alloc in live if alloc.job is not job]:
+        # A replacement can use the room of the allocation that it replaces.
+        need = Need(
+            cores=0,
+            cpu_mhz=need.cpu_mhz - max(each.cpu_mhz for each in outdated),
+            memory_mb=need.memory_mb - max(each.memory_mb for each in outdated),
+            disk_mb=need.disk_mb - max(each.disk_mb for each in outdated),
+            static_ports=(),
+        )
+        return GroupDemand(requirements, need, queued)
+    is_distinct = any(each.counts_allocations for each in job.constraints_on(group))
+    exact = ask if ask.core_count or ask.dynamic_ports else None
+    return GroupDemand(requirements, need, queued, exact, (job.key, group.name) if is_distinct else None)
 
 
 class FreeRoom:
     """What is free now. Nodes that join later are not part of it."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, state: State, fleet: Fleet, random: Random) -> None:
         fleet.refresh()
+        self._state = state
+        self._random = random
         self._fleet = fleet
         self._size = len(fleet)
         self._free = fleet.free.copy()
@@ -59,14 +79,14 @@ class FreeRoom:
         self._free_ports: dict[StaticPort, Mask] = {}
 
     def fits(self, demand: Demand) -> bool:
-        return not demand or any(len(self._rows_for(group)) for group in demand)
+        return not demand or any(len(self._rows_for(group, 1)) for group in demand)
 
     def take(self, demand: Demand, times: int = 1) -> bool:
         taken = [self._take(group, group.allocations * times) for group in demand]
         return not demand or any(taken)
 
     def _take(self, group: GroupDemand, wanted: int) -> bool:
-        rows = self._rows_for(group)[:wanted]
+        rows = self._rows_for(group, wanted)
         if not len(rows):
             return False
         need = group.need
@@ -82,14 +102,30 @@ class FreeRoom:
             self._free_port(port)[rows[counts > 0]] = False
         return True
 
-    def _rows_for(self, group: GroupDemand) -> NDArray[np.intp]:
+    def _rows_for(self, group: GroupDemand, most: int) -> NDArray[np.intp]:
+        fleet = self._fleet
         # Amounts first: in a full cluster, they spare judging each job's constraints.
         enough = np.ones(self._size, dtype=np.bool_)
         for _, mask in group.need.checks(self._free, self._slowest_core, self._free_port):
             enough &= mask
         if enough.any():
-            enough &= feasible(self._fleet, group.requirements).open[: self._size]
-        return np.flatnonzero(enough)
+            enough &= feasible(fleet, group.requirements).open[: self._size]
+        if group.avoids_itself and enough.any():
+            for allowed in self._distinct_masks(*group.avoids_itself):
+                enough &= allowed[: self._size]
+        rows = np.flatnonzero(enough)
+        if ask := group.exact:
+            tries = ((row, assign(ask, fleet.capacity[row], fleet.usage[row], self._random)) for row in rows)
+            return np.fromiter(islice((row for row, got in tries if not isinstance(got, str)), most), np.intp)
+        return rows[:most]
+
+    def _distinct_masks(self, key: JobKey, name: str) -> list[Mask]:
+        job = self._state.job(key)
+        group = job.group(name) if job else None
+        if job is None or group is None:
+            return []
+        occupancy = occupancy_of(self._fleet, (each for each in self._state.allocs_of_job(key) if each.live))
+        return [each.scores > -inf for each in balances(self._fleet, job, group, occupancy)]
 
     def _free_port(self, port: StaticPort) -> Mask:
         if port not in self._free_ports:

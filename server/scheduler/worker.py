@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from corral.fsm.commands import ApplyPlan, Outcome, Refusal
 from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.state import State
 from corral.server.blocked import BlockedEvals
 from corral.server.broker import Broker, Delivery
@@ -72,7 +73,9 @@ class Worker:
             while self._work_in_flight >= WORK_IN_FLIGHT:
                 self._landed.clear()
                 await self._landed.wait()
-            work += self._schedule(await self._broker.dequeue())
+            delivery = await self._broker.dequeue()
+            work += await self._schedule(delivery)
+            self._blocked.scheduled(delivery.evaluation.id)
             if work >= WORK_PER_TURN:
                 work = 0
                 await asyncio.sleep(0)
@@ -92,17 +95,16 @@ class Worker:
         for token in list(self._in_flight):
             self._land(token)
 
-    def _schedule(self, delivery: Delivery) -> int:
+    async def _schedule(self, delivery: Delivery) -> int:
         """Returns the work that it took."""
         token = delivery.token
         evaluation = self._state.evals.get(delivery.evaluation.id)
-        self._blocked.scheduled(delivery.evaluation.id)
         if evaluation is None or not evaluation.open:
             self._broker.ack(token)
             return 1
         started = self._clock.monotonic()
         try:
-            plan = make_plan(self._state, self._fleet, evaluation, token, self._clock.time_ns(), self._random)
+            plan = await self._make_plan(evaluation, token)
             outcome = self._propose(plan)
         except RaftError as error:
             self._take_back(token, str(error))
@@ -123,6 +125,16 @@ class Worker:
         self._work_in_flight += work
         outcome.add_done_callback(partial(self._on_outcome, token))
         return work
+
+    async def _make_plan(self, evaluation: Evaluation, token: int) -> ApplyPlan:
+        steps = make_plan(self._state, self._fleet, evaluation, token, self._clock.time_ns(), self._random)
+        try:
+            while True:
+                next(steps)
+                await asyncio.sleep(0)
+        except StopIteration as done:
+            plan: ApplyPlan = done.value
+            return plan
 
     def _on_outcome(self, token: int, outcome: asyncio.Future[Outcome]) -> None:
         if outcome.cancelled() or outcome.exception():

@@ -1,12 +1,13 @@
 """Jobs and nodes that real Nomad produced. They are kept beside the checkout, not in it."""
 
 import json
-from pathlib import Path
+import re
 
 import pytest
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
-pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"the samples are not in {SAMPLES}")
+from support.outside import SAMPLES, needs_outside_files
+
+pytestmark = needs_outside_files
 
 SERVER_OWNED = {"Status", "Stable", "Version", "SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex"}
 INHERITED = {"Update": "Update", "Reschedule": "ReschedulePolicy", "Migrate": "Migrate"}
@@ -57,7 +58,12 @@ async def test_every_job_is_stored_whole_and_reads_back_as_itself(api):
 
         assert differences(expected(job), stored, job["ID"]) == []
         assert "unknown key" not in first["Warnings"]
-        assert (again["JobModifyIndex"], again["Warnings"]) == (first["JobModifyIndex"], first["Warnings"])
+        assert again["JobModifyIndex"] == first["JobModifyIndex"]
+        # Once read back, a policy that only repeats the defaults cannot be told from one never written.
+        differing = set(first["Warnings"].splitlines()) ^ set(again["Warnings"].splitlines())
+        assert all(
+            line in first["Warnings"] and re.search(r"\.(Update|Migrate):", line) for line in differing
+        )
 
 
 async def test_the_defaults_are_those_that_nomad_fills_in(api):

@@ -185,8 +185,19 @@ def test_a_stored_job_submits_as_itself(kind, fields):
         (job_json(task={"Resources": {"MemoryMB": 9}}), f"{TASK}.Resources.MemoryMB", "at least 10"),
         (job_json(task={"Config": {"comand": "x"}}), f"{TASK}.Config.command", 'holds "comand"'),
         (job_json(task={"Config": {"command": ["x"]}}), f"{TASK}.Config.command", "string"),
+        (job_json(TaskGroups=[group_json(f"g{n}") for n in range(1001)]), "Job.TaskGroups", "limit is 1000"),
+        (
+            job_json(group={"Tasks": [task_json(f"t{n}") for n in range(101)]}),
+            f"{GROUP}.Tasks",
+            "limit is 100",
+        ),
+        (job_json(Spreads=[{"Attribute": "${meta.a}"}] * 101), GROUP, "limit is 100"),
         (job_json(task={"Config": {"command": "x", "args": "-v"}}), f"{TASK}.Config.args", "list of strings"),
-        (job_json(task={"Config": {"command": "x", "args": [1]}}), f"{TASK}.Config.args", "list of strings"),
+        (
+            job_json(task={"Config": {"command": "x", "args": [[1]]}}),
+            f"{TASK}.Config.args",
+            "list of strings",
+        ),
         (job_json(task={"Vault": {"n": 2**64}}), f"{TASK}.Vault.n", "64 bits"),
         (job_json(UI=nested(MAX_NESTING + 1)), "Job.UI" + "[0]" * MAX_NESTING, "nested"),
         (constrained("~"), "Job.Constraints[0]", "unknown operator"),
@@ -289,6 +300,10 @@ def test_all_faults_come_at_once_up_to_a_limit():
             "ReservedPorts",
         ),
         (job_json(task={"Driver": "docker", "Config": {}}), f"{TASK}.Driver", "only raw_exec"),
+        (job_json(Update={"MaxParallel": 1}), "Job.TaskGroups[0].Update", "does not act on it"),
+        (job_json(group={"Migrate": {}}), "Job.TaskGroups[0].Migrate", "does not act on it"),
+        (job_json(group={"BackoffLimit": 0}), "Job.TaskGroups[0].BackoffLimit", "does not act on it"),
+        (job_json(task={"Vault": {}}), f"{TASK}.Vault", "does not act on it"),
         (job_json(task={"Config": {"command": "x", "arg": []}}), f'{TASK}.Config["arg"]', 'mean "args"'),
         (job_json(Type="system"), "Job", "will not be run: corral does not run system jobs"),
     ],
@@ -318,7 +333,7 @@ def test_empty_and_default_values_draw_no_warning():
     job = job_json(
         AllAtOnce=False,
         Futuristic=None,
-        group={"Update": {"MaxParallel": 1}, "Volumes": {}, "PreventRescheduleOnLost": False},
+        group={"Volumes": None, "PreventRescheduleOnLost": False},
         task={"LogConfig": {"MaxFiles": 10}, "Templates": [], "Identity": identity},
     )
 

@@ -25,6 +25,11 @@ def test_a_bad_piece_is_named(text):
         parse_idset(f"7,{text}")
 
 
+def test_repeats_count_towards_the_limit_so_that_the_work_is_bounded():
+    with pytest.raises(ValueError, match="takes the list past"):
+        parse_idset(",".join(["1-65535"] * 10_000))
+
+
 def test_format_joins_runs():
     assert format_idset([3, 0, 1, 7, 8, 9]) == "0-1,3,7-9"
 

@@ -6,6 +6,7 @@ from corral.fsm.commands import RegisterNode, SetNodeEligibility, SetNodeStatus,
 from corral.fsm.records.base import HOUR, SECOND
 from corral.fsm.records.policies import ReschedulePolicy
 from corral.fsm.records.rules import Constraint
+from corral.server.scheduler.placer import Placer
 from support.builders import make_group, make_job, make_node, make_task
 from support.machine import Machine
 
@@ -36,6 +37,17 @@ def test_a_stopped_job_frees_its_room(purge):
 
     assert {alloc.desired_status for alloc in machine.allocs()} == {"stop"}
     assert machine.state.usage["a"] == Machine(make_node("a")).state.usage["a"]
+
+
+def test_a_new_job_does_not_adopt_the_process_of_a_purged_namesake():
+    machine = Machine(make_node("a"))
+    machine.run(make_job(type="batch"))
+    (old,) = machine.live()
+    machine.do(StopJob("default", "web", purge=True))
+
+    machine.run(make_job())
+
+    assert len(machine.live()) == 1 and machine.state.allocs[old.id].desired_status == "stop"
 
 
 def test_a_removed_group_makes_room_for_a_new_one_in_the_same_plan():
@@ -120,6 +132,18 @@ def test_the_old_version_runs_on_while_the_new_one_does_not_fit():
 
     assert [alloc.resources.memory_mb for alloc in machine.live()] == [3000, 1024]
     assert evaluation.queued_allocations == {"g": 1}
+
+
+@pytest.mark.parametrize(("change", "tries"), [({"memory_mb": 5000}, 2), ({"datacenters": ("typo",)}, 0)])
+def test_replacements_that_cannot_fit_are_not_tried_one_by_one(change, tries, monkeypatch):
+    machine = Machine(make_node("a"), make_node("b"))
+    machine.run(make_job(count=30))
+    calls, place = [], Placer.place
+    monkeypatch.setattr(Placer, "place", lambda self: calls.append(self) or place(self))
+
+    evaluation = machine.run(make_job(count=30, **change))
+
+    assert (evaluation.queued_allocations, len(calls)) == ({"g": 30}, tries)
 
 
 @pytest.mark.parametrize("kind", ["service", "batch"])

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from corral.fsm.records.evaluation import Evaluation
-from corral.server.blocked import CHANNEL_SLOTS, BlockedEvals, BlockedStatistics
-from support.virtual_time import virtual_time
+from corral.server.blocked import CHANNEL_SLOTS, TURN_S, BlockedEvals, BlockedStatistics
+from support.virtual_time import VirtualClock, virtual_time
 
 _indexes = count(1)
 
@@ -23,6 +23,7 @@ class Bench:
             demand_of=lambda evaluation: self.sizes[evaluation.id],
             free_room=self._copy_room,
             wake=lambda evaluation: self.woken.append(evaluation.id),
+            clock=VirtualClock(),
         )
         self.task = self.tracker.enable()
 
@@ -32,6 +33,7 @@ class Bench:
 
     def fits(self, size):
         self.questions += 1
+        asyncio.get_running_loop().skip(TURN_S / 3.5)  # each takes its time
         return size <= self._left
 
     def take(self, size, times=1):
@@ -138,6 +140,21 @@ async def test_like_evaluations_that_cannot_fit_cost_one_question():
 
     assert await bench.changed() == ["e0", "e1"]
     assert bench.questions == 3
+
+
+@virtual_time
+async def test_b4_a_round_over_many_unlike_evaluations_lets_other_work_run():
+    bench = Bench(free=0)
+    for number in range(5000):
+        bench.block(f"e{number}", size=1 + number)
+
+    bench.tracker.capacity_changed("A", 11)
+    per_turn = set()
+    while (before := bench.questions) < 5000:
+        await asyncio.sleep(0)
+        per_turn.add(bench.questions - before)
+
+    assert max(per_turn) == 4
 
 
 @pytest.mark.parametrize("newer_first", [False, True])

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from corral.fsm.commands import (
+    BeginEpoch,
     CancelEvals,
     RegisterNode,
     SetNodeEligibility,
@@ -15,9 +16,10 @@ from corral.fsm.commands import (
 from corral.fsm.records.rules import Constraint
 from corral.server.broker import DELIVERY_LIMIT
 from corral.server.scheduler import planner, worker
+from corral.server.scheduler.placer import Placer
 from corral.server.scheduler.worker import PLAN_TIMEOUT_S
 from support import reference
-from support.builders import SECRET, make_job, make_node
+from support.builders import SECRET, make_group, make_job, make_node
 from support.generate import random_change
 from support.leading import Leading
 from support.virtual_time import virtual_time
@@ -187,6 +189,43 @@ async def test_a_freed_static_port_wakes_one_of_those_that_want_it():
         assert len(cluster.plans()) == 9 + 1 and cluster.live("job1")
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"count": 3, "constraints": (Constraint(operand="distinct_hosts"),)},
+        {"count": 2, "constraints": (Constraint("${node.datacenter}", "distinct_property"),)},
+        {"dynamic": 3},
+    ],
+    ids=["distinct_hosts", "distinct_property", "dynamic ports"],
+)
+@virtual_time
+async def test_room_that_a_job_cannot_use_does_not_wake_it(job):
+    two_ports = {"min_dynamic_port": 1, "max_dynamic_port": 2}
+    async with Leading(*(make_node(name, resources=two_ports) for name in "ab")) as cluster:
+        cluster.submit(make_job("other", type="batch"), make_job(**job))
+        await cluster.settle()
+
+        cluster.report(cluster.live("other")[0], "complete")
+        await cluster.settle()
+
+        assert len(cluster.plans()) == 2 and cluster.evals(status="blocked")
+
+
+@virtual_time
+async def test_a_job_of_many_groups_is_planned_a_group_to_a_turn(monkeypatch):
+    placers = []
+    monkeypatch.setattr(planner, "Placer", lambda *args: placers.append(args) or Placer(*args))
+    async with Leading(make_node("a")) as cluster:
+        cluster.submit(make_job(task_groups=tuple(make_group(f"g{n}") for n in range(30))))
+        while (before := len(placers)) < 30:
+            await asyncio.sleep(0)
+            assert len(placers) - before <= 1
+            cluster.do(RegisterNode(make_node(f"n{before}")))
+        await cluster.settle()
+
+        assert len(cluster.live()) == 30
+
+
 @virtual_time
 async def test_superseded_and_duplicate_evaluations_are_cancelled_in_batches():
     async with Leading() as cluster:
@@ -207,7 +246,7 @@ async def test_an_evaluation_that_keeps_failing_gets_a_follow_up_and_harms_no_ot
     attempts = []
 
     def faulty(state, fleet, evaluation, *rest):
-        plan = planner.make_plan(state, fleet, evaluation, *rest)
+        plan = yield from planner.make_plan(state, fleet, evaluation, *rest)
         if evaluation.job_id == "web" and evaluation.triggered_by == "job-register":
             attempts.append(plan)
             raise RuntimeError("a bug")
@@ -260,6 +299,28 @@ async def test_a_silent_node_goes_down_its_work_moves_and_it_can_return():
         assert await beat("b", 3) == ["down", "ready"]
         assert cluster.count_by_node() == {"b": 2}
         assert await beat("ab", 1) == ["ready", "ready"]
+
+
+@virtual_time
+async def test_r2_after_an_election_nodes_get_time_to_find_the_leader():
+    async with Leading(make_node("a"), heartbeat_ttl_s=10) as cluster:
+        await asyncio.sleep(14)
+        await cluster.elect()
+
+        await asyncio.sleep(19)
+        assert cluster.state.nodes["a"].status == "ready"
+        await asyncio.sleep(3)
+        assert cluster.state.nodes["a"].status == "down"
+
+
+@virtual_time
+async def test_r2_a_former_leaders_timers_change_nothing():
+    async with Leading(make_node("a"), heartbeat_ttl_s=10) as cluster:
+        cluster.do(BeginEpoch())  # another has taken over, and hears the heartbeats
+
+        await asyncio.sleep(60)
+
+        assert SetNodeStatus("a", "down") in cluster.proposed and cluster.state.nodes["a"].status == "ready"
 
 
 @virtual_time

@@ -78,9 +78,13 @@ class Machine(Reading):
 
     def plan(self, eval_id):
         """Make a plan without applying it, or holding its room."""
-        plan = make_plan(self.state, self.fleet, self.state.evals[eval_id], 0, self.now_ns, self.random)
-        self.fleet.settle(0, applied=False)
-        return plan
+        steps = make_plan(self.state, self.fleet, self.state.evals[eval_id], 0, self.now_ns, self.random)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as done:
+            self.fleet.settle(0, applied=False)
+            return done.value
 
     def schedule(self):
         """Run every pending evaluation that is due. Apply must accept each plan."""
