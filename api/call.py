@@ -1,7 +1,7 @@
 """One request, as a handler sees it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 from aiohttp import web
@@ -77,25 +77,24 @@ class Call:
 
     async def body(self, parse: Callable[[bytes], T]) -> T:
         """`parse` may run in a thread, so it must not touch the server."""
-        data = await self._read_body()
+        data = b"".join([chunk async for chunk in self.stream(MAX_BODY_BYTES)])
         if len(data) > MAX_BYTES_PARSED_ON_LOOP:
             return await asyncio.to_thread(parse, data)
         return parse(data)
 
-    async def _read_body(self) -> bytes:
+    async def stream(self, limit: int) -> AsyncIterator[bytes]:
+        """The body as it arrives. It is counted as it is read: the limit also holds after decompression."""
         request = self.request
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        data = bytearray()
+        size = 0
         try:
-            # Counted as it is read, so that the limit also holds after decompression.
             while chunk := await request.content.readany():
-                data += chunk
-                if len(data) > MAX_BODY_BYTES:
-                    raise HttpError(413, f"Request body is larger than {MAX_BODY_BYTES} bytes")
+                if (size := size + len(chunk)) > limit:
+                    raise HttpError(413, f"Request body is larger than {limit} bytes")
+                yield chunk
         except (web.RequestPayloadError, HttpProcessingError) as error:
             raise invalid("Request body cannot be read: its encoding is broken") from error
-        return bytes(data)
 
 
 def whole_number(text: str) -> int | None:

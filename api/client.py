@@ -2,15 +2,17 @@
 
 import http.client
 import json
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 from urllib.parse import urlencode, urlsplit
 
 from corral.config import values
 from corral.config.settings import DEFAULT_HTTP, SettingsError
 
 CONNECT_TIMEOUT_S = 3.0
+TRANSFER_WAIT_S = 3600  # a server is silent while it packs or loads an archive
 
 
 class ClientError(Exception):
@@ -67,8 +69,20 @@ class Client:
     def put(self, path: str, body: object, **query: str) -> Any:
         return self._call("PUT", path, query, json.dumps(body).encode()).body
 
+    def download(self, path: str, into: IO[bytes], **query: str) -> None:
+        self._call("GET", path, query, wait_s=TRANSFER_WAIT_S, into=into)
+
+    def upload(self, path: str, file: IO[bytes]) -> Any:
+        return self._call("PUT", path, {}, file, wait_s=TRANSFER_WAIT_S).body
+
     def _call(
-        self, method: str, path: str, query: Mapping[str, str], body: bytes | None = None, wait_s: int = 0
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: bytes | IO[bytes] | None = None,
+        wait_s: int = 0,
+        into: IO[bytes] | None = None,
     ) -> Answer:
         target = f"{path}?{urlencode(query)}" if query else path
         failures = []
@@ -83,7 +97,7 @@ class Client:
                     connection.sock.settimeout(self._timeout_s + wait_s)
                     sent = True
                     connection.request(method, parts.path + target, body, self._headers)
-                    answer = _read(connection.getresponse())
+                    answer = _read(connection.getresponse(), into)
                 self._urls = urls[position:] + urls[:position]
                 return answer
             except ApiError as error:
@@ -97,10 +111,14 @@ class Client:
         raise Unreachable(f"no server answered ({'; '.join(failures)})")
 
 
-def _read(response: http.client.HTTPResponse) -> Answer:
-    content = response.read()
+def _read(response: http.client.HTTPResponse, into: IO[bytes] | None) -> Answer:
     if response.status >= 300:
-        raise ApiError(response.status, content.decode(errors="replace").strip())
+        raise ApiError(response.status, response.read().decode(errors="replace").strip())
+    if into is not None:
+        into.seek(0)
+        into.truncate()  # of what another server began to send
+        shutil.copyfileobj(response, into)
+    content = response.read()
     return Answer(json.loads(content) if content else None, int(response.headers.get("X-Nomad-Index", 0)))
 
 

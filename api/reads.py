@@ -19,7 +19,7 @@ from corral.api.pages import Listing, take_page
 from corral.api.replies import json_reply, list_reply, text_reply
 from corral.api.router import Handler
 from corral.config.values import duration_s
-from corral.fsm.state import FIRST_INDEX, State, Table
+from corral.fsm.state import State, Table
 from corral.server.watchers import Topic, Watchers
 
 MAX_WAIT_S = 300.0
@@ -58,15 +58,21 @@ class _Modified(Protocol):
     def modify_index(self) -> int: ...
 
 
-def newest(records: Iterable[_Modified]) -> int:
-    return max((record.modify_index for record in records), default=FIRST_INDEX)
+def newest(state: State, records: Iterable[_Modified]) -> int:
+    """The index of a list. Its newest record may have been collected."""
+    return max(state.collected_index, max((record.modify_index for record in records), default=0))
 
 
 def whole_table(state: State, table: Table, result: object) -> Reading:
     return Reading(result, state.table_index[table], (table,))
 
 
-def read(reader: Reader) -> Handler:
+def read(of_state: Reader) -> Handler:
+    def reader(call: Call, state: State) -> Reading:
+        reading = of_state(call, state)
+        reading.index = max(reading.index, state.restored_index)  # a restore changed everything
+        return reading
+
     async def handle(call: Call) -> web.StreamResponse:
         after_index, wait_s = call.number("index"), _wait_s(call)
         if not call.flag("stale", bare=True):

@@ -17,7 +17,7 @@ ID_WITH_SLASHES = "{id...}"
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """`path` is literal, or `/v1/NOUN/{id}` with one more segment or none. PUT stands for POST too."""
+    """`path` is literal, ends with `{id}`, or is `/v1/NOUN/{id}/WORD`. PUT stands for POST too."""
 
     method: str
     path: str
@@ -50,6 +50,8 @@ class Router:
             return methods, ""
         noun, _, rest = raw_path.removeprefix("/v1/").partition("/")
         before, _, last = rest.rpartition("/")
+        if last and (methods := self._by_path.get(f"/v1/{noun}/{before}/{ID}")):
+            return methods, last
         for raw_id, suffix in ((before, f"/{last}"), (rest, "")):
             if raw_id:
                 methods = self._by_path.get(f"/v1/{noun}/{ID_WITH_SLASHES}{suffix}")

@@ -13,9 +13,12 @@ from corral import __version__
 from corral.cli.daemons import client, server
 from corral.cli.dev import dev
 from corral.cli.job import job
+from corral.cli.operator import operator
 
 
-@click.group(commands=[client, dev, job, server], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[client, dev, job, operator, server], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, message="corral %(version)s")
 def main() -> None:
     """A Raft-replicated workload scheduler that speaks Nomad's API."""

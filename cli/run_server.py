@@ -13,6 +13,7 @@ from corral.api.app import serve_http
 from corral.cli.lifetime import describe, first_of, raise_open_file_limit, start_logging, stop_requested
 from corral.config.settings import ServerSettings, SettingsError
 from corral.server.clock import Clock
+from corral.server.collector import Retention
 from corral.server.disk import LocalDisk
 from corral.server.network import TcpNetwork
 from corral.server.raft import StorageError
@@ -39,6 +40,7 @@ async def _serve(settings: ServerSettings) -> None:
         # A cluster of one talks to nobody, so a key that nobody knows keeps its Raft port shut.
         cluster_key=settings.cluster_key or secrets.token_bytes(32),
         heartbeat_ttl_s=settings.heartbeat_ttl_s,
+        retention=Retention(settings.keep_history_s, settings.keep_jobs_s, settings.keep_nodes_s),
         clock=Clock(),
         disk=LocalDisk(settings.data_dir),
         network=TcpNetwork(),

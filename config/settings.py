@@ -54,6 +54,15 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     heartbeat_ttl_s: Annotated[
         float, Setting(values.duration_s, "DURATION", "How often a node must be heard from. Default: 10s.")
     ] = field(default=10.0, name="heartbeat_ttl")
+    keep_history_s: Annotated[
+        float, Setting(values.duration_s, "DURATION", "For ended evaluations and allocations. Default: 1h.")
+    ] = field(default=3600.0, name="keep_history")
+    keep_jobs_s: Annotated[
+        float, Setting(values.duration_s, "DURATION", "For stopped and finished jobs. Default: 4h.")
+    ] = field(default=4 * 3600.0, name="keep_jobs")
+    keep_nodes_s: Annotated[
+        float, Setting(values.duration_s, "DURATION", "For nodes that are down. Default: 24h.")
+    ] = field(default=24 * 3600.0, name="keep_nodes")
     cluster_key: Annotated[
         bytes | None, Setting(values.cluster_key, "HEX", "Authenticates servers to each other.", secret=True)
     ] = None

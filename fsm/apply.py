@@ -7,7 +7,7 @@ from typing import Any
 from corral.fsm import commands
 from corral.fsm.commands import Outcome, Proposal, Receipt, Refusal, Refused
 from corral.fsm.effects import Effects
-from corral.fsm.handlers import evals, jobs, namespaces, nodes, plans
+from corral.fsm.handlers import evals, garbage, jobs, namespaces, nodes, plans, restores
 from corral.fsm.state import State
 from corral.fsm.transaction import Transaction
 
@@ -32,6 +32,9 @@ HANDLERS: dict[type, Callable[[Transaction, Any], Receipt]] = {
     commands.CancelEvals: evals.cancel_evals,
     commands.FailEval: evals.fail_eval,
     commands.ApplyPlan: plans.apply_plan,
+    commands.Collect: garbage.collect,
+    commands.StageRestore: restores.stage_restore,
+    commands.FinishRestore: restores.finish_restore,
 }
 
 

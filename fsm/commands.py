@@ -8,7 +8,7 @@ import msgspec
 from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, RescheduleEvent
 from corral.fsm.records.base import Record
 from corral.fsm.records.evaluation import PlacementMetrics
-from corral.fsm.records.job import Job
+from corral.fsm.records.job import Job, JobKey
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node import Eligibility, Node
 
@@ -148,6 +148,39 @@ class ApplyPlan(_Command, frozen=True):
     partial: bool = False  # one slice of a large change: the evaluation stays open for the next
 
 
+class Cutoffs(Record, frozen=True):
+    """What was last changed before these times is old enough to collect."""
+
+    history_ns: int  # evaluations and allocations
+    job_ns: int
+    node_ns: int
+
+
+class Collect(_Command, frozen=True):
+    """Delete those of these that are still garbage."""
+
+    cutoffs: Cutoffs
+    jobs: tuple[JobKey, ...] = ()
+    eval_ids: tuple[str, ...] = ()
+    alloc_ids: tuple[str, ...] = ()
+    node_ids: tuple[str, ...] = ()
+
+
+class StageRestore(_Command, frozen=True):
+    """The next bytes of a state that is to replace this one. Offset 0 drops any other that was arriving."""
+
+    restore_id: bytes
+    offset: int
+    data: bytes
+
+
+class FinishRestore(_Command, frozen=True):
+    """Swap the staged state in, if `size` bytes of it have arrived. With no size, give it up."""
+
+    restore_id: bytes
+    size: int | None
+
+
 Command = (
     BeginEpoch
     | PutNamespace
@@ -161,6 +194,9 @@ Command = (
     | CancelEvals
     | FailEval
     | ApplyPlan
+    | Collect
+    | StageRestore
+    | FinishRestore
 )
 
 

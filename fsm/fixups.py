@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from corral.fsm.records.node import Core, LegacyCpu, Node, NodeResources, Processors, Topology
+from corral.fsm.records.node_pool import DEFAULT_POOL
 
 MIN_DYNAMIC_PORT = 20_000
 MAX_DYNAMIC_PORT = 32_000
@@ -25,7 +26,7 @@ def canonical_node(node: Node) -> Node:
     """Doing this twice changes nothing."""
     node = replace(
         node,
-        node_pool=node.node_pool or "default",
+        node_pool=node.node_pool or DEFAULT_POOL,
         node_resources=canonical_resources(node.node_resources),
     )
     return replace(node, computed_class=computed_class(node))

@@ -6,11 +6,11 @@ table: a single encode call keeps the GIL, and a large one would stall Raft even
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from msgspec.structs import astuple, fields
+from msgspec.structs import astuple, fields, replace
 
 from corral.fsm.commands import FORMAT_VERSION, FormatError, check_format
 from corral.fsm.fit import Capacity
@@ -21,10 +21,12 @@ from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobSummary
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node import Node
+from corral.fsm.records.node_pool import NodePool
 from corral.fsm.requests import Request
-from corral.fsm.state import State, Table
+from corral.fsm.state import FIRST_INDEX, State, Table
 
 RECORDS_PER_FRAME = 500
+_SIZE_BYTES = 4
 
 T = TypeVar("T")
 
@@ -33,6 +35,16 @@ class Header(Record, frozen=True):
     index: int
     epoch: int
     table_index: dict[Table, int]
+    restored_index: int = FIRST_INDEX
+    collected_index: int = FIRST_INDEX
+
+
+class Staged(Record, frozen=True):
+    """One piece of a restore that was under way when the snapshot was taken."""
+
+    restore_id: bytes
+    begun_ns: int
+    data: bytes
 
 
 class Column(msgspec.Struct, Generic[T], array_like=True, gc=False):
@@ -56,6 +68,7 @@ class Frame(Record, frozen=True, omit_defaults=True):
     """Exactly one field is set. A record comes after those that it refers to."""
 
     namespaces: Sequence[Namespace] = ()
+    node_pools: Sequence[NodePool] = ()
     nodes: Sequence[Node] = ()
     jobs: Sequence[tuple[Job, ...]] = ()
     summaries: Sequence[JobSummary] = ()
@@ -63,28 +76,39 @@ class Frame(Record, frozen=True, omit_defaults=True):
     evals: Sequence[Evaluation] = ()
     allocs: _AllocColumns | None = None
     requests: Sequence[Request] = ()
+    staged: Staged | None = None
 
 
-def capture(state: State) -> Iterator[bytes]:
-    """Take the state as it is now. The frames can be read later, on any thread, while it moves on."""
-    header = Header(state.index, state.epoch, dict(state.table_index))
+_FRAMES = msgspec.msgpack.Decoder(Frame)
+
+
+def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
+    """Take the state as it is now. The frames can be read later, on any thread, while it moves on.
+
+    An archive leaves out what only this cluster's log gives a meaning: request ids, and a restore under way.
+    """
+    header = Header(
+        state.index, state.epoch, dict(state.table_index), state.restored_index, state.collected_index
+    )
     jobs = list(state.job_versions.values())
     tables: dict[str, Iterable[Any]] = {
         "namespaces": list(state.namespaces.values()),
+        "node_pools": list(state.node_pools.values()),
         "nodes": list(state.nodes.values()),
         "jobs": jobs,
         "summaries": list(state.summaries.values()),
         "evals": list(state.evals.by_id.values()),
-        "requests": state.requests.capture(),
+        "requests": () if for_archive else state.requests.capture(),
     }
     allocs = list(state.allocs.by_id.values())
+    staged = [] if for_archive or state.incoming is None else list(state.incoming.pieces)
 
     def contents() -> Iterator[object]:
         yield FORMAT_VERSION
         yield header
         for name, records in tables.items():
             for part in _slices(records):
-                yield Frame(**{name: part})
+                yield replace(Frame(), **{name: part})
         written = {job.job_modify_index for versions in jobs for job in versions}
         for part in _slices(allocs):
             retired = {a.job.job_modify_index: a.job for a in part if a.job.job_modify_index not in written}
@@ -92,43 +116,106 @@ def capture(state: State) -> Iterator[bytes]:
                 written.update(retired)
                 yield Frame(retired_jobs=list(retired.values()))
             yield Frame(allocs=_to_columns(part))
+        for piece in staged:
+            yield Frame(staged=piece)
 
     return map(msgspec.msgpack.encode, contents())
 
 
-def restore(frames: Iterator[bytes]) -> State:
+def restore(frames: Iterable[bytes]) -> State:
     """Raises FormatError. Every node is brought up to date on the way, before anyone can read it."""
-    try:
-        check_format(msgspec.msgpack.decode(next(frames, b""), type=int), "the snapshot")
-        header = msgspec.msgpack.decode(next(frames, b""), type=Header)
-        state = State()
-        state.index, state.epoch = header.index, header.epoch
-        state.table_index.update(header.table_index)
-        versions: dict[int, Job] = {}
-        for frame in map(msgspec.msgpack.Decoder(Frame).decode, frames):
-            _load(state, frame, versions)
-    except msgspec.DecodeError as error:
-        raise FormatError(f"the snapshot cannot be read: {error}") from error
-    return state
+    loader = _Loader()
+    for frame in frames:
+        loader.load(frame)
+    return loader.finish()
 
 
-def _load(state: State, frame: Frame, versions: dict[int, Job]) -> None:
-    for namespace in frame.namespaces:
-        state.namespaces[namespace.name] = namespace
-    for node in map(canonical_node, frame.nodes):
-        state.put_node(node, Capacity.of(node))
-    for history in frame.jobs:
-        state.job_versions[history[0].key] = history
-        versions.update((job.job_modify_index, job) for job in history)
-    for summary in frame.summaries:
-        state.summaries[summary.namespace, summary.job_id] = summary
-    versions.update((job.job_modify_index, job) for job in frame.retired_jobs)
-    for evaluation in frame.evals:
-        state.put_eval(evaluation)
-    if frame.allocs is not None:
-        state.add_allocs(_from_columns(frame.allocs, versions))
-    for request in frame.requests:
-        state.requests.remember(request.id, request.outcome)
+def as_stream(frames: Iterable[bytes]) -> Iterator[bytes]:
+    """Frames as one run of bytes, for `Incoming`: each follows its size, and an empty one ends them."""
+    for frame in chain(frames, [b""]):
+        yield len(frame).to_bytes(_SIZE_BYTES) + frame
+
+
+class Incoming:
+    """Builds a state from a stream that arrives in pieces of any size. Its methods raise FormatError."""
+
+    def __init__(self, restore_id: bytes = b"", begun_ns: int = 0) -> None:
+        self.restore_id = restore_id
+        self.begun_ns = begun_ns
+        self.size = 0
+        self.pieces: list[Staged] = []  # for a snapshot of the state that holds this
+        self._loader = _Loader()
+        self._unread = bytearray()
+        self._ended = False
+
+    def feed(self, data: bytes) -> None:
+        self.size += len(data)
+        self.pieces.append(Staged(self.restore_id, self.begun_ns, data))
+        unread = self._unread
+        unread += data
+        while len(unread) >= (end := _SIZE_BYTES + int.from_bytes(unread[:_SIZE_BYTES])) and not self._ended:
+            frame = bytes(unread[_SIZE_BYTES:end])
+            del unread[:end]
+            if frame:
+                self._loader.load(frame)
+            else:
+                self._ended = True
+
+    def finish(self) -> State:
+        state = self._loader.finish()
+        if not self._ended or self._unread or state.incoming is not None:
+            raise FormatError("the snapshot does not end where it should")
+        return state
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self._state = State()
+        self._versions: dict[int, Job] = {}
+        self._frames = 0
+
+    def load(self, frame: bytes) -> None:
+        state = self._state
+        self._frames += 1
+        try:
+            if self._frames == 1:
+                check_format(msgspec.msgpack.decode(frame, type=int), "the snapshot")
+            elif self._frames == 2:
+                header = msgspec.msgpack.decode(frame, type=Header)
+                state.index, state.epoch = header.index, header.epoch
+                state.restored_index, state.collected_index = header.restored_index, header.collected_index
+                state.table_index.update(header.table_index)
+            else:
+                self._add(_FRAMES.decode(frame))
+        except (msgspec.DecodeError, ValueError, LookupError, AttributeError, TypeError) as error:
+            raise FormatError(f"frame {self._frames} of the snapshot cannot be read: {error}") from error
+
+    def finish(self) -> State:
+        if self._frames < 2:
+            raise FormatError("the snapshot cannot be read: it has no header")
+        return self._state
+
+    def _add(self, frame: Frame) -> None:
+        state, versions = self._state, self._versions
+        state.namespaces.update((namespace.name, namespace) for namespace in frame.namespaces)
+        state.node_pools.update((pool.name, pool) for pool in frame.node_pools)
+        for node in map(canonical_node, frame.nodes):
+            state.put_node(node, Capacity.of(node))
+        for history in frame.jobs:
+            state.job_versions[history[0].key] = history
+            versions.update((job.job_modify_index, job) for job in history)
+        for summary in frame.summaries:
+            state.summaries[summary.namespace, summary.job_id] = summary
+        versions.update((job.job_modify_index, job) for job in frame.retired_jobs)
+        for evaluation in frame.evals:
+            state.put_eval(evaluation)
+        if frame.allocs is not None:
+            state.add_allocs(_from_columns(frame.allocs, versions))
+        for request in frame.requests:
+            state.requests.remember(request.id, request.outcome)
+        if staged := frame.staged:
+            state.incoming = state.incoming or Incoming(staged.restore_id, staged.begun_ns)
+            state.incoming.feed(staged.data)
 
 
 def _slices(records: Iterable[T]) -> Iterator[list[T]]:

@@ -1,11 +1,11 @@
 """The replicated tables and their indexes.
 
-Anyone may read them. Only `Transaction` and a snapshot restore write, through the `put_` and `add_`
-methods, which keep every index in step.
+Anyone may read them. Only `Transaction` and what builds a whole state write, through the methods
+here, which keep every index in step.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from sortedcontainers import SortedDict
 
@@ -15,22 +15,31 @@ from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobKey, JobSummary
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE, Namespace
 from corral.fsm.records.node import Node
+from corral.fsm.records.node_pool import ALL_POOLS, DEFAULT_POOL, NodePool
 from corral.fsm.requests import RecentRequests
 from corral.fsm.tables import Groups, Ledger
 
-Table = Literal["namespaces", "jobs", "nodes", "evals", "allocs"]
-TABLES: tuple[Table, ...] = ("namespaces", "jobs", "nodes", "evals", "allocs")
+if TYPE_CHECKING:
+    from corral.fsm.snapshot import Incoming
+
+Table = Literal["namespaces", "node_pools", "jobs", "nodes", "evals", "allocs"]
+TABLES: tuple[Table, ...] = get_args(Table)
 FIRST_INDEX = 1
 
 
 class State:
     def __init__(self) -> None:
         self.index = FIRST_INDEX  # rises with each command that is carried out
-        self.epoch = 0  # the index of the last BeginEpoch
+        self.epoch = 0  # the index of the last BeginEpoch or restore
+        # What is read must never seem older than before, though records were swapped or deleted.
+        self.restored_index = FIRST_INDEX
+        self.collected_index = FIRST_INDEX
         self.table_index: dict[Table, int] = dict.fromkeys(TABLES, FIRST_INDEX)
         self.requests = RecentRequests()
+        self.incoming: Incoming | None = None  # an archive that is arriving, to replace all this
 
         self.namespaces: SortedDict[str, Namespace] = SortedDict()
+        self.node_pools: SortedDict[str, NodePool] = SortedDict()
         self.job_versions: SortedDict[JobKey, tuple[Job, ...]] = SortedDict()  # newest first
         self.summaries: dict[JobKey, JobSummary] = {}
         self.nodes: SortedDict[str, Node] = SortedDict()
@@ -46,9 +55,10 @@ class State:
         self._allocs_by_node: Groups[str] = Groups()
         self._live: dict[JobKey, dict[str, dict[int, str]]] = {}  # group -> index -> allocation id
 
-        self.namespaces[DEFAULT_NAMESPACE] = Namespace(
-            DEFAULT_NAMESPACE, "Default shared namespace", create_index=FIRST_INDEX, modify_index=FIRST_INDEX
-        )
+        first: dict[str, Any] = {"create_index": FIRST_INDEX, "modify_index": FIRST_INDEX}
+        self.namespaces[DEFAULT_NAMESPACE] = Namespace(DEFAULT_NAMESPACE, "Default shared namespace", **first)
+        self.node_pools[DEFAULT_POOL] = NodePool(DEFAULT_POOL, "The nodes that name no other pool", **first)
+        self.node_pools[ALL_POOLS] = NodePool(ALL_POOLS, "Every node", **first)
 
     def job(self, key: JobKey) -> Job | None:
         versions = self.job_versions.get(key)
@@ -69,6 +79,9 @@ class State:
 
     def allocs_on_node(self, node_id: str) -> list[Allocation]:
         return list(map(self.allocs.by_id.__getitem__, self._allocs_by_node[node_id]))
+
+    def has_allocs_on(self, node_id: str) -> bool:
+        return node_id in self._allocs_by_node
 
     def has_live_alloc(self, key: JobKey) -> bool:
         return key in self._live
@@ -115,3 +128,24 @@ class State:
                 del groups[old.group]
             if not groups:
                 del self._live[old.job.key]
+
+    def remove_node(self, node_id: str) -> None:
+        """No allocation may be left on it."""
+        del self.nodes[node_id], self.capacity[node_id], self.usage[node_id]
+
+    def remove_evals(self, evals: Sequence[Evaluation]) -> None:
+        """None may be open."""
+        self.evals.remove(evals)
+        for evaluation in evals:
+            self._evals_by_job.discard(evaluation.job_key, evaluation.id)
+
+    def remove_allocs(self, allocs: Sequence[Allocation]) -> None:
+        """None may be live."""
+        self.allocs.remove(allocs)
+        for alloc in allocs:
+            self._allocs_by_job.discard(alloc.job.key, alloc.id)
+            self._allocs_by_node.discard(alloc.node_id, alloc.id)
+
+    def become(self, other: "State") -> None:
+        """Take over another state's tables, which it must then leave alone."""
+        vars(self).update(vars(other))

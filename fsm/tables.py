@@ -58,6 +58,17 @@ class Ledger(Generic[R]):
     def update(self, record: R) -> None:
         self._rows[record.id] = record
 
+    def remove(self, records: Sequence[R]) -> None:
+        for record in records:
+            del self._rows[record.id]
+        for create_index in {record.create_index for record in records}:
+            if kept := [each for each in self._by_create_index[create_index] if each in self._rows]:
+                self._by_create_index[create_index] = kept
+            else:
+                del self._by_create_index[create_index]
+        for record in records:
+            self._by_prefix[record.id[:_BUCKET_DIGITS]].remove(record.id)
+
     def with_prefix(self, prefix: str) -> list[R]:
         """In no particular order."""
         head = prefix[:_BUCKET_DIGITS]

@@ -14,6 +14,7 @@ from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import GroupSummary, Job, JobKey, JobStatus, JobSummary
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node import Node
+from corral.fsm.records.node_pool import NodePool
 from corral.fsm.state import TABLES, State
 
 KEPT_VERSIONS = 20
@@ -53,6 +54,10 @@ class Transaction:
     def delete_namespace(self, name: str) -> None:
         del self.state.namespaces[name]
         self.effects.namespaces.append(name)
+
+    def put_node_pool(self, pool: NodePool) -> None:
+        self.state.node_pools[pool.name] = pool
+        self.effects.node_pools.append(pool.name)
 
     def put_node(self, node: Node, capacity: Capacity) -> None:
         self.state.put_node(replace(node, modify_index=self.index), capacity)
@@ -122,6 +127,22 @@ class Transaction:
         self._count(old, -1)
         self._count(new, +1)
         return new
+
+    def delete_node(self, node_id: str) -> None:
+        self.state.remove_node(node_id)
+        self.effects.nodes.append(node_id)
+
+    def delete_evals(self, evals: Sequence[Evaluation]) -> None:
+        self.state.remove_evals(evals)
+        self.effects.evals.extend(evals)
+
+    def delete_allocs(self, allocs: Sequence[Allocation]) -> None:
+        """A summary goes on counting those that ended."""
+        self.state.remove_allocs(allocs)
+        self.effects.allocs.extend(allocs)
+        for alloc in allocs:
+            if not alloc.ended:
+                self._count(alloc, -1)
 
     def finish(self) -> None:
         for key, tally in self._tallies.items():

@@ -14,6 +14,7 @@ from corral.fsm.state import State
 from corral.server.blocked import BlockedEvals, BlockedStatistics
 from corral.server.broker import DELIVERY_LIMIT, Broker, BrokerStatistics
 from corral.server.clock import Clock
+from corral.server.collector import Retention, keep_collecting
 from corral.server.heartbeats import Heartbeats
 from corral.server.metrics import Metrics
 from corral.server.proposer import Propose, insist
@@ -47,6 +48,7 @@ class Leader:
         propose: Propose,
         *,
         heartbeat_ttl_s: float,
+        retention: Retention,
         clock: Clock,
         random: Random,
         metrics: Metrics,
@@ -54,6 +56,7 @@ class Leader:
         """Call `run` at once, and pass every later command's effects to `on_effects`."""
         self._state = state
         self._insist = partial(insist, propose, clock)
+        self._collect = partial(keep_collecting, state, self._insist, clock, retention)
         self.fleet = Fleet(state)
         self.broker = Broker(clock)
         self.blocked: BlockedEvals[Demand] = BlockedEvals(
@@ -80,6 +83,7 @@ class Leader:
                 )
                 tasks.create_task(self._cancel(self.blocked.duplicates, "a newer evaluation has taken over"))
                 tasks.create_task(self._fail_exhausted())
+                tasks.create_task(self._collect())
         finally:
             self.worker.close()
             self.blocked.disable()
@@ -87,16 +91,19 @@ class Leader:
 
     def on_effects(self, effects: Effects) -> None:
         state = self._state
-        for node in map(state.nodes.__getitem__, effects.nodes):
-            self.fleet.put_node(node)
-            self.heartbeats.node_changed(node)
+        for node_id in effects.nodes:
+            if node := state.nodes.get(node_id):
+                self.fleet.put_node(node)
+                self.heartbeats.node_changed(node)
+            else:
+                self.fleet.remove_node(node_id)
         self.fleet.recount(effects.freed_nodes)
         if effects.plan_token is not None:
             self.worker.plan_applied(effects.plan_token, effects.allocs)
-        changed = (state.nodes[node_id].computed_class for node_id in (*effects.nodes, *effects.freed_nodes))
-        for computed_class in dict.fromkeys(changed):
+        changed = filter(None, map(state.nodes.get, (*effects.nodes, *effects.freed_nodes)))
+        for computed_class in dict.fromkeys(node.computed_class for node in changed):
             self.blocked.capacity_changed(computed_class, state.index)
-        self._route(effects.evals)
+        self._route(each for each in effects.evals if each.id in state.evals.by_id)  # not the deleted
 
     def statistics(self) -> LeaderStatistics:
         return LeaderStatistics(self.broker.statistics(), self.blocked.statistics())

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterable, Callable, Coroutine, Sequence
 from operator import attrgetter
 from random import Random
 from typing import Any
@@ -10,15 +10,19 @@ from typing import Any
 from corral.fsm.commands import (
     BeginEpoch,
     Command,
+    FinishRestore,
     Outcome,
     Proposal,
     Receipt,
     Refusal,
     Refused,
+    StageRestore,
     encode_proposal,
 )
+from corral.fsm.effects import Effects
 from corral.fsm.state import State
 from corral.server.clock import Clock
+from corral.server.collector import Retention, collect
 from corral.server.disk import Disk
 from corral.server.forwarding import Forwarder, Heartbeat, Request, Write
 from corral.server.leader import GAUGES, Leader
@@ -28,6 +32,8 @@ from corral.server.raft import NotLeader, Raft, RaftError, Tuning
 from corral.server.replica import Replica
 
 log = logging.getLogger(__name__)
+
+_END_OF_TIME_NS = 2**63 - 1
 
 
 class Server:
@@ -45,6 +51,7 @@ class Server:
         disk: Disk,
         network: Network,
         random: Random,
+        retention: Retention | None = None,
         tuning: Tuning | None = None,
     ) -> None:
         """`random` makes request ids, which must never repeat: outside tests, pass a SystemRandom."""
@@ -54,6 +61,7 @@ class Server:
         self.clock = clock
         self.metrics = Metrics()
         self.leader: Leader | None = None  # set while this server leads, once its epoch has begun
+        self._retention = retention or Retention()
         self._random = random
         self._replica = Replica()
         self.watchers = self._replica.watchers
@@ -112,6 +120,19 @@ class Server:
         """Once this returns, `state` holds every write that was acknowledged before the call."""
         await self._forwarder.read_barrier()
 
+    async def collect_garbage(self) -> None:
+        """Delete now all that is no longer needed, whatever its age."""
+        await self.read_barrier()
+        await collect(self.state, self.write, _END_OF_TIME_NS, Retention(0, 0, 0))
+
+    async def restore(self, stream: AsyncIterable[bytes]) -> Receipt:
+        """Replace the whole cluster's state with that in a `snapshot.as_stream`, or change nothing."""
+        restore_id, size = self._random.randbytes(16), 0
+        async for piece in stream:
+            await self.write(StageRestore(restore_id, size, piece))
+            size += len(piece)
+        return await self.write(FinishRestore(restore_id, size))
+
     async def _serve(self, request: Request) -> Outcome:
         if isinstance(request, Write):
             return await self._propose(request.command, request_id=request.request_id)
@@ -146,12 +167,19 @@ class Server:
             self.state,
             lambda command: self._propose(command, epoch=epoch),
             heartbeat_ttl_s=self.heartbeat_ttl_s,
+            retention=self._retention,
             clock=self.clock,
             random=Random(self._random.getrandbits(64)),
             metrics=self.metrics,
         )
-        self._replica.on_effects = self.leader.on_effects
+        self._replica.on_effects = self._on_effects
         await self.leader.run()
+
+    def _on_effects(self, effects: Effects) -> None:
+        if effects.restored:
+            self._on_leadership(True)  # all that the leader had derived is void, so it starts over
+        elif self.leader is not None:
+            self.leader.on_effects(effects)
 
     async def _begin_epoch(self) -> int:
         """Once this is applied, so is all that earlier leaders committed."""

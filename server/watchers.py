@@ -11,13 +11,14 @@ from corral.server.errors import Busy
 MAX_WATCHERS = 50_000
 
 Topic = Literal[
-    "namespaces", "jobs", "nodes", "evals", "allocs",  # any change to a table; the key is None
+    "namespaces", "node_pools", "jobs", "nodes", "evals", "allocs",  # any change to a table; the key is None
     "job", "job-evals", "job-allocs",  # by (namespace, job id); "job" covers its versions and summary
     "node", "node-allocs", "eval", "alloc",  # by id
 ]  # fmt: skip
 
 _TOUCHED: dict[Topic, Callable[[Effects], Iterable[Hashable]]] = {
     "namespaces": lambda effects: [None] if effects.namespaces else [],
+    "node_pools": lambda effects: [None] if effects.node_pools else [],
     "jobs": lambda effects: [None] if effects.jobs else [],
     "nodes": lambda effects: [None] if effects.nodes else [],
     "evals": lambda effects: [None] if effects.evals else [],
@@ -60,6 +61,8 @@ class Watchers:
                 del self._waiting[topic]
 
     def notify(self, effects: Effects) -> None:
+        if effects.restored:
+            self.notify_all()
         for topic, keys in self._waiting.items():
             for key in _TOUCHED[topic](effects):
                 for changed in keys.get(key, ()):

@@ -1,4 +1,4 @@
-"""What this server knows of the cluster. These answer at once, with or without a leader."""
+"""The cluster as a whole. The reads answer at once, with or without a leader."""
 
 from aiohttp import web
 
@@ -17,6 +17,11 @@ async def peers(call: Call) -> web.Response:
 
 async def regions(_call: Call) -> web.Response:
     return json_reply([REGION])
+
+
+async def collect_garbage(call: Call) -> web.Response:
+    await call.server.collect_garbage()
+    return web.Response()
 
 
 async def agent_self(call: Call) -> web.Response:

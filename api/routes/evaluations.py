@@ -49,7 +49,7 @@ def get_eval(call: Call, state: State) -> Reading:
         return Reading(view, evaluation.modify_index, ("eval",), call.id)
     related = _related(state, evaluation)
     view["RelatedEvals"] = list(map(eval_view, related))
-    return Reading(view, newest([evaluation, *related]), ("job-evals",), evaluation.job_key)
+    return Reading(view, newest(state, [evaluation, *related]), ("job-evals",), evaluation.job_key)
 
 
 def _related(state: State, evaluation: Evaluation) -> list[Evaluation]:
@@ -69,4 +69,6 @@ def list_allocs(call: Call, state: State) -> Reading:
     # The index is that of all the job's allocations: one that is updated in place leaves this list.
     of_job = state.allocs_of_job(evaluation.job_key)
     rows = Rows([alloc for alloc in of_job if alloc.eval_id == call.id], partial(alloc_stub, state.nodes))
-    return Reading(rows, max(newest(of_job), evaluation.create_index), ("job-allocs",), evaluation.job_key)
+    return Reading(
+        rows, max(newest(state, of_job), evaluation.create_index), ("job-allocs",), evaluation.job_key
+    )

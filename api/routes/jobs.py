@@ -98,7 +98,7 @@ def list_allocs(call: Call, state: State) -> Reading:
     """What a purged job left behind is not listed for a new job of the same name, unless `all` is set."""
     key, everything = call.job_key, call.flag("all")
     job, allocs = state.job(key), state.allocs_of_job(key)
-    index = max(newest(allocs), job.create_index if job else state.table_index["jobs"])
+    index = max(newest(state, allocs), job.create_index if job else state.table_index["jobs"])
     if job is not None and not everything:
         allocs = [alloc for alloc in allocs if alloc.job.create_index == job.create_index]
     return Reading(Rows(allocs, partial(alloc_stub, state.nodes)), index, ("job-allocs", "job"), key)
@@ -106,7 +106,7 @@ def list_allocs(call: Call, state: State) -> Reading:
 
 def list_evals(call: Call, state: State) -> Reading:
     evals = state.evals_of_job(call.job_key)
-    return Reading(Rows(evals, eval_view), newest(evals), ("job-evals",), call.job_key)
+    return Reading(Rows(evals, eval_view), newest(state, evals), ("job-evals",), call.job_key)
 
 
 def get_deployment(call: Call, _state: State) -> Reading:

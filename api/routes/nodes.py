@@ -84,4 +84,6 @@ def get_node(call: Call, state: State) -> Reading:
 
 def list_allocs(call: Call, state: State) -> Reading:
     allocs = state.allocs_on_node(call.id)
-    return Reading(Rows(allocs, partial(alloc_view, state.nodes)), newest(allocs), ("node-allocs",), call.id)
+    return Reading(
+        Rows(allocs, partial(alloc_view, state.nodes)), newest(state, allocs), ("node-allocs",), call.id
+    )

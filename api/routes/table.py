@@ -2,7 +2,17 @@
 
 from corral.api.reads import read
 from corral.api.router import Route, Router
-from corral.api.routes import allocations, cluster, evaluations, jobs, metrics, namespaces, nodes
+from corral.api.routes import (
+    allocations,
+    cluster,
+    evaluations,
+    jobs,
+    metrics,
+    namespaces,
+    node_pools,
+    nodes,
+    snapshots,
+)
 
 ROUTES = (
     Route("GET", "/v1/jobs", read(jobs.list_jobs)),
@@ -22,6 +32,8 @@ ROUTES = (
     Route("GET", "/v1/node/{id}/allocations", read(nodes.list_allocs)),
     Route("PUT", "/v1/node/{id}/allocations", nodes.report_allocs, guard=nodes.has_join_key),
     Route("PUT", "/v1/node/{id}/eligibility", nodes.set_eligibility),
+    Route("GET", "/v1/node/pools", read(node_pools.list_pools)),
+    Route("GET", "/v1/node/pool/{id}", read(node_pools.get_pool)),
     Route("GET", "/v1/evaluations", read(evaluations.list_evals)),
     Route("GET", "/v1/evaluation/{id}", read(evaluations.get_eval)),
     Route("GET", "/v1/evaluation/{id}/allocations", read(evaluations.list_allocs)),
@@ -37,6 +49,9 @@ ROUTES = (
     Route("GET", "/v1/regions", cluster.regions),
     Route("GET", "/v1/agent/self", cluster.agent_self),
     Route("GET", "/v1/metrics", metrics.metrics),
+    Route("GET", "/v1/operator/snapshot", snapshots.save),
+    Route("PUT", "/v1/operator/snapshot", snapshots.restore),
+    Route("PUT", "/v1/system/gc", cluster.collect_garbage),
 )
 
 # Nomad's other routes under a job. Unlisted, `job/web/plan` would be taken for a job named "web/plan".

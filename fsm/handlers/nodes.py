@@ -19,6 +19,7 @@ from corral.fsm.fixups import canonical_node
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import MAX_AMOUNT, SECOND
 from corral.fsm.records.node import MAX_CORES, Node
+from corral.fsm.records.node_pool import NodePool
 from corral.fsm.state import State
 from corral.fsm.transaction import Transaction
 
@@ -62,6 +63,8 @@ def register_node(txn: Transaction, command: RegisterNode) -> Receipt:
         scheduling_eligibility=(old or node).scheduling_eligibility,
         create_index=old.create_index if old else txn.index,
     )
+    if node.node_pool not in txn.state.node_pools:
+        txn.put_node_pool(NodePool(node.node_pool, create_index=txn.index, modify_index=txn.index))
     txn.put_node(node, capacity)
     return Receipt(txn.index)
 

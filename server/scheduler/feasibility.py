@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node import Node
+from corral.fsm.records.node_pool import ALL_POOLS
 from corral.fsm.records.rules import Affinity, Constraint
 from corral.server.scheduler.attributes import Attribute, Mask
-from corral.server.scheduler.fleet import ACCEPTS_WORK, Fleet
+from corral.server.scheduler.fleet import ACCEPTS_WORK, VACANT, Fleet
 from corral.server.scheduler.operators import escapes_class, holds, is_variable, resolve
 
 Scores = NDArray[np.float64]
-
-ALL_POOLS = "all"
 
 
 class Requirements(NamedTuple):
@@ -84,7 +83,8 @@ def _judge(fleet: Fleet, wanted: Requirements) -> Feasible:
     classes = fleet.classes
     accepts_work = fleet.fixed[ACCEPTS_WORK] > 0
     in_pool = classes.verdicts(
-        ("pool", wanted.node_pool), lambda n: wanted.node_pool in (n.node_pool, ALL_POOLS)
+        ("pool", wanted.node_pool),
+        lambda node: node is not VACANT and wanted.node_pool in (node.node_pool, ALL_POOLS),
     )
     eligible_classes = in_pool & classes.verdicts(
         ("datacenters", wanted.datacenters),
@@ -116,6 +116,7 @@ def _judge(fleet: Fleet, wanted: Requirements) -> Feasible:
         constraint_filtered=filtered,
     )
     eligibility = dict(zip(map(str, classes.values), eligible_classes.tolist(), strict=True))
+    eligibility.pop(VACANT.computed_class, None)
     return Feasible(suitable, suitable & accepts_work, metrics, eligibility, escaped)
 
 

@@ -29,6 +29,10 @@ TOTAL_CPU, TOTAL_MEMORY, SLOWEST_CORE, ACCEPTS_WORK = range(4)
 
 MAX_CACHED = 256  # of each kind; the oldest makes way
 
+VACANT = Node(status="down")  # in no pool
+_NO_CAPACITY = Capacity.of(VACANT)
+_NO_USAGE = Usage()
+
 T = TypeVar("T")
 K = TypeVar("K")
 
@@ -42,6 +46,7 @@ class Fleet:
         self.usage: list[Usage] = []
         self._free: Amounts = np.zeros((4, 64), dtype=np.int64)
         self._fixed: Amounts = np.zeros((4, 64), dtype=np.int64)
+        self._vacant_rows: list[int] = []
         self._claims_by_plan: dict[int, list[Claim]] = {}
         self._claims_by_row: list[list[AllocatedResources]] = []
         self._uncounted: set[int] = set()  # rows whose usage must be counted again
@@ -66,10 +71,17 @@ class Fleet:
         return self._fixed[:, : len(self)]
 
     def put_node(self, node: Node) -> None:
-        row = self.row_of.setdefault(node.id, len(self))
-        capacity = self._state.capacity[node.id]
-        if row == len(self):
-            self._append_row(node, capacity)
+        if node.id not in self.row_of:
+            self.row_of[node.id] = self._vacant_rows.pop() if self._vacant_rows else self._append_row()
+        self._write_row(self.row_of[node.id], node, self._state.capacity[node.id])
+
+    def remove_node(self, node_id: str) -> None:
+        """Rows never move, so this one stands vacant until another node takes it."""
+        row = self.row_of.pop(node_id)
+        self._vacant_rows.append(row)
+        self._write_row(row, VACANT, _NO_CAPACITY)
+
+    def _write_row(self, row: int, node: Node, capacity: Capacity) -> None:
         self.nodes[row], self.capacity[row] = node, capacity
         slowest_core = min(capacity.core_mhz.values(), default=0)
         self._fixed[:, row] = capacity.cpu_mhz, capacity.memory_mb, slowest_core, node.accepts_work
@@ -80,7 +92,7 @@ class Fleet:
 
     def recount(self, node_ids: Iterable[str]) -> None:
         """Their usage in the state has changed."""
-        self._uncounted.update(map(self.row_of.__getitem__, node_ids))
+        self._uncounted.update(self.row_of[each] for each in node_ids if each in self.row_of)
 
     def claim(self, plan: int, row: int, resources: AllocatedResources) -> None:
         self.usage[row].add(resources)
@@ -110,7 +122,7 @@ class Fleet:
     def refresh(self) -> None:
         """Bring usage and columns up to date. It costs only the rows that changed."""
         for row in self._uncounted:
-            usage = self.usage[row] = self._state.usage[self.nodes[row].id].copy()
+            usage = self.usage[row] = self._state.usage.get(self.nodes[row].id, _NO_USAGE).copy()
             for resources in self._claims_by_row[row]:
                 usage.add(resources)
         rows = list(self._uncounted | self._unwritten)
@@ -143,15 +155,16 @@ class Fleet:
         value: T = _cached(self._derived, key, build)
         return value
 
-    def _append_row(self, node: Node, capacity: Capacity) -> None:
+    def _append_row(self) -> int:
         if len(self) == self._free.shape[1]:
             self._free = np.hstack([self._free, np.zeros_like(self._free)])
             self._fixed = np.hstack([self._fixed, np.zeros_like(self._fixed)])
             self._free_ports.clear()
-        self.nodes.append(node)
-        self.capacity.append(capacity)
+        self.nodes.append(VACANT)
+        self.capacity.append(_NO_CAPACITY)
         self.usage.append(Usage())
         self._claims_by_row.append([])
+        return len(self) - 1
 
     def _free_on(self, row: int) -> tuple[int, int, int, int]:
         has, used = self.capacity[row], self.usage[row]

@@ -13,22 +13,10 @@ from corral.fsm import snapshot
 from corral.fsm.apply import apply
 from corral.fsm.commands import FORMAT_VERSION, FormatError, RegisterJob, StopJob, decode_proposal
 from corral.fsm.fit import Capacity
-from corral.fsm.records.base import SECOND
 from corral.fsm.state import State
 from support.builders import make_job, make_node
-from support.generate import random_change
 from support.invariants import contents, digest
-from support.machine import Machine
-
-
-def busy_machine(seed, changes=150):
-    machine, random = Machine(seed=seed), Random(seed)
-    for _ in range(changes):
-        machine.do(random_change(random, machine.state))
-        machine.now_ns += SECOND
-        if random.random() < 0.7:
-            machine.schedule()
-    return machine
+from support.machine import Machine, busy_machine
 
 
 def replay(state, log):

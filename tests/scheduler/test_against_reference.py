@@ -31,7 +31,7 @@ def test_the_same_nodes_are_feasible_while_nodes_change(seed):
                 expected = [reference.is_feasible(job, group, node) for node in machine.fleet.nodes]
                 assert verdict.open.tolist() == expected
                 for node, suits in zip(machine.fleet.nodes, expected, strict=True):
-                    assert verdict.class_eligibility[node.computed_class] or not suits
+                    assert not suits or verdict.class_eligibility[node.computed_class]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

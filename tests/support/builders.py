@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from corral.fsm.commands import AllocReport, ReportAllocs
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node import (
     Disk,
@@ -70,3 +71,7 @@ def make_job(name="web", *, group=None, **fields):
     }
     job = Job(id=name, name=name, task_groups=(make_group(**shorthands, **(group or {})),))
     return replace(job, **fields)
+
+
+def report_of(alloc, status):
+    return ReportAllocs(alloc.node_id, SECRET, (AllocReport(alloc.id, status),))

@@ -17,13 +17,15 @@ TRAILING_ENTRIES = 8
 class Cluster(Reading):
     """An async context manager. `state` is the leader's."""
 
-    def __init__(self, *, heartbeat_ttl_s=1e6, seed=0):
+    def __init__(self, *, heartbeat_ttl_s=1e6, retention=None, seed=0, **tuning):
         self.clock = VirtualClock()
         self.random = Random(seed)
         self.network = FakeNetwork(self.clock)
         self.disks = {address: FakeDisk() for address in ADDRESSES}
         self.servers = {}
         self._ttl_s = heartbeat_ttl_s
+        self._retention = retention
+        self._tuning = Tuning(trailing_entries=TRAILING_ENTRIES, **tuning)
 
     async def __aenter__(self):
         for address in ADDRESSES:
@@ -65,7 +67,8 @@ class Cluster(Reading):
             disk=self.disks[address],
             network=self.network.host(address),
             random=Random(self.random.random()),
-            tuning=Tuning(trailing_entries=TRAILING_ENTRIES),
+            retention=self._retention,
+            tuning=self._tuning,
         )
         await server.start()
         self.servers[address] = server

@@ -2,7 +2,15 @@
 
 from msgspec.structs import replace
 
-from corral.fsm.commands import RegisterJob, RegisterNode, SetNodeEligibility, SetNodeStatus, StopJob
+from corral.fsm.commands import (
+    Collect,
+    Cutoffs,
+    RegisterJob,
+    RegisterNode,
+    SetNodeEligibility,
+    SetNodeStatus,
+    StopJob,
+)
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.node import (
     Core,
@@ -17,8 +25,7 @@ from corral.fsm.records.node import (
 from corral.fsm.records.policies import ReschedulePolicy
 from corral.fsm.records.resources import EphemeralDisk
 from corral.fsm.records.rules import Affinity, Constraint, Spread, SpreadTarget
-from support.builders import make_group, make_job, make_node, make_task
-from support.machine import report_of
+from support.builders import make_group, make_job, make_node, make_task, report_of
 
 CONSTRAINTS = [
     Constraint("${meta.rack}", "=", "r1"),
@@ -132,6 +139,11 @@ def random_change(random, state):
     kind = random.choice(
         ["job"] * 3 + ["report"] * 5 + ["scale", "stop", "node", "node", "traits", "status", "open"]
     )
+    if random.random() < 0.03:  # more than the leader would choose, so that apply has to sort it out
+        ids = (
+            tuple(table) for table in (state.summaries, state.evals.by_id, state.allocs.by_id, state.nodes)
+        )
+        return Collect(Cutoffs(*[2**62] * 3), *ids)
     if kind == "report" and unfinished:
         return report_of(
             random.choice(unfinished), random.choice(["running", "complete", "complete", "failed"])

@@ -9,7 +9,15 @@ def contents(state):
     """All that a reader or a later command can see, stored or derived."""
     keys = sorted({each.job_key for each in state.evals.by_id.values()} | set(state.job_versions))
     return {
-        "counters": (state.index, state.epoch, state.table_index),
+        "counters": (
+            state.index,
+            state.epoch,
+            state.table_index,
+            state.restored_index,
+            state.collected_index,
+        ),
+        "incoming": state.incoming and state.incoming.pieces,
+        "pools": list(state.node_pools.values()),
         "requests": list(state.requests.capture()),
         "namespaces": list(state.namespaces.values()),
         "nodes": list(state.nodes.values()),
@@ -22,6 +30,15 @@ def contents(state):
         "by node": [[each.id for each in state.allocs_on_node(node_id)] for node_id in state.nodes],
         "usage": [state.usage[node_id] for node_id in state.nodes],
         "live": [state.has_live_alloc(key) for key in keys],
+    }
+
+
+def records(state):
+    """What a restore carries from one cluster to another."""
+    return {
+        name: value
+        for name, value in contents(state).items()
+        if name not in ("counters", "incoming", "requests")
     }
 
 

@@ -14,10 +14,12 @@ from corral.fsm.commands import (
     RegisterNode,
     encode_proposal,
 )
+from corral.server.collector import Retention
 from corral.server.leader import Leader
 from corral.server.metrics import Metrics
 from corral.server.replica import Replica
-from support.machine import Reading, report_of
+from support.builders import report_of
+from support.machine import Reading
 from support.virtual_time import VirtualClock
 
 COMMIT_S = 0.001
@@ -26,7 +28,7 @@ COMMIT_S = 0.001
 class Leading(Reading):
     """An async context manager, for tests on virtual time."""
 
-    def __init__(self, *nodes, heartbeat_ttl_s=1e6, seed=0):
+    def __init__(self, *nodes, heartbeat_ttl_s=1e6, retention=None, seed=0):
         self.clock = VirtualClock()
         self.replica = Replica()
         self.state = self.replica.state
@@ -39,6 +41,7 @@ class Leading(Reading):
         self._log = deque()
         self._nodes = nodes
         self._ttl_s = heartbeat_ttl_s
+        self._retention = retention or Retention()
         self._task = None
 
     async def __aenter__(self):
@@ -57,6 +60,7 @@ class Leading(Reading):
             self.state,
             lambda command: self._propose(command, epoch),
             heartbeat_ttl_s=self._ttl_s,
+            retention=self._retention,
             clock=self.clock,
             random=self.random,
             metrics=self.metrics,

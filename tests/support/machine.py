@@ -5,25 +5,21 @@ from random import Random
 
 from corral.fsm.apply import apply
 from corral.fsm.commands import (
-    AllocReport,
     Proposal,
     Refusal,
     Refused,
     RegisterJob,
     RegisterNode,
-    ReportAllocs,
     decode_proposal,
     encode_proposal,
 )
+from corral.fsm.records.base import SECOND
 from corral.fsm.state import State
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.planner import make_plan
-from support.builders import SECRET
+from support.builders import report_of
+from support.generate import random_change
 from support.virtual_time import EPOCH_NS
-
-
-def report_of(alloc, status):
-    return ReportAllocs(alloc.node_id, SECRET, (AllocReport(alloc.id, status),))
 
 
 class Reading:
@@ -62,8 +58,13 @@ class Machine(Reading):
         )
         self.log.append(entry)
         outcome, self.effects = apply(self.state, decode_proposal(entry))
+        if self.effects.restored:
+            self.fleet = Fleet(self.state)
         for node_id in self.effects.nodes:
-            self.fleet.put_node(self.state.nodes[node_id])
+            if node_id in self.state.nodes:
+                self.fleet.put_node(self.state.nodes[node_id])
+            else:
+                self.fleet.remove_node(node_id)
         self.fleet.recount(alloc.node_id for alloc in self.effects.allocs)
         return outcome
 
@@ -98,3 +99,13 @@ class Machine(Reading):
         receipt = self.do(RegisterJob(job))
         self.schedule()
         return self.state.evals[receipt.eval_id]
+
+
+def busy_machine(seed, changes=150):
+    machine, random = Machine(seed=seed), Random(seed)
+    for _ in range(changes):
+        machine.do(random_change(random, machine.state))
+        machine.now_ns += SECOND
+        if random.random() < 0.7:
+            machine.schedule()
+    return machine

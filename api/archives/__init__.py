@@ -1,0 +1,1 @@
+"""Saved snapshots: corral's own, and Nomad's."""

@@ -1,0 +1,74 @@
+"""Saving and restoring the whole state. Archives pass through temporary files, and are read off the loop."""
+
+import asyncio
+import base64
+import io
+import logging
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+from aiohttp import web
+
+from corral.api.archives.archive import read_archive, write_archive
+from corral.api.archives.container import BadArchive, pieces, sha256
+from corral.api.call import Call
+from corral.api.findings import invalid
+from corral.api.replies import write_reply
+from corral.fsm.snapshot import as_stream, capture
+
+log = logging.getLogger(__name__)
+
+MAX_ARCHIVE_BYTES = 4 * 2**30
+# Of the state, in one command. Every server builds its records while it applies that.
+STAGED_BYTES = 256 * 2**10
+
+
+async def save(call: Call) -> web.StreamResponse:
+    server = call.server
+    if not call.flag("stale", bare=True):
+        await server.read_barrier()
+    index, term, frames = server.state.index, server.raft.term, capture(server.state, for_archive=True)
+    with tempfile.TemporaryFile() as file:
+        await asyncio.to_thread(write_archive, file, frames, index=index, term=term)
+        reply = web.StreamResponse(headers={"Content-Type": "application/gzip", "X-Nomad-Index": str(index)})
+        reply.content_length = file.seek(0, io.SEEK_END)
+        reply.headers["Digest"] = (
+            f"sha-256={base64.b64encode(await asyncio.to_thread(sha256, file)).decode()}"
+        )
+        await reply.prepare(call.request)
+        async for piece in _off_loop(pieces(file)):
+            await reply.write(piece)
+    return reply
+
+
+async def restore(call: Call) -> web.Response:
+    with tempfile.TemporaryFile() as file:
+        async for piece in call.stream(MAX_ARCHIVE_BYTES):
+            file.write(piece)
+        file.seek(0)
+        try:
+            archive = await asyncio.to_thread(read_archive, file)
+        except BadArchive as error:
+            raise invalid(f"The archive was refused, and nothing was changed: {error}") from None
+
+    stream = as_stream(capture(archive.state, for_archive=True))
+    receipt = await call.server.restore(_off_loop(_cut(stream, STAGED_BYTES)))
+    report = archive.report()
+    log.warning("the state was replaced, at index %d, from an archive: %s", receipt.index, report)
+    return write_reply(receipt, **report)
+
+
+def _cut(stream: Iterable[bytes], size: int) -> Iterator[bytes]:
+    held = bytearray()
+    for data in stream:
+        held += data
+        while len(held) >= size:
+            yield bytes(held[:size])
+            del held[:size]
+    if held:
+        yield bytes(held)
+
+
+async def _off_loop(source: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while piece := await asyncio.to_thread(next, source, b""):
+        yield piece

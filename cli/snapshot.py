@@ -1,0 +1,90 @@
+"""`corral operator snapshot ...`"""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from corral.cli.connection import connect
+
+_FILE = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+
+
+@click.group()
+def snapshot() -> None:
+    """Save and restore the whole state. An archive holds every job and node secret."""
+
+
+@snapshot.command()
+@click.option("--stale", "-stale", is_flag=True, help="Take the server's own copy, even with no leader.")
+@_FILE
+def save(file: Path, stale: bool) -> None:
+    """Save the state. FILE is replaced only by an archive that is complete, verified and on disk."""
+    from corral.api.archives.container import unpack
+
+    # The scratch folder is private, and on the same file system so that the rename is atomic.
+    with _blaming(file), tempfile.TemporaryDirectory(dir=file.parent, prefix=".corral-") as scratch:
+        partial = Path(scratch, "snapshot")
+        partial.touch(mode=0o600)
+        with partial.open("r+b") as out, connect() as api:
+            api.download("/v1/operator/snapshot", out, stale=str(stale))
+            out.seek(0)
+            with unpack(out) as (meta, _):
+                os.fsync(out.fileno())
+        partial.replace(file)
+        _sync_directory(file.parent)
+    click.echo(f"Saved the state at index {meta.index} to {file}")
+
+
+@snapshot.command()
+@_FILE
+def restore(file: Path) -> None:
+    """Replace the cluster's whole state with that in FILE, which corral or Nomad saved."""
+    with _blaming(file), file.open("rb") as archive, connect() as api:
+        report = api.upload("/v1/operator/snapshot", archive)
+    click.echo(f"Restored {file}, as index {report['Index']}")
+    _show(report)
+
+
+@snapshot.command()
+@_FILE
+def inspect(file: Path) -> None:
+    """Verify FILE, and say what a restore would bring. It needs no server."""
+    from corral.api.archives.archive import read_archive
+
+    with _blaming(file), file.open("rb") as archive:
+        _show(read_archive(archive).report())
+
+
+def _show(report: Mapping[str, Any]) -> None:
+    rows = {"Saved by": report["SavedBy"], "At index": report["SavedAtIndex"], **report["Counts"]}
+    for name, value in rows.items():
+        click.echo(f"{name:<12} {value}")
+    if report["LeftOut"]:
+        click.echo("\nLeft out:")
+        for line in report["LeftOut"]:
+            click.echo(f"  {line}")
+
+
+@contextmanager
+def _blaming(file: Path) -> Iterator[None]:
+    from corral.api.archives.container import BadArchive
+
+    try:
+        yield
+    except BadArchive as error:
+        raise click.ClickException(f"{file}: {error}") from None
+    except OSError as error:
+        raise click.ClickException(f"{file}: {error.strerror or error}") from None
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

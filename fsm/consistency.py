@@ -1,0 +1,39 @@
+"""What commands keep true of a state, checked for one that comes from outside.
+
+The leader relies on all of it. A state that broke it would stop each new leader in turn.
+"""
+
+from collections.abc import Iterator
+
+from corral.fsm.state import State
+
+_MAX_INDEX = 2**62  # leaves room to count on
+
+
+def inconsistencies(state: State) -> Iterator[str]:
+    if not 0 < state.index <= _MAX_INDEX:
+        yield f"its index, {state.index}, is out of range"
+    if orphans := state.summaries.keys() - state.job_versions.keys():
+        yield f"job {min(orphans)} has a summary and no version"
+    seen: set[int] = set()
+    for key, versions in state.job_versions.items():
+        summary = state.summaries.get(key)
+        if key[0] not in state.namespaces:
+            yield f"job {key} is in a namespace that does not exist"
+        for job in versions:
+            if job.key != key or job.job_modify_index in seen or job.job_modify_index > state.index:
+                yield f"version {job.version} of job {key} has no index of its own"
+            seen.add(job.job_modify_index)
+        groups = {group.name for group in versions[0].task_groups}
+        if summary is None or not groups <= summary.summary.keys() or summary.plan_index > state.index:
+            yield f"job {key} lacks a fitting summary"
+
+    for alloc in state.allocs.by_id.values():
+        key = alloc.job.key
+        summary = state.summaries.get(key)
+        if alloc.job.group(alloc.group) is None:
+            yield f"allocation {alloc.id} is of a group that its job lacks"
+        if summary and summary.create_index == alloc.job.create_index and alloc.group not in summary.summary:
+            yield f"allocation {alloc.id} is missing from its job's summary"
+        if alloc.live and state.live_indexes(key, alloc.group).get(alloc.index) != alloc.id:
+            yield f"{alloc.name} is live twice"

@@ -1,0 +1,61 @@
+"""What may be forgotten. The leader finds it by these rules, and apply asks them again."""
+
+from corral.fsm.commands import Collect, Cutoffs, Receipt
+from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.base import SECOND
+from corral.fsm.records.evaluation import Evaluation
+from corral.fsm.records.job import JobKey
+from corral.fsm.records.node import Node
+from corral.fsm.state import State
+from corral.fsm.transaction import Transaction
+
+
+def job_is_garbage(state: State, key: JobKey, cutoffs: Cutoffs) -> bool:
+    """It was stopped, or was a batch job and finished. A service that is merely scaled to nothing stays."""
+    job = state.job(key)
+    if job is None or state.summaries[key].status != "dead" or not (job.stop or job.type == "batch"):
+        return False
+    return (
+        job.submit_time < cutoffs.job_ns
+        and not state.has_open_eval(key)
+        and all(each.modify_time < cutoffs.job_ns for each in state.evals_of_job(key))
+        and all(_is_over(each) and each.modify_time < cutoffs.job_ns for each in state.allocs_of_job(key))
+    )
+
+
+def eval_is_garbage(evaluation: Evaluation, cutoffs: Cutoffs) -> bool:
+    return not evaluation.open and evaluation.modify_time < cutoffs.history_ns
+
+
+def alloc_is_garbage(state: State, alloc: Allocation, cutoffs: Cutoffs) -> bool:
+    if not _is_over(alloc) or alloc.modify_time >= cutoffs.history_ns:
+        return False
+    # The last word on its index, be it "done" or "failed for good". Without it, the index would run again.
+    job = state.job(alloc.job.key)
+    is_current = job is not None and job.job_modify_index == alloc.job.job_modify_index
+    return not (is_current and alloc.desired_status == "run" and not alloc.next_allocation)
+
+
+def node_is_garbage(state: State, node: Node, cutoffs: Cutoffs) -> bool:
+    is_old = node.status_updated_at * SECOND < cutoffs.node_ns
+    return node.status == "down" and is_old and not state.has_allocs_on(node.id)
+
+
+def _is_over(alloc: Allocation) -> bool:
+    return not alloc.live and alloc.client_status != "running"
+
+
+def collect(txn: Transaction, command: Collect) -> Receipt:
+    state, cutoffs = txn.state, command.cutoffs
+    for key in command.jobs:
+        if job_is_garbage(state, key, cutoffs):
+            txn.purge_job(key)
+    evals = filter(None, map(state.evals.get, dict.fromkeys(command.eval_ids)))
+    txn.delete_evals([each for each in evals if eval_is_garbage(each, cutoffs)])
+    allocs = filter(None, map(state.allocs.get, dict.fromkeys(command.alloc_ids)))
+    txn.delete_allocs([each for each in allocs if alloc_is_garbage(state, each, cutoffs)])
+    for node_id in command.node_ids:
+        if (node := state.nodes.get(node_id)) and node_is_garbage(state, node, cutoffs):
+            txn.delete_node(node_id)
+    state.collected_index = txn.index
+    return Receipt(txn.index)

@@ -1,0 +1,51 @@
+"""Replaces the whole state through the log, so that every server does so at the same point.
+
+The new state arrives in pieces and is built on the side, a little in each command. The last command
+only swaps it in. Until then the old state serves, and stays if the rest never comes.
+"""
+
+from corral.fsm.commands import FinishRestore, FormatError, Receipt, Refused, StageRestore
+from corral.fsm.snapshot import Incoming
+from corral.fsm.state import TABLES, State
+from corral.fsm.transaction import Transaction
+
+
+def stage_restore(txn: Transaction, command: StageRestore) -> Receipt:
+    if command.offset == 0:
+        txn.state.incoming = Incoming(command.restore_id, txn.now_ns)
+    incoming = _arriving(txn.state, command.restore_id, command.offset)
+    try:
+        incoming.feed(command.data)
+    except FormatError as error:
+        txn.state.incoming = None  # it is half built, and of no further use
+        raise Refused("invalid", str(error)) from error
+    return Receipt(txn.index)
+
+
+def finish_restore(txn: Transaction, command: FinishRestore) -> Receipt:
+    state = txn.state
+    incoming = _arriving(state, command.restore_id, command.size)
+    state.incoming = None
+    if command.size is None:
+        return Receipt(txn.index)
+    try:
+        restored = incoming.finish()
+    except FormatError as error:
+        raise Refused("invalid", str(error)) from error
+
+    txn.index = max(state.index, restored.index) + 1
+    restored.epoch = restored.restored_index = txn.index
+    restored.table_index = dict.fromkeys(TABLES, txn.index)
+    restored.requests = state.requests  # or a retry of this very command would not be known for one
+    state.become(restored)
+    txn.effects.restored = True
+    return Receipt(txn.index)
+
+
+def _arriving(state: State, restore_id: bytes, size: int | None) -> Incoming:
+    incoming = state.incoming
+    if incoming is None or incoming.restore_id != restore_id or size not in (None, incoming.size):
+        raise Refused(
+            "conflict", "this restore was given up, or another has begun since. Nothing was changed"
+        )
+    return incoming
