@@ -67,7 +67,10 @@ class Ledger(Generic[R]):
             else:
                 del self._by_create_index[create_index]
         for record in records:
-            self._by_prefix[record.id[:_BUCKET_DIGITS]].remove(record.id)
+            bucket = self._by_prefix[record.id[:_BUCKET_DIGITS]]
+            bucket.remove(record.id)
+            if not bucket:
+                del self._by_prefix[record.id[:_BUCKET_DIGITS]]
 
     def with_prefix(self, prefix: str) -> list[R]:
         """In no particular order."""

@@ -33,6 +33,14 @@ def test_a_scan_resumes_at_any_record(ledger, rows, reverse):
         assert list(ledger.scan(ordered[position], reverse)) == ordered[position:]
 
 
+def test_removed_records_leave_every_index(ledger, rows):
+    gone = rows[:10] + rows[12::3]
+
+    ledger.remove(gone)
+
+    assert list(ledger.scan()) == sorted(ledger.with_prefix("")) == sorted(set(rows) - set(gone))
+
+
 @pytest.mark.parametrize("length", [0, 1, 2, 3, 4, 7])
 def test_prefixes(ledger, rows, length):
     prefix = rows[17].id[:length]
