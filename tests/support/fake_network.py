@@ -27,7 +27,11 @@ class FakeNetwork:
             self._cut.add((b, a))
 
     def heal(self):
-        self._cut.clear()
+        self.mend(list(self._cut))
+
+    def mend(self, links):
+        """Heal only these, each a sender and a receiver."""
+        self._cut.difference_update(links)
         for end in list(self._ends):
             end.schedule()
 

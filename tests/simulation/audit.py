@@ -1,0 +1,141 @@
+"""What must hold at every moment. It sees every election, every apply, and every answer to a client."""
+
+from typing import NamedTuple
+
+from corral.fsm.commands import (
+    ApplyPlan,
+    BeginEpoch,
+    FinishRestore,
+    Outcome,
+    Receipt,
+    Refusal,
+    RegisterJob,
+    decode_proposal,
+)
+from support.invariants import digest
+from support.reference import check_safety, live_allocs
+
+# Commands and outcomes are compared at every step. Whole states cost more, so at every nth entry.
+DIGEST_EVERY = 16
+
+
+class Step(NamedTuple):
+    command: bytes
+    outcome: Outcome
+    state_index: int
+    digest: str | None
+
+
+class Audit:
+    def __init__(self, world):
+        self.history = {}  # By Raft index and place in that entry: what the first to get there did.
+        self.newest_seen = 0  # The highest state index that a client has been told of.
+        self._world = world
+        self._require = world.require
+        self._leaders = {}  # by term
+        self._commands = {}  # those that took effect, by state index
+        self._request_ids = set()
+        self._epoch = 0
+
+    def elected(self, address, term):
+        self._world.count("elections won")
+        self._world.note(f"{address} leads in term {term}")
+        first = self._leaders.setdefault(term, address)
+        self._require(first == address, "one leader per term", f"{first} and {address} lead in term {term}")
+
+    def applying(self, host, place, state, command, apply):
+        """Calls `apply`, and returns its outcome."""
+        known = self.history.get(place)
+        if known is None:
+            self._check_replicated(host, place[0])
+            outcome = self._apply_first(state, command, apply)
+        else:
+            outcome = apply(command)
+        is_sampled = place[0] % DIGEST_EVERY == 0 and place[1] == 0
+        step = Step(command, outcome, state.index, digest(state) if is_sampled else None)
+        if known is None:
+            self.history[place] = step
+        elif step.command != known.command:
+            self._world.fail("nothing committed is lost", f"{host.address} has another command at {place}")
+        elif step != known:
+            self._world.fail("equal state", f"at {place}, {host.address} has {step[1:]}, not {known[1:]}")
+        return outcome
+
+    def restored(self, host, state, seal):
+        self._require(
+            digest(state) == seal, "equal state", f"a snapshot changed on its way to {host.address}"
+        )
+
+    def acknowledged(self, command, receipt):
+        self._require(
+            self._commands.get(receipt.index) == command,
+            "nothing committed is lost",
+            f"{type(command).__name__} was acknowledged at index {receipt.index}, and is not there",
+        )
+        self.newest_seen = max(self.newest_seen, receipt.index)
+
+    def read(self, server, seen_before):
+        """A read barrier has returned, which began when `newest_seen` was `seen_before`."""
+        index = server.state.index
+        self._require(
+            index >= seen_before, "reads are fresh", f"{server.address} read at {index}, after {seen_before}"
+        )
+        self.newest_seen = max(self.newest_seen, index)
+
+    def _check_replicated(self, host, index):
+        """A wrong commit is caught here, without waiting for the crashes that would make it a loss."""
+        term = host.journal.entry(index).term
+        journals = [each.journal for each in self._world.hosts]
+        copies = sum(bool(j) and (j.first_index > index or j.holds(index, term)) for j in journals)
+        self._require(
+            2 * copies > len(journals), "commits have a majority", f"entry {index} is on {copies} servers"
+        )
+
+    def _apply_first(self, state, encoded, apply):
+        proposal = decode_proposal(encoded)
+        command, name = proposal.command, type(proposal.command).__name__
+        index_before, allocs_before = state.index, len(state.allocs)
+        job_before = state.job(command.job.key) if isinstance(command, RegisterJob) else None
+
+        outcome = apply(encoded)
+
+        count = self._world.count
+        count("commands committed")
+        self._world.note(f"{name}: {outcome}")
+        if isinstance(outcome, Refusal):
+            self._require(outcome.kind != "internal", "no errors", outcome.message)
+            count("plans refused", isinstance(command, ApplyPlan))
+            count("commands of an ended epoch", proposal.epoch not in (None, self._epoch))
+        if state.index == index_before:
+            count("retries answered from memory", isinstance(outcome, Receipt))
+            return outcome
+
+        self._commands[state.index] = command
+        self._check_entitled(proposal, name, job_before)
+        if isinstance(command, BeginEpoch | FinishRestore):
+            self._epoch = state.index
+        if isinstance(command, ApplyPlan):
+            count("allocations placed", len(state.allocs) - allocs_before)
+        self._check_placements(state, name)
+        return outcome
+
+    def _check_entitled(self, proposal, name, job_before):
+        """The proposal has taken effect."""
+        self._require(proposal.request_id not in self._request_ids, "at most once", f"a {name} ran twice")
+        self._request_ids.add(proposal.request_id)
+        self._require(
+            proposal.epoch in (None, self._epoch),
+            "old epochs decide nothing",
+            f"a {name} of epoch {proposal.epoch} took effect in {self._epoch}",
+        )
+        if (expected := getattr(proposal.command, "enforce_index", None)) is not None:
+            actual = job_before.job_modify_index if job_before else 0
+            self._require(expected == actual, "compare and set", f"it expected {expected}, and met {actual}")
+
+    def _check_placements(self, state, name):
+        try:
+            check_safety(state)
+        except AssertionError as error:
+            self._world.fail("placements are safe", f"after a {name}: {error}")
+        stranded = [each.name for each in live_allocs(state) if state.nodes[each.node_id].status == "down"]
+        self._require(not stranded, "placements are safe", f"after a {name}, live on a down node: {stranded}")

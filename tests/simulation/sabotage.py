@@ -1,0 +1,194 @@
+"""Guards that can be taken out, to show that the simulation notices.
+
+Each comes with the checks that must notice, and a mix of faults and work that is aimed at it.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import NamedTuple
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from corral.fsm.apply import apply
+from corral.fsm.commands import ApplyPlan
+from corral.fsm.handlers import plans
+from corral.fsm.requests import RecentRequests
+from corral.server import replica
+from corral.server.blocked import BlockedEvals
+from corral.server.raft import Tuning, guards
+from corral.server.raft.replication import Replication
+from support import fake_disk
+
+LOSS = {"commits have a majority", "nothing committed is lost"}
+
+
+class Sabotage(NamedTuple):
+    take_out: Callable[[], AbstractContextManager]
+    noticed_by: set[str]
+    aim: dict  # fields of a Scenario
+
+
+def swap(owner, name, stand_in):
+    return partial(patch.object, owner, name, stand_in)
+
+
+def aim(*faults, **fields):
+    """Only these faults, and no others unless the fields ask for them."""
+    quiet = {
+        "servers": 3,
+        "rounds": 1,
+        "storm_s": 6,
+        "loss": 0,
+        "repeat": 0,
+        "delay": 0,
+        "plan_timeout_s": 10,
+    }
+    return quiet | {"faults": dict.fromkeys(faults, 1), "faults_per_s": 3, "fault_s": 0.3} | fields
+
+
+def write_without_sync(journal):
+    with patch.object(fake_disk._Writer, "sync", lambda _writer: None):
+        journal.sync()
+
+
+def apply_in_any_epoch(state, proposal):
+    return apply(state, proposal if proposal.epoch is None else replace(proposal, epoch=state.epoch))
+
+
+@contextmanager
+def without_index_checks():
+    """Both of them. While a plan must follow the last of its job, none gets as far as a filled index."""
+
+    def apply_in_any_order(state, proposal):
+        if isinstance(plan := proposal.command, ApplyPlan):
+            proposal = replace(proposal, command=replace(plan, snapshot_index=state.index))
+        return apply(state, proposal)
+
+    with (
+        patch.object(replica, "apply", apply_in_any_order),
+        patch.object(plans, "_check_indexes", lambda *_: None),
+    ):
+        yield
+
+
+def block_as_if_all_were_seen(tracker, evaluation, block=BlockedEvals.block):
+    seen = max([evaluation.snapshot_index, tracker._changes._latest, *tracker._in_channel.values()])
+    block(tracker, replace(evaluation, snapshot_index=seen))
+
+
+HASTY = Tuning(election_timeout_s=0.15, leaderless_poll_s=0.08, entry_bytes=64)
+LATE_PLANS = aim(
+    "slow_network",
+    latency_s=0.04,
+    plan_timeout_s=0.02,
+    work={"change": 1},
+    work_per_s=30,
+    tuning=Tuning(heartbeat_s=0.1),
+)
+
+SABOTAGE = {
+    "sync_before_reply": Sabotage(
+        swap(guards, "sync_before_reply", write_without_sync), LOSS, aim("crash_all", tuning=Tuning())
+    ),
+    "is_from_this_term": Sabotage(
+        swap(guards, "is_from_this_term", lambda *_: True),
+        LOSS,
+        aim(
+            "isolate",
+            "reset_connection",
+            "split",
+            servers=5,
+            faults_per_s=6,
+            delay=0.3,
+            repeat=0.5,
+            longest_delay_s=3,
+            tuning=Tuning(entry_bytes=64, election_timeout_s=0.15, leaderless_poll_s=0.05),
+        ),
+    ),
+    "is_first_vote": Sabotage(
+        swap(guards, "is_first_vote", lambda *_: True),
+        {"one leader per term"},
+        aim(
+            "crash",
+            servers=5,
+            faults_per_s=8,
+            fault_s=0.01,
+            loss=0.4,
+            repeat=1,
+            longest_delay_s=0.001,
+            latency_s=0.02,
+            work_per_s=1,
+            tuning=HASTY,
+        ),
+    ),
+    "without_stored_entries": Sabotage(
+        swap(guards, "without_stored_entries", lambda append, _journal: append),
+        LOSS,
+        aim("isolate", repeat=0.5, longest_delay_s=0.1, tuning=Tuning(entry_bytes=64)),
+    ),
+    "commit_only_what_matches": Sabotage(
+        swap(guards, "commit_only_what_matches", lambda leader_commit_index, _matched: leader_commit_index),
+        LOSS,
+        aim(
+            "isolate",
+            "reset_connection",
+            faults_per_s=5,
+            fault_s=0.4,
+            loss=0.3,
+            latency_s=0.01,
+            work_per_s=30,
+            tuning=HASTY,
+        ),
+    ),
+    "needs_snapshot": Sabotage(
+        swap(guards, "needs_snapshot", lambda *_: False),
+        {"no errors", "comes to rest"},
+        aim("crash", "snapshot", tuning=Tuning(trailing_entries=0)),
+    ),
+    "snapshot_is_news": Sabotage(
+        swap(guards, "snapshot_is_news", lambda *_: True),
+        LOSS,
+        aim(
+            "snapshot",
+            "reset_connection",
+            "crash",
+            disk_s=0.3,
+            delay=0.3,
+            repeat=0.3,
+            longest_delay_s=0.5,
+            tuning=Tuning(trailing_entries=0),
+        ),
+    ),
+    "read_confirmation": Sabotage(
+        swap(Replication, "is_confirmed", True),
+        {"reads are fresh"},
+        aim("isolate", "pause", fault_s=1, faults_per_s=1, work={"change": 1, "read": 2}, work_per_s=40),
+    ),
+    "request_ids": Sabotage(
+        swap(RecentRequests, "outcome", lambda *_: None),
+        {"at most once"},
+        aim("reset_connection", latency_s=0.01),
+    ),
+    "epoch_check": Sabotage(
+        swap(replica, "apply", apply_in_any_epoch),
+        {"old epochs decide nothing"},
+        aim("slow_network", latency_s=0.01, work={"change": 10, "restore": 1}, work_per_s=40),
+    ),
+    "fit_check": Sabotage(swap(plans, "shortfall", lambda *_: None), {"placements are safe"}, LATE_PLANS),
+    "index_checks": Sabotage(without_index_checks, {"placements are safe"}, LATE_PLANS),
+    "blocked_index_comparison": Sabotage(
+        swap(BlockedEvals, "block", block_as_if_all_were_seen),
+        {"nothing waits in vain"},
+        aim(
+            "slow_network",
+            rounds=12,
+            storm_s=0.3,
+            latency_s=0.02,
+            work={"change": 1},
+            work_per_s=50,
+            tuning=Tuning(heartbeat_s=0.1),
+        ),
+    ),
+}
