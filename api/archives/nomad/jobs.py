@@ -1,0 +1,159 @@
+"""Jobs and their versions. Each is held to the same rules as one that is submitted."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from corral.api.archives.nomad.additions import as_written
+from corral.api.archives.nomad.report import Report, Unfit, named
+from corral.api.archives.nomad.values import Reader
+from corral.api.call import REGION
+from corral.api.decoding import Json
+from corral.api.findings import Findings
+from corral.api.jobs.defaults import drop_blanks, with_defaults
+from corral.api.jobs.submission import MAX_PRIORITY
+from corral.api.jobs.validation import validate_job
+from corral.api.jobs.warnings import add_warnings
+from corral.fsm.commands import Refused
+from corral.fsm.records.base import Index, Nanoseconds, Record
+from corral.fsm.records.job import Job, JobKey
+from corral.fsm.records.namespace import DEFAULT_NAMESPACE
+from corral.fsm.transaction import KEPT_VERSIONS
+
+
+class _Stamp(Record, frozen=True):
+    id: str
+    namespace: str = DEFAULT_NAMESPACE
+    create_index: Index = 0
+    version: Index = 0
+    job_modify_index: Index = 0
+    submit_time: Nanoseconds = 0
+
+
+_STAMP = Reader(_Stamp)
+_JOB = Reader(Job)
+_FIELD_PATH = re.compile(r"^Job(?:\.\w+|\[\d+\])+", re.MULTILINE)
+
+
+class Jobs:
+    """Nomad writes a version many times: as the job, in its history, and inside each of its allocations.
+
+    Here it is read once, and that one record is shared by all of them.
+    """
+
+    def __init__(self, index: int, report: Report) -> None:
+        self.highest_index = index
+        self.current: dict[JobKey, Job] = {}
+        self.left_out: set[JobKey] = set()
+        self._report = report
+        self._versions: dict[tuple[str, str, int, int], Job | str] = {}  # or why it is unfit
+        self._history: defaultdict[JobKey, dict[int, Job]] = defaultdict(dict)
+        self._taken_indexes = {0}
+
+    def add_current(self, raw: Json) -> None:
+        stamp = _STAMP.read(raw)
+        try:
+            job = self.version(raw)
+        except Unfit:
+            self.left_out.add((stamp.namespace, stamp.id))
+            raise
+        self.current[job.key] = job
+        if raw.get("Payload"):
+            self._report.count("payloads of dispatched jobs")
+        if not job.stop and raw.get("Status") != "dead":
+            for remark in _remarks(job, raw):
+                self._report.note(named("job", job.id, job.namespace), remark)
+
+    def add_past(self, raw: Json) -> None:
+        stamp = _STAMP.read(raw)
+        if (stamp.namespace, stamp.id) not in self.left_out:
+            job = self.version(raw)
+            self._history[job.key][job.job_modify_index] = job
+
+    def version(self, raw: Json) -> Job:
+        """Raises Unfit."""
+        stamp = _STAMP.read(raw)
+        identity = stamp.namespace, stamp.id, stamp.create_index, stamp.version
+        if identity not in self._versions:
+            try:
+                self._versions[identity] = self._stamped(_specification(raw), stamp)
+            except Unfit as unfit:
+                self._versions[identity] = str(unfit)
+        found = self._versions[identity]
+        if isinstance(found, str):
+            raise Unfit(found)
+        return found
+
+    def histories(self) -> Iterator[tuple[Job, ...]]:
+        """Newest first."""
+        for key, job in self.current.items():
+            past = self._history[key].values()
+            older = [each for each in past if each.create_index == job.create_index]
+            older = sorted((each for each in older if each.version < job.version), key=lambda j: -j.version)
+            yield (job, *older[: KEPT_VERSIONS - 1])
+
+    def _stamped(self, job: Job, stamp: _Stamp) -> Job:
+        # One write of Nomad's can change many jobs, but in corral this index names one version.
+        index = stamp.job_modify_index
+        if index in self._taken_indexes:
+            index = self.highest_index + 1
+        self._taken_indexes.add(index)
+        self.highest_index = max(self.highest_index, index, stamp.create_index)
+        return replace(
+            job,
+            version=stamp.version,
+            submit_time=stamp.submit_time,
+            create_index=stamp.create_index,
+            job_modify_index=index,
+        )
+
+
+def _specification(raw: Json) -> Job:
+    fields = _JOB.fold(raw)
+    drop_blanks(fields)
+    fields["Region"] = REGION
+    if _priority_is_too_high(fields):
+        fields["Priority"] = MAX_PRIORITY
+    has_payload = bool(fields.pop("Payload", None))
+    _JOB.convert(fields)  # `with_defaults` relies on the types
+    job = as_written(with_defaults(fields))
+
+    # A dispatched job keeps its parent's block, and corral runs no job that has one. That is right only
+    # for a job that has yet to finish, and would start without the payload that it reads.
+    reads_payload = has_payload and any(t.dispatch_payload for group in job.task_groups for t in group.tasks)
+    if job.dispatched and (not reads_payload or raw.get("Status") == "dead"):
+        job = replace(job, parameterized_job=None)
+    try:
+        validate_job(job)
+    except Refused as refused:
+        # The causes quote the job, which may hold secrets.
+        paths = ", ".join(dict.fromkeys(_FIELD_PATH.findall(refused.message)))
+        raise Unfit(f"corral refuses {paths}. Submit the job to see why") from None
+    return job
+
+
+def _priority_is_too_high(fields: Json) -> bool:
+    return isinstance(priority := fields.get("Priority"), int) and priority > MAX_PRIORITY
+
+
+def _remarks(job: Job, raw: Json) -> Iterator[str]:
+    """What a submission would be warned of, with the fields that share a warning on one line."""
+    if raw.get("Region") not in (REGION, "", None):
+        yield f'its region is now "{REGION}", the only one that corral has'
+    if _priority_is_too_high(raw):
+        yield f"its priority is now {MAX_PRIORITY}, the highest that corral has"
+    if job.dispatched and job.parameterized_job:
+        yield "will not be started again, since corral cannot hand it its payload"
+        job = replace(job, parameterized_job=None)
+
+    warnings = Findings()
+    # Where a child job came from is history, and asks for nothing.
+    add_warnings(replace(job, parent_id="", dispatched=False, dispatch_idempotency_token=""), (), warnings)
+    paths_by_cause: defaultdict[str, list[str]] = defaultdict(list)
+    for line in str(warnings).splitlines():
+        path, _, cause = line.partition(": ")
+        paths_by_cause[cause].append(path.removeprefix("Job").removeprefix("."))
+    for cause, paths in paths_by_cause.items():
+        yield ": ".join(filter(None, (", ".join(paths), cause)))
