@@ -40,7 +40,7 @@ def clean_environment(**extra: str) -> dict[str, str]:
     return kept | extra
 
 
-async def eventually(check: Callable[[], Any], what: str = "a condition") -> Any:
+async def eventually(check: Callable[[], Any], what: str = "a condition", every_s: float = 0.02) -> Any:
     """The first true result of `check`, which may be async. A server that is away counts as not yet."""
     last: object = None
     try:
@@ -54,7 +54,7 @@ async def eventually(check: Callable[[], Any], what: str = "a condition") -> Any
                         return last
                 except (aiohttp.ClientError, HttpError, TimeoutError) as error:
                     last = error
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(every_s)
     except TimeoutError:
         raise AssertionError(f"gave up waiting for {what}; last saw {last!r}") from None
 
@@ -77,6 +77,7 @@ class Process:
         self.log_path = root / f"{name}.log"
         self.args = [command, "--name", name, "--data-dir", str(self.data_dir), "--http", http, *flags]
         self.env = dict(env)
+        self.launcher: Sequence[str] = CORRAL  # what takes `args`; it must become the process, not fork it
         self.frozen = False
         self._popen: subprocess.Popen[bytes] | None = None
 
@@ -104,7 +105,7 @@ class Process:
         with self.log_path.open("ab") as log:
             # Its input is a lifeline, so that it stops even if pytest is killed.
             self._popen = subprocess.Popen(
-                [*CORRAL, *self.args],
+                [*self.launcher, *self.args],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -158,13 +159,25 @@ class Cluster:
     """On exit it ends every process, and prints their logs, which pytest shows beside a failure."""
 
     def __init__(
-        self, root: Path, servers: int = 3, *, heartbeat_ttl: str = "10s", env: Mapping[str, str] = {}
+        self,
+        root: Path,
+        servers: int = 3,
+        *,
+        heartbeat_ttl: str = "10s",
+        env: Mapping[str, str] = {},
+        hosts: Sequence[str] = (),
+        print_logs: bool = True,
     ) -> None:
+        """`hosts` gives each server an IP address of its own, in place of loopback."""
         self.root = root
+        self.print_logs = print_logs
         self.env = clean_environment(CORRAL_CLUSTER_KEY=secrets.token_hex(32), **env)
         self.clients: list[Process] = []
         self.by_raft_address: dict[str, Process] = {}
-        addresses = [str(address) for address in free_addresses(2 * servers)]
+        if hosts:
+            addresses = [f"{host}:{port}" for port in (4646, 4647) for host in hosts]
+        else:
+            addresses = [str(address) for address in free_addresses(2 * servers)]
         peers = addresses[servers:]
         for number, raft in enumerate(peers):
             flags = ["--raft", raft, "--peers", ",".join(peers), "--heartbeat-ttl", heartbeat_ttl]
@@ -187,7 +200,7 @@ class Cluster:
         for processes, number in ((self.clients, signal.SIGTERM), (self.servers, signal.SIGKILL)):
             await asyncio.gather(*(process.kill(number) for process in processes if process.running))
         for process in self.servers + self.clients:
-            if process.log_path.exists():
+            if self.print_logs and process.log_path.exists():
                 print(f"--- {process.name}\n{process.log[-20_000:]}")
 
     @property
