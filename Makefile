@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test simulate chaos lint
 
 # Three servers and a node, running an example. For another port: make run ARGS="--http 127.0.0.1:5646"
 run: .venv/.installed
@@ -12,6 +12,14 @@ run: .venv/.installed
 # For some of the tests: make test ARGS="tests/client -k restart"
 test: .venv/.installed-dev
 	$(BIN)/pytest $(ARGS)
+
+# Whole clusters on virtual time. For other seeds: make simulate ARGS="--first 5000 --seeds 100"
+simulate: .venv/.installed-dev
+	PYTHONPATH=tests exec $(BIN)/python -m simulation $(or $(ARGS),--seeds 2000 --jobs 2)
+
+# Faults on real servers, for about five minutes. For fewer: make chaos ARGS="--kills 30 --others 1"
+chaos: .venv/.installed-dev
+	PYTHONPATH=tests exec $(BIN)/python -m chaos $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
