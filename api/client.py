@@ -69,6 +69,10 @@ class Client:
     def put(self, path: str, body: object, **query: str) -> Any:
         return self._call("PUT", path, query, json.dumps(body).encode()).body
 
+    def act(self, method: str, path: str, *, wait_s: int = 0, **query: str) -> Any:
+        """A write without a body, which may take `wait_s` longer than others."""
+        return self._call(method, path, query, wait_s=wait_s).body
+
     def download(self, path: str, into: IO[bytes], **query: str) -> None:
         self._call("GET", path, query, wait_s=TRANSFER_WAIT_S, into=into)
 

@@ -2,10 +2,11 @@
 
 import click
 
+from corral.cli.raft import raft
 from corral.cli.snapshot import snapshot
 
 
-@click.group(commands=[snapshot])
+@click.group(commands=[raft, snapshot])
 def operator() -> None:
     """Look after the cluster.
 

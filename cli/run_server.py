@@ -12,6 +12,7 @@ import uvloop
 from corral.api.app import serve_http
 from corral.cli.lifetime import describe, first_of, raise_open_file_limit, start_logging, stop_requested
 from corral.config.settings import ServerSettings, SettingsError
+from corral.fsm.commands import FormatError
 from corral.server.clock import Clock
 from corral.server.collector import Retention
 from corral.server.disk import LocalDisk
@@ -37,6 +38,7 @@ async def _serve(settings: ServerSettings) -> None:
         name=settings.name,
         address=str(settings.raft),
         peers=[str(peer) for peer in settings.first_members],
+        join=[str(peer) for peer in settings.join],
         # A cluster of one talks to nobody, so a key that nobody knows keeps its Raft port shut.
         cluster_key=settings.cluster_key or secrets.token_bytes(32),
         heartbeat_ttl_s=settings.heartbeat_ttl_s,
@@ -51,6 +53,8 @@ async def _serve(settings: ServerSettings) -> None:
             await server.start()
         except OSError as error:
             raise click.ClickException(error.strerror or str(error)) from None
+        except FormatError as error:
+            raise click.ClickException(f"{settings.data_dir}: {error}") from None
         running.push_async_callback(server.stop)
         settings.check_key_for(len(server.raft.members))  # the stored members, whatever --peers says
 
@@ -66,12 +70,14 @@ async def _serve(settings: ServerSettings) -> None:
         log.info("%s serves %s, with Raft on %s", settings.name, settings.http.url, settings.raft)
         await first_of(stop.wait(), _exit_on_failure(server))
         log.info("%s is stopping", settings.name)
+        await server.retire()
 
 
 async def _exit_on_failure(server: Server) -> None:
     error = await server.failed()
-    # A full or damaged disk needs no traceback. Anything else is a bug, and does.
-    log.critical("cannot go on: %s", error, exc_info=None if isinstance(error, StorageError) else error)
+    # A full disk, or data that is damaged or too new, needs no traceback. Anything else is a bug, and does.
+    is_bug = not isinstance(error, StorageError | FormatError)
+    log.critical("cannot go on: %s", error, exc_info=error if is_bug else None)
     raise click.exceptions.Exit(1)
 
 

@@ -51,6 +51,10 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
         tuple[Address, ...],
         Setting(values.addresses, "RAFT,...", "Every first member, this one too. Default: this one alone."),
     ] = ()
+    join: Annotated[
+        tuple[Address, ...],
+        Setting(values.addresses, "RAFT,...", "Servers of a running cluster to join. It beats --peers."),
+    ] = ()
     heartbeat_ttl_s: Annotated[
         float, Setting(values.duration_s, "DURATION", "How often a node must be heard from. Default: 10s.")
     ] = field(default=10.0, name="heartbeat_ttl")
@@ -68,6 +72,11 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     ] = None
 
     def __post_init__(self) -> None:
+        if self.join:
+            if set(self.join) == {self.raft}:
+                raise SettingsError(f"join must name another server than this one, {self.raft}")
+            self.check_key_for(len({self.raft, *self.join}))
+            return
         if self.raft not in self.first_members:
             raise SettingsError(
                 f"peers ({', '.join(map(str, self.peers))}) must include this server's own raft address, "

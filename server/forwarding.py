@@ -1,5 +1,6 @@
 """Gets a request to the leader from any server, through an election if need be."""
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -10,7 +11,7 @@ from corral.fsm.commands import Command, Outcome, Receipt, Refusal
 from corral.fsm.records.base import Record
 from corral.server.clock import Clock
 from corral.server.errors import Busy, Unavailable
-from corral.server.raft import NotLeader, OutcomeUnknown, Overloaded, Raft, Unreachable
+from corral.server.raft import NotLeader, OutcomeUnknown, Overloaded, Raft, RaftError, Unreachable
 
 PATIENCE_S = 5.0
 RETRY_AFTER_S = 0.02
@@ -30,7 +31,34 @@ class Heartbeat(Record, frozen=True, tag=True):
     secret_id: str
 
 
-Request = Write | Heartbeat
+class AddPeer(Record, frozen=True, tag=True):
+    address: str
+
+
+class RemovePeer(Record, frozen=True, tag=True):
+    address: str
+
+
+class TransferLeadership(Record, frozen=True, tag=True):
+    """It names the leader to be replaced, so that a repeat does not replace the next one too."""
+
+    away_from: str
+    to: str | None
+
+
+Change = AddPeer | RemovePeer | TransferLeadership
+Request = Write | Heartbeat | Change
+
+
+class Profile(Record, frozen=True, tag=True):
+    """What only a server itself knows."""
+
+    name: str
+    votes: bool
+
+
+_ASK_PROFILE = b""
+_PROFILE_PATIENCE_S = 0.5
 
 
 class _Declined(Record, frozen=True, tag=True):
@@ -46,14 +74,16 @@ _REPLIES = msgspec.msgpack.Decoder(Receipt | Refusal | _Declined)
 
 class Forwarder:
     def __init__(
-        self, raft: Raft[Outcome], clock: Clock, serve: Callable[[Request], Awaitable[Outcome]]
+        self, raft: Raft[Outcome], clock: Clock, serve: Callable[[Request], Awaitable[Outcome]], name: str = ""
     ) -> None:
         """`serve` carries a request out on this server, or raises NotLeader."""
         self._raft = raft
         self._clock = clock
         self._serve = serve
+        self._name = name
+        self._under_way: dict[asyncio.Event, None] = {}  # Not a set: they are awaited in order.
 
-    async def send(self, request: Request) -> Outcome:
+    async def send(self, request: Request, patience_s: float = PATIENCE_S) -> Outcome:
         try:
             payload = msgspec.msgpack.encode(request)
         except (msgspec.EncodeError, OverflowError, UnicodeError, RecursionError) as error:
@@ -69,13 +99,29 @@ class Forwarder:
                 raise Overloaded(reply.reason) if reply.busy else NotLeader(reply.reason)
             return reply
 
-        return await self._persist(attempt)
+        return await self._persist(attempt, patience_s)
 
     async def read_barrier(self) -> None:
-        await self._persist(self._raft.read_barrier)
+        await self._persist(self._raft.read_barrier, PATIENCE_S)
+
+    async def profile_of(self, address: str) -> Profile | None:
+        """None if that server does not answer."""
+        with contextlib.suppress(RaftError, TimeoutError):
+            async with self._clock.timeout(_PROFILE_PATIENCE_S):
+                return msgspec.msgpack.decode(await self._raft.call(address, _ASK_PROFILE), type=Profile)
+        return None
+
+    async def drain(self, patience_s: float) -> None:
+        """Wait for the requests that are under way now."""
+        with contextlib.suppress(TimeoutError):
+            async with self._clock.timeout(patience_s):
+                for ended in list(self._under_way):
+                    await ended.wait()
 
     async def on_call(self, payload: bytes) -> bytes:
-        """The leader's side of `send`."""
+        """The leader's side of `send`, and any server's side of `profile_of`."""
+        if payload == _ASK_PROFILE:
+            return msgspec.msgpack.encode(Profile(self._name, not self._raft.abstains))
         reply: Outcome | _Declined
         try:
             reply = await self._decode_and_serve(payload)
@@ -92,10 +138,11 @@ class Forwarder:
             return Refusal("invalid", f"the request cannot be stored: {error}")
         return await self._serve(request)
 
-    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        first = True
+    async def _persist(self, attempt: Callable[[], Awaitable[T]], patience_s: float) -> T:
+        first, ended = True, asyncio.Event()
+        self._under_way[ended] = None
         try:
-            async with self._clock.timeout(PATIENCE_S):
+            async with self._clock.timeout(patience_s):
                 while True:
                     try:
                         return await attempt()
@@ -109,6 +156,9 @@ class Forwarder:
                             await self._raft.leader_changed()
         except TimeoutError:
             raise Unavailable(
-                f"No cluster leader answered within {PATIENCE_S:g} s. Check that most of the servers run "
+                f"No cluster leader answered within {patience_s:g} s. Check that most of the servers run "
                 "and can reach each other. If this was a write, it may still take effect."
             ) from None
+        finally:
+            del self._under_way[ended]
+            ended.set()

@@ -26,6 +26,7 @@ from corral.server.collector import Retention, collect
 from corral.server.disk import Disk
 from corral.server.forwarding import Forwarder, Heartbeat, Request, Write
 from corral.server.leader import GAUGES, Leader
+from corral.server.membership import Membership
 from corral.server.metrics import Metrics
 from corral.server.network import Network
 from corral.server.raft import NotLeader, Raft, RaftError, Tuning
@@ -34,6 +35,7 @@ from corral.server.replica import Replica
 log = logging.getLogger(__name__)
 
 _END_OF_TIME_NS = 2**63 - 1
+_DRAIN_S = 2.0
 
 
 class Server:
@@ -53,8 +55,10 @@ class Server:
         random: Random,
         retention: Retention | None = None,
         tuning: Tuning | None = None,
+        join: Sequence[str] = (),
     ) -> None:
         """`random` makes request ids, which must never repeat: outside tests, pass a SystemRandom."""
+        tuning = tuning or Tuning()
         self.name = name
         self.address = address
         self.heartbeat_ttl_s = heartbeat_ttl_s
@@ -77,9 +81,11 @@ class Server:
             on_leadership=self._on_leadership,
             on_call=lambda payload: self._forwarder.on_call(payload),
             on_fatal=self._on_fatal,
-            tuning=tuning or Tuning(),
+            tuning=tuning,
+            join=join,
         )
-        self._forwarder: Forwarder = Forwarder(self.raft, clock, self._serve)
+        self._forwarder: Forwarder = Forwarder(self.raft, clock, self._serve, name)
+        self.membership = Membership(self.raft, self._forwarder, tuning)
         self._leading: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
@@ -94,6 +100,11 @@ class Server:
     async def start(self) -> None:
         await self.raft.start()
         self._spawn(self.metrics.probe_loop_lag(self.clock))
+
+    async def retire(self) -> None:
+        """Before a planned stop: hand over the lead, and finish the requests under way."""
+        await self.raft.retire()
+        await self._forwarder.drain(_DRAIN_S)
 
     async def stop(self) -> None:
         await self.raft.stop()
@@ -136,6 +147,8 @@ class Server:
     async def _serve(self, request: Request) -> Outcome:
         if isinstance(request, Write):
             return await self._propose(request.command, request_id=request.request_id)
+        if not isinstance(request, Heartbeat):
+            return await self.membership.serve(request)
         if self.leader is None:
             raise NotLeader("this server has not taken the lead")
         return await self.leader.heartbeats.receive(request.node_id, request.secret_id)

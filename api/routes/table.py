@@ -11,6 +11,7 @@ from corral.api.routes import (
     namespaces,
     node_pools,
     nodes,
+    raft,
     snapshots,
 )
 
@@ -49,6 +50,10 @@ ROUTES = (
     Route("GET", "/v1/regions", cluster.regions),
     Route("GET", "/v1/agent/self", cluster.agent_self),
     Route("GET", "/v1/metrics", metrics.metrics),
+    Route("GET", "/v1/operator/raft/configuration", raft.configuration),
+    Route("PUT", "/v1/operator/raft/peer", raft.add_peer),
+    Route("DELETE", "/v1/operator/raft/peer", raft.remove_peer),
+    Route("PUT", "/v1/operator/raft/transfer-leadership", raft.transfer_leadership),
     Route("GET", "/v1/operator/snapshot", snapshots.save),
     Route("PUT", "/v1/operator/snapshot", snapshots.restore),
     Route("PUT", "/v1/system/gc", cluster.collect_garbage),

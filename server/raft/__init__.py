@@ -1,7 +1,9 @@
 """A replicated log on pysyncobj, with its own storage and transport. See docs/raft.md."""
 
 from corral.server.raft.applier import StateMachine
+from corral.server.raft.directory import recover_alone
 from corral.server.raft.errors import (
+    ChangeRefused,
     NotLeader,
     OutcomeUnknown,
     Overloaded,
@@ -13,6 +15,7 @@ from corral.server.raft.node import Raft
 from corral.server.raft.tuning import Tuning
 
 __all__ = [
+    "ChangeRefused",
     "NotLeader",
     "OutcomeUnknown",
     "Overloaded",
@@ -22,4 +25,5 @@ __all__ = [
     "StorageError",
     "Tuning",
     "Unreachable",
+    "recover_alone",
 ]

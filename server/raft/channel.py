@@ -1,9 +1,9 @@
 """One authenticated connection: the handshake, and frames that cannot be forged or replayed.
 
-Each side opens with a greeting that holds its address and a fresh nonce. From the cluster key and
-both greetings comes one key for each direction. Every later frame ends with a MAC of its number
-and contents, and the first, which is empty, is the proof of holding the cluster key. No message is
-decoded before that. Nothing is encrypted.
+Each side opens with a greeting that holds its address, its cluster's id and a fresh nonce. From the
+cluster key and both greetings comes one key for each direction. Every later frame ends with a MAC of
+its number and contents, and the first, which is empty, is the proof of holding the cluster key. No
+message is decoded before that. Nothing is encrypted.
 """
 
 import asyncio
@@ -15,11 +15,13 @@ from typing import Protocol
 
 from corral.server.network import Stream
 from corral.server.raft import messages
+from corral.server.raft.journal import CLUSTER_ID_BYTES
 from corral.server.raft.messages import Malformed, Message
 from corral.server.raft.tuning import MAX_PAYLOAD_BYTES
 
 _PROTOCOL = b"corral-raft/1\n"
 _NONCE_BYTES = 32
+_NO_CLUSTER = bytes(CLUSTER_ID_BYTES)
 _MAC_BYTES = 16
 _SIZE = struct.Struct("<I")
 _MAX_HANDSHAKE_FRAME_BYTES = 512
@@ -54,11 +56,12 @@ class _Signer:
 
 
 class Channel:
-    def __init__(self, address: str, cluster_key: bytes, owner: Owner, *, dialled: str | None) -> None:
+    def __init__(self, address: str, cluster_id: bytes, cluster_key: bytes, owner: Owner, *, dialled: str | None) -> None:
         self._cluster_key = cluster_key
         self._owner = owner
         # The nonce must be unpredictable, so it is not seeded. Its value decides nothing else.
-        self._greeting = _PROTOCOL + secrets.token_bytes(_NONCE_BYTES) + address.encode()
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        self._greeting = _PROTOCOL + nonce + (cluster_id or _NO_CLUSTER) + address.encode()
         self._stream: Stream | None = None
         self._signers: tuple[_Signer, _Signer] | None = None  # outgoing, incoming
         self._inbox = bytearray()
@@ -67,6 +70,8 @@ class Channel:
 
         self.dialled = dialled
         self.peer = dialled or ""  # Only a claim until authenticated.
+        self.own_cluster_id = cluster_id
+        self.peer_cluster_id = b""
         self.remote = ""
         self.is_authenticated = False
         self.is_closed = False
@@ -155,7 +160,9 @@ class Channel:
         if not greeting.startswith(_PROTOCOL):
             self.refuse("it does not speak this version of corral's Raft protocol")
             return
-        self.peer = greeting[len(_PROTOCOL) + _NONCE_BYTES :].decode(errors="replace")
+        identity = greeting[len(_PROTOCOL) + _NONCE_BYTES :]
+        self.peer_cluster_id = identity[:CLUSTER_ID_BYTES].removeprefix(_NO_CLUSTER)
+        self.peer = identity[CLUSTER_ID_BYTES:].decode(errors="replace")
         first, second = (self._greeting, greeting) if self.dialled else (greeting, self._greeting)
         transcript = _SIZE.pack(len(first)) + first + second
         # A key for each direction, so that our own frames cannot be played back to us.

@@ -12,21 +12,26 @@ from collections.abc import Callable, Sequence
 
 from corral.server.clock import Clock
 from corral.server.raft import guards
+from corral.server.raft.abstention import Abstention
 from corral.server.raft.election import Election
 from corral.server.raft.journal import Journal
 from corral.server.raft.library import Library
 from corral.server.raft.messages import (
     Accepted,
+    Admit,
     Append,
     Confirm,
     Confirmed,
     ConsensusMessage,
+    Hello,
     Malformed,
     NewerTerm,
+    NotAMember,
     Pledge,
     Poll,
     Rejected,
     RequestVote,
+    TakeOver,
     Vote,
 )
 from corral.server.raft.replication import Links, Replication
@@ -52,10 +57,11 @@ class Consensus:
         self._send_snapshot = send_snapshot
         self._clock = clock
         self._tuning = tuning
-        self._peers = [member for member in journal.members if member != address]
+        self._members = journal.members
         self._held: list[tuple[str, ConsensusMessage]] = []
         self._library = Library(address, journal, clock, random, tuning)
-        self._election = Election(self._peers, self._library, journal, self._hold, clock, random, tuning)
+        self._election = Election(address, self._library, journal, self._hold, clock, random, tuning)
+        self._abstention = Abstention(address, journal, random)
         self.replication: Replication | None = None  # Set while this server leads.
 
     @property
@@ -71,6 +77,7 @@ class Consensus:
 
     def tick(self, entries: Sequence[bytes] = ()) -> None:
         """Sync, reply, commit and send. A leader appends `entries`, which the next tick syncs."""
+        self._notice_members()
         guards.sync_before_reply(self._journal)
         held, self._held = self._held, []
         for peer, message in held:
@@ -86,11 +93,14 @@ class Consensus:
             self.replication.tick(self._clock.monotonic())
 
     def receive(self, peer: str, message: ConsensusMessage) -> None:
+        self._notice_members()
         match message:
             case Append() | Confirm():
                 self._on_leader_message(peer, message)
             case Accepted() | Rejected() | Confirmed():
                 self._on_follower_message(peer, message)
+            case Poll() if self.replication and self.replication.has_removed(peer):
+                self._hold(peer, NotAMember(self._journal.term))
             case Poll():
                 self._election.on_poll(peer, message)
             case Pledge():
@@ -101,9 +111,24 @@ class Consensus:
                 self._election.on_vote(peer, message)
             case NewerTerm():
                 self._election.on_newer_term(peer, message)
+            case TakeOver():
+                self._election.on_take_over(peer, message.term)
+            case NotAMember():
+                self._election.on_not_a_member(peer, message.term)
+            case Hello() if self._journal.abstains:
+                self._election.on_newer_term(peer, NewerTerm(message.term))
+                self._abstention.on_hello(peer, message)
+            case Admit():
+                if self._abstention.on_admit(message):
+                    self._hold(peer, Accepted(message.term, message.index))
         self._notice_role()
 
+    def retire(self) -> None:
+        """Never stand for election again."""
+        self._election.is_retiring = True
+
     def on_connected(self, peer: str) -> None:
+        self._hold(peer, Hello(self._journal.term))
         if self.replication:
             self.replication.on_connected(peer)
 
@@ -123,7 +148,7 @@ class Consensus:
         if isinstance(message, Append):
             self._hold(leader, self._store(leader, message))
         else:
-            self._hold(leader, Confirmed(message.term, message.round))
+            self._hold(leader, Confirmed(message.term, message.round, self._abstention.token))
 
     def _store(self, leader: str, append: Append) -> Accepted | Rejected:
         journal = self._journal
@@ -132,7 +157,7 @@ class Consensus:
         if append.prev_index > journal.commit_index and not journal.holds(
             append.prev_index, append.prev_term
         ):
-            return Rejected(append.term, append.attempt, guards.resume_point(append, journal))
+            return Rejected(append.term, append.attempt, guards.resume_point(append, journal), self._abstention.token)
 
         matched_index = append.prev_index + len(append.entries)
         fresh = guards.without_stored_entries(append, journal)
@@ -141,23 +166,25 @@ class Consensus:
         else:
             commit_index = guards.commit_only_what_matches(append.commit_index, matched_index)
             self._library.follow(leader, append.term, commit_index)
-        return Accepted(append.term, matched_index)
+        return Accepted(append.term, matched_index, self._abstention.token)
 
     def _on_follower_message(self, peer: str, reply: Accepted | Rejected | Confirmed) -> None:
         if not self.replication or not guards.is_from_this_term(reply.term, self._journal.term):
             return
-        match reply:
-            case Accepted():
-                self.replication.on_accepted(peer, reply)
-            case Rejected():
-                self.replication.on_rejected(peer, reply)
-            case Confirmed():
-                self.replication.on_confirmed(peer, reply)
+        self.replication.on_reply(peer, reply, self._clock.monotonic())
+
+    def _notice_members(self) -> None:
+        """Appends, truncations and snapshots all change the list."""
+        if self._members != self._journal.members:
+            self._members = self._journal.members
+            self._library.set_members(self._members)
+            self._election.on_members_changed()
+            log.info("%s: the members are %s", self._address, ", ".join(self._members) or "not yet known")
 
     def _notice_role(self) -> None:
         if self._library.is_leader and not self.replication:
             self.replication = Replication(
-                self._peers, self._library, self._journal, self._links, self._send_snapshot, self._tuning
+                self._address, self._library, self._journal, self._links, self._send_snapshot, self._tuning
             )
         elif self.replication and not self._library.is_leader:
             if self.replication.term == self._journal.term:

@@ -1,7 +1,8 @@
 """Whom this server follows, and when it stands for election."""
 
+import logging
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from corral.server.clock import Clock
 from corral.server.raft import guards
@@ -10,11 +11,13 @@ from corral.server.raft.library import Library
 from corral.server.raft.messages import ConsensusMessage, NewerTerm, Pledge, Poll, RequestVote, Vote
 from corral.server.raft.tuning import Tuning
 
+log = logging.getLogger(__name__)
+
 
 class Election:
     def __init__(
         self,
-        peers: Sequence[str],
+        address: str,
         library: Library,
         journal: Journal,
         send: Callable[[str, ConsensusMessage], None],
@@ -22,7 +25,7 @@ class Election:
         random: random.Random,
         tuning: Tuning,
     ) -> None:
-        self._peers = peers
+        self._address = address
         self._library = library
         self._journal = journal
         self._send = send
@@ -34,13 +37,28 @@ class Election:
         self.following: str | None = None
         self._heard_at = 0.0
         self._pledges: set[str] | None = None  # None unless a poll is open.
-        self._voters: set[str] = set()
+        self._voters: set[str] | None = None  # None unless it has stood under the present members.
+        self._knows_it_was_removed = False
+        self.is_retiring = False
         self.deadline = clock.monotonic()
-        if peers:
+        if self._peers:
             self.forget_leader()
+
+    @property
+    def _peers(self) -> list[str]:
+        return [member for member in self._journal.members if member != self._address]
+
+    @property
+    def _abstains(self) -> bool:
+        return guards.may_have_forgotten(self._journal.abstains)
+
+    @property
+    def _may_stand(self) -> bool:
+        return self._address in self._journal.members and not self._abstains and not self.is_retiring
 
     def heard_from_leader(self, leader: str) -> None:
         self.following, self._heard_at = leader, self._clock.monotonic()
+        self._knows_it_was_removed = False
         self._wait(self._tuning.election_timeout_s, 1.0, 1.5)
 
     def forget_leader(self) -> None:
@@ -56,6 +74,8 @@ class Election:
         if self._clock.monotonic() < self.deadline:
             return
         self.forget_leader()
+        if not self._may_stand:
+            return
         self._pledges = set()
         self._broadcast(Poll(self._journal.term + 1, self._journal.last_index, self._journal.last_term))
         self._stand_if_backed()
@@ -68,15 +88,18 @@ class Election:
         if poll.term <= self._journal.term:
             # It may have the only log that can win, so it must be able to catch up on terms.
             self._send(peer, NewerTerm(self._journal.term))
-        elif guards.would_vote_for(poll, self._journal, has_live_leader=has_live_leader):
+        elif not self._abstains and guards.would_vote_for(poll, self._journal, has_live_leader=has_live_leader):
             self._send(peer, Pledge(poll.term))
 
     def on_pledge(self, peer: str, pledge: Pledge) -> None:
-        if self._pledges is not None and pledge.term == self._journal.term + 1:
+        if self._pledges is not None and pledge.term == self._journal.term + 1 and peer in self._peers:
             self._pledges.add(peer)
             self._stand_if_backed()
 
     def on_request_vote(self, peer: str, request: RequestVote) -> None:
+        if self._abstains:
+            self.on_newer_term(peer, NewerTerm(request.term))
+            return
         is_new_term = request.term > self._journal.term
         granted = self._library.consider_vote(peer, request)
         if granted:
@@ -85,6 +108,8 @@ class Election:
             self.await_outcome()
 
     def on_vote(self, peer: str, vote: Vote) -> None:
+        if self._voters is None or peer not in self._peers:
+            return
         if vote.term == self._journal.term and guards.is_first_vote(peer, self._voters):
             self._voters.add(peer)
             self._library.count_vote(peer, vote.term)
@@ -96,11 +121,35 @@ class Election:
             self._library.adopt_term(peer, news.term)
             self.await_outcome()
 
+    def on_take_over(self, peer: str, term: int) -> None:
+        # There is no poll, which the others would refuse because their leader is alive.
+        if (peer, term) == (self.following, self._journal.term) and self._may_stand:
+            self._stand()
+
+    def on_not_a_member(self, leader: str, term: int) -> None:
+        if term < self._journal.term or self.following is not None:
+            return
+        if not self._knows_it_was_removed:
+            self._knows_it_was_removed = True
+            log.warning(
+                "%s has been removed from the cluster, says its leader %s. It takes no further part: stop it",
+                self._address,
+                leader,
+            )
+        self._wait(self._tuning.connection_timeout_s, 1.0, 1.5)
+
+    def on_members_changed(self) -> None:
+        """Votes gathered under one list say nothing about a majority of another."""
+        self._pledges = self._voters = None
+
     def _stand_if_backed(self) -> None:
-        if self._pledges is not None and 2 * (len(self._pledges) + 1) > len(self._peers) + 1:
-            self._voters = set()
-            self.await_outcome()
-            self._broadcast(self._library.campaign())
+        if self._pledges is not None and 2 * (len(self._pledges) + 1) > len(self._journal.members):
+            self._stand()
+
+    def _stand(self) -> None:
+        self._voters = set()
+        self.await_outcome()
+        self._broadcast(self._library.campaign())
 
     def _wait(self, span_s: float, least: float, most: float) -> None:
         self._pledges = None

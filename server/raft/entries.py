@@ -9,6 +9,7 @@ import msgpack
 NO_OP = b"\x01"
 # pysyncobj unpickles kinds 0, 2 and 3, and replicates any other without looking inside.
 COMMANDS = b"\x10"
+MEMBERS = b"\x11"  # The whole list, which rules from the moment that it is in a log.
 
 
 class Entry(NamedTuple):
@@ -29,4 +30,13 @@ def pack_commands(commands: Sequence[bytes]) -> bytes:
 
 
 def unpack_commands(data: bytes) -> list[bytes]:
-    return [] if data == NO_OP else msgpack.unpackb(memoryview(data)[1:])
+    return msgpack.unpackb(memoryview(data)[1:]) if data.startswith(COMMANDS) else []
+
+
+def pack_members(members: Sequence[str]) -> bytes:
+    packed: bytes = msgpack.packb(sorted(members))
+    return MEMBERS + packed
+
+
+def unpack_members(data: bytes) -> tuple[str, ...]:
+    return tuple(msgpack.unpackb(data[1:]))

@@ -6,7 +6,7 @@ take one out and watch that happen.
 
 from collections.abc import Collection, Sequence
 
-from corral.server.raft.entries import COMMANDS, NO_OP
+from corral.server.raft.entries import COMMANDS, MEMBERS, NO_OP
 from corral.server.raft.journal import Journal
 from corral.server.raft.messages import Append, Poll, Rejected
 from corral.server.raft.tuning import Tuning
@@ -45,7 +45,7 @@ def would_vote_for(poll: Poll, journal: Journal, *, has_live_leader: bool) -> bo
 
 def holds_no_pickle(append: Append) -> bool:
     """The library unpickles some kinds of entry, which would run code of the sender's choosing."""
-    return all(data == NO_OP or data.startswith(COMMANDS) for _, data in append.entries)
+    return all(data == NO_OP or data.startswith((COMMANDS, MEMBERS)) for _, data in append.entries)
 
 
 def without_stored_entries(append: Append, journal: Journal) -> Append:
@@ -100,3 +100,17 @@ def snapshot_is_news(last_index: int, last_term: int, journal: Journal) -> bool:
     """Installing a snapshot drops the log. One that is late or repeated would take with it later
     entries that this server has already acknowledged."""
     return last_index > journal.commit_index and not journal.holds(last_index, last_term)
+
+
+def may_change_members(journal: Journal, term_first_index: int) -> bool:
+    """Majorities of two member lists overlap only if the lists differ by one server. So the last
+    change must be committed, and so must an entry of this term, which rules out any change that an
+    earlier leader left on other servers."""
+    commit_index = journal.commit_index
+    return commit_index >= term_first_index and journal.members_at(commit_index) == journal.members
+
+
+def may_have_forgotten(abstains: bool) -> bool:
+    """A server that lost its disk would elect a leader without the entries it had acknowledged, or
+    help a leader that it had voted out to commit. It counts for nothing until it has caught up."""
+    return abstains

@@ -15,13 +15,15 @@ import msgpack
 
 from corral.server.disk import Disk, Writer
 from corral.server.raft import segment
-from corral.server.raft.entries import NO_OP, ORIGIN, Entry
+from corral.server.raft.entries import MEMBERS, NO_OP, ORIGIN, Entry, unpack_members
 from corral.server.raft.errors import Damaged
 
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"journal-(\d{12})")
 _SCRATCH = "journal.tmp"
+
+CLUSTER_ID_BYTES = 16
 
 
 class _Segment(NamedTuple):
@@ -37,13 +39,18 @@ class Journal:
         self._file: Writer | None = None
         self._file_bytes = 0
         self._vote_changed = False
+        # Each member list, after the index from which it rules. Never empty. The first is committed.
+        self._member_lists: list[tuple[int, tuple[str, ...]]] = [(ORIGIN.position, ())]
+
+        self.address = ""
+        self.cluster_id = b""  # Empty until a server that joins has learnt it.
+        self.abstains = False
 
         # Never empty. The first is committed, and only its position and term are ever used.
         self.entries = [ORIGIN]
         self.durable_index = ORIGIN.position
         self.term = 0
         self.voted_for: str | None = None
-        self.members: tuple[str, ...] = ()
         # Stored only along with other changes: a stale value merely delays replay at boot.
         self.commit_index = ORIGIN.position
 
@@ -60,6 +67,11 @@ class Journal:
         return self.entries[-1].term
 
     @property
+    def members(self) -> tuple[str, ...]:
+        """The newest list, committed or not. Empty until a server that joins has been sent one."""
+        return self._member_lists[-1][1]
+
+    @property
     def dirty(self) -> bool:
         return self._vote_changed or self.durable_index < self.last_index
 
@@ -70,19 +82,42 @@ class Journal:
     def holds(self, index: int, term: int) -> bool:
         return self.first_index <= index <= self.last_index and self.entry(index).term == term
 
+    def members_at(self, index: int) -> tuple[str, ...]:
+        """`index` must not be before the latest snapshot."""
+        return next(members for since, members in reversed(self._member_lists) if since <= index)
+
+    def rebuild_members(self, index: int, members: Sequence[str]) -> None:
+        """Start from the list that ruled at a committed index, and add those in the log after it."""
+        self._member_lists = [(index, tuple(members))]
+        for entry in self.entries[index + 1 - self.first_index :]:
+            self._note_members(entry)
+
     def append(self, entry: Entry) -> None:
         assert entry.position == self.last_index + 1, f"entry {entry.position} would leave a gap"
         self.entries.append(entry)
+        self._note_members(entry)
 
     def truncate_from(self, index: int) -> None:
         """Drop entries that conflict with the leader's. It becomes durable with their replacements."""
         assert index > self.commit_index, f"entry {index} is committed and cannot be replaced"
         del self.entries[index - self.first_index :]
         self.durable_index = min(self.durable_index, index - 1)
+        while self._member_lists[-1][0] >= index:
+            self._member_lists.pop()
 
     def set_vote(self, term: int, voted_for: str | None) -> None:
         self.term, self.voted_for = term, voted_for
         self._vote_changed = True
+
+    def stop_abstaining(self) -> None:
+        self.abstains = False
+        self._vote_changed = True
+
+    def set_cluster_id(self, cluster_id: bytes) -> None:
+        """Durable at once."""
+        self.sync()
+        self.cluster_id = cluster_id
+        self._begin_segment(restarts=False)
 
     def sync(self) -> None:
         if not self.dirty:
@@ -97,10 +132,11 @@ class Journal:
         if self._file_bytes >= self._segment_bytes:
             self._begin_segment(restarts=False)
 
-    def restart_at(self, index: int, term: int) -> None:
+    def restart_at(self, index: int, term: int, members: Sequence[str] | None = None) -> None:
         """Durably drop the whole log, for a snapshot that ends with an entry it does not hold."""
         self.entries = [Entry(NO_OP, index, term)]
         self.durable_index = self.commit_index = index
+        self.rebuild_members(index, self.members if members is None else members)
         self._begin_segment(restarts=True)
         self._segments[:] = [_Segment(number, index) for number, _ in self._segments]
 
@@ -113,12 +149,18 @@ class Journal:
             spent.append(_name(self._segments.pop(0).number))
         return spent
 
-    def create(self, members: Sequence[str]) -> None:
-        self.members = tuple(members)
+    def create(
+        self, members: Sequence[str], *, address: str = "", cluster_id: bytes = b"", abstains: bool = False
+    ) -> None:
+        self.address, self.cluster_id, self.abstains = address, cluster_id, abstains
+        self.rebuild_members(ORIGIN.position, members)
         self._begin_segment(restarts=True)
 
     def load(self) -> bool:
-        """Read and verify every file. False if there is none."""
+        """Read and verify every file. False if there is none.
+
+        If there is a snapshot, the members are right only once they are rebuilt from it.
+        """
         numbers = [int(match[1]) for name in self._disk.names() if (match := _NAME.fullmatch(name))]
         if not numbers:
             return False
@@ -127,6 +169,7 @@ class Journal:
                 raise Damaged(self._disk.path(_name(number)), "the file is missing")
             self._load_segment(number, is_last=number == numbers[-1])
         self.durable_index = self.last_index
+        self.rebuild_members(*self._member_lists[0])
         self._file = self._disk.append(_name(numbers[-1]), keep_bytes=self._file_bytes)
         # A killed process leaves writes that can be read but would not survive a power cut.
         self._file.sync()
@@ -138,17 +181,21 @@ class Journal:
             self._file.close()
             self._file = None
 
+    def _note_members(self, entry: Entry) -> None:
+        if entry.data.startswith(MEMBERS):
+            self._member_lists.append((entry.position, unpack_members(entry.data)))
+
     def _pack_changes(self, fresh: list[Entry]) -> bytes:
         entries = [(entry.term, entry.data) for entry in fresh]
         packed: bytes = msgpack.packb(
-            (self.term, self.voted_for, self.commit_index, self.durable_index + 1, entries)
+            (self.term, self.voted_for, self.abstains, self.commit_index, self.durable_index + 1, entries)
         )
         return packed
 
     def _begin_segment(self, *, restarts: bool) -> None:
         """Each file opens with all but the entries, so that older files can be removed."""
         number = self._segments[-1].number + 1 if self._segments else 1
-        header = msgpack.packb((number, self.members, self.last_index, self.last_term, restarts))
+        header = msgpack.packb((number, self.address, self.cluster_id, self.members, self.last_index, self.last_term, restarts))
         data = segment.PREAMBLE
         for payload in (header, self._pack_changes([])):
             data += segment.encode_record(payload, len(data))
@@ -175,19 +222,19 @@ class Journal:
         if torn_bytes:
             log.warning("%s: dropping %d bytes of a write that a crash interrupted", path, torn_bytes)
 
-        own_number, members, index, term, restarts = msgpack.unpackb(records[0])
+        own_number, self.address, self.cluster_id, members, index, term, restarts = msgpack.unpackb(records[0])
         if own_number != number:
             raise Damaged(path, f"it holds the contents of {_name(own_number)}")
         if restarts or not self._segments:
             self.entries = [Entry(NO_OP, index, term)]
+            self._member_lists = [(index, tuple(members))]
             self._segments[:] = [_Segment(older, index) for older, _ in self._segments]
         elif (self.last_index, self.last_term) != (index, term):
             raise Damaged(self._disk.path(_name(number - 1)), "it does not end where the next file starts")
-        self.members = tuple(members)
         self._segments.append(_Segment(number, index))
 
         for record in records[1:]:
-            self.term, self.voted_for, self.commit_index, start, entries = msgpack.unpackb(record)
+            self.term, self.voted_for, self.abstains, self.commit_index, start, entries = msgpack.unpackb(record)
             if start > self.last_index + 1:
                 raise Damaged(path, f"the entries before {start} are missing")
             self.entries[max(0, start - self.first_index) :] = [

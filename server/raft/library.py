@@ -50,7 +50,7 @@ class Library:
         self._clock = clock
         self._skipped_s = 0.0
         self._batch_bytes = tuning.entry_bytes
-        self._nodes = {member: Node(member) for member in journal.members if member != address}
+        self._address = address
         self._wire = _Wire()
         self._conf = SyncObjConf(
             autoTick=False,
@@ -66,13 +66,21 @@ class Library:
             raftMaxTimeout=5 * tuning.heartbeat_s,
             connectionTimeout=5 * tuning.heartbeat_s,
         )
-        self._raft = self._call(
-            lambda: SyncObj(Node(address), list(self._nodes.values()), self._conf, transport=self._wire)
-        )
+        self._raft = self._call(lambda: SyncObj(Node(address), [], self._conf, transport=self._wire))
+        self.set_members(journal.members)
 
     @property
     def is_leader(self) -> bool:
         return bool(self._raft._isLeader())
+
+    def set_members(self, members: Sequence[str]) -> None:
+        """Say whose majority counts. The library's own membership entries are pickles, so none is used."""
+        self._raft._SyncObj__otherNodes = {Node(member) for member in members if member != self._address}
+
+    def track(self, follower: str, cursor: int) -> None:
+        """As leader: begin with a follower of which nothing is known."""
+        self._raft._SyncObj__raftMatchIndex[Node(follower)] = 0
+        self.record_reply(follower, cursor)
 
     def tick(self, entries: Sequence[bytes]) -> None:
         """As leader: advance the commit index, check for a majority, then append these entries.
@@ -86,7 +94,7 @@ class Library:
     def campaign(self) -> RequestVote:
         """Enter the next term and vote for this server."""
         self._skipped_s += 2 * self._conf.raftMaxTimeout
-        for node in self._nodes.values():
+        for node in self._raft._SyncObj__otherNodes:
             self._wire._onNodeConnected(node)
         self._call(self._raft.doTick)  # Asking each peer for its vote disconnects it again.
         journal = self.log.journal
@@ -131,10 +139,13 @@ class Library:
 
     def next_append(self, follower: str, attempt: int) -> Append:
         """One batch from the follower's cursor, which moves past it."""
-        self._wire._onNodeConnected(self._nodes[follower])
+        node = Node(follower)
+        self._wire._onNodeConnected(node)
+        self._raft._SyncObj__readonlyNodes = {node}  # So that it need not be a member yet.
         self.log.batch_bytes = self._batch_bytes
         sent = self._exchange(self._raft._SyncObj__sendAppendEntries)
         self.log.batch_bytes = None
+        self._raft._SyncObj__readonlyNodes = set()
         assert sent is not None
         entries = [(entry.term, entry.data) for entry in sent["entries"]]
         # The library's commit index lags the journal's just after a snapshot is installed.
@@ -149,8 +160,12 @@ class Library:
         """Note that the follower is alive, and say which entry it is to be sent next."""
         self._deliver(follower, type="next_node_idx", next_node_idx=cursor, success=False, reset=True)
 
+    def move_cursor(self, follower: str, cursor: int) -> None:
+        """As `record_reply`, for a follower whose answers must not keep this leader in office."""
+        self._raft._SyncObj__raftNextIndex[Node(follower)] = cursor
+
     def _deliver(self, peer: str, **message: object) -> dict[str, Any] | None:
-        return self._exchange(lambda: self._wire._onMessageReceived(self._nodes[peer], message))
+        return self._exchange(lambda: self._wire._onMessageReceived(Node(peer), message))
 
     def _exchange(self, action: Callable[[], object]) -> dict[str, Any] | None:
         self._wire.sent = None

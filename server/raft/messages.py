@@ -50,11 +50,13 @@ class Accepted(ConsensusMessage, frozen=True):
     """My log is the same as yours up to here, and is on disk."""
 
     last_index: int
+    abstention: int = 0  # Here and below: if not 0, do not count me. See abstention.py.
 
 
 class Rejected(ConsensusMessage, frozen=True):
     attempt: int
     resume_index: int
+    abstention: int = 0
 
 
 class Confirm(ConsensusMessage, frozen=True):
@@ -65,6 +67,26 @@ class Confirm(ConsensusMessage, frozen=True):
 
 class Confirmed(ConsensusMessage, frozen=True):
     round: int
+    abstention: int = 0
+
+
+class Hello(ConsensusMessage, frozen=True):
+    """Opens each connection, so its term is no older than the receiver's start."""
+
+
+class Admit(ConsensusMessage, frozen=True):
+    """You may stop abstaining: you hold this entry, which was committed without you."""
+
+    abstention: int
+    index: int
+
+
+class TakeOver(ConsensusMessage, frozen=True):
+    """You have my whole log. Stand for election now."""
+
+
+class NotAMember(ConsensusMessage, frozen=True):
+    """The leader's answer to a Poll from a server that has been removed."""
 
 
 class Request(Message, frozen=True):
@@ -99,6 +121,10 @@ _KINDS: tuple[type[Message], ...] = (
     Confirmed,
     Request,
     Reply,
+    Hello,
+    Admit,
+    TakeOver,
+    NotAMember,
 )
 _NUMBER_OF = {kind: number for number, kind in enumerate(_KINDS)}
 _KIND_OF = dict(enumerate(_KINDS))

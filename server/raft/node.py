@@ -16,9 +16,11 @@ from corral.server.disk import Closeable, Disk
 from corral.server.network import Network
 from corral.server.raft.applier import Applier, StateMachine
 from corral.server.raft.calls import Calls
+from corral.server.raft.changes import Changes
 from corral.server.raft.channel import Channel
 from corral.server.raft.consensus import Consensus
-from corral.server.raft.errors import NotLeader, RaftError, StorageError, Unreachable
+from corral.server.raft.directory import open_directory
+from corral.server.raft.errors import ChangeRefused, NotLeader, RaftError, StorageError, Unreachable
 from corral.server.raft.journal import Journal
 from corral.server.raft.messages import ConsensusMessage, Malformed, Message, Reply, Request
 from corral.server.raft.proposals import Proposals
@@ -56,14 +58,17 @@ class Raft(Generic[R]):
         on_call: Callable[[bytes], Awaitable[bytes]],
         on_fatal: Callable[[BaseException], None],
         tuning: Tuning = Tuning(),  # noqa: B008 (it is frozen)
+        join: Sequence[str] = (),
     ) -> None:
         """`peers` and `address` are the first members. Later starts use the stored list.
+        With `join`, there are none: this server waits to be added to the cluster of those servers.
 
         `on_leadership` is called with True and False in turn, False on stopping too. `on_call`
         serves a peer's `call`. `on_fatal` is called once Raft has stopped itself for good.
         """
         self._address = address
-        self._first_members = tuple(sorted({address, *peers}))
+        self._first_members = () if join else tuple(sorted({address, *peers}))
+        self._join = tuple(join)
         self._clock = clock
         self._disk = disk
         self._random = random
@@ -81,6 +86,8 @@ class Raft(Generic[R]):
         self._transport = Transport(
             address,
             cluster_key,
+            cluster_id=lambda: self._journal.cluster_id,
+            on_cluster_id=partial(self._handle, lambda _, found: self._journal.set_cluster_id(found)),
             on_connected=partial(self._handle, self._connected),
             on_message=partial(self._handle, self._received),
             on_disconnected=partial(self._handle, self._disconnected),
@@ -98,6 +105,7 @@ class Raft(Generic[R]):
         self._reads = Reads(
             self._leading, self._ask_read_index, lambda: self._applier.index, self._background, tuning
         )
+        self.changes = Changes(address, self._leading, self._wake, self._journal, self._transport, clock, tuning)
 
         self._consensus: Consensus | None = None  # Set while running.
         self._directory_lock: Closeable | None = None
@@ -112,7 +120,7 @@ class Raft(Generic[R]):
         try:
             self._directory_lock = self._disk.lock()
         except OSError as error:
-            raise _storage_error(error) from error
+            raise StorageError.of(error) from error
         try:
             # First, so that a mistaken address is not stored as a member.
             await self._transport.listen()
@@ -129,8 +137,18 @@ class Raft(Generic[R]):
             self._random,
             self._tuning,
         )
-        self._transport.start(self.members)
+        self._transport.start()
         self._wake()
+
+    async def retire(self) -> None:
+        """Before a planned stop: hand over the lead, if that can be done soon, and never take it again."""
+        if self._consensus:
+            self._consensus.retire()
+        if len(self.members) > 1:
+            try:
+                await self.changes.resign()
+            except ChangeRefused as error:
+                log.warning("%s stops without handing over: %s", self._address, error)
 
     async def stop(self) -> None:
         """Writes nothing: all that was acknowledged is already on disk."""
@@ -159,7 +177,12 @@ class Raft(Generic[R]):
 
     @property
     def members(self) -> tuple[str, ...]:
-        return self._journal.members or self._first_members
+        return self._journal.members
+
+    @property
+    def abstains(self) -> bool:
+        """It started on an empty directory, and does not count towards a majority yet."""
+        return self._journal.abstains
 
     @property
     def commit_index(self) -> int:
@@ -207,19 +230,11 @@ class Raft(Generic[R]):
 
     async def _recover(self) -> None:
         try:
-            has_journal = await self._disk.run(self._journal.load)
-            if self._address not in self.members:
-                raise StorageError(
-                    f"{self._disk.path('')} belongs to a cluster of {', '.join(self.members)}, and "
-                    f"{self._address} is not one of them. Use the address that this server had before."
-                )
-            await self._snapshots.recover(has_journal=has_journal)
-            if not has_journal:
-                self._journal.create(self._first_members)
+            await open_directory(
+                self._disk, self._journal, self._snapshots, self._address, self._first_members, self._random
+            )
         except OSError as error:
-            raise _storage_error(error) from error
-        if self.members != self._first_members:
-            log.warning("using the stored members, %s, not the peers given", ", ".join(self.members))
+            raise StorageError.of(error) from error
 
     def _handle(self, event: Callable[..., None], *args: object) -> None:
         """Every event enters here. After any failure the state is in doubt, so the server stops."""
@@ -261,7 +276,10 @@ class Raft(Generic[R]):
 
     def _pump(self, consensus: Consensus) -> None:
         self._pump_is_scheduled = False
-        consensus.tick(self._proposals.take_entries(self._journal.last_index + 1))
+        # What is proposed during a handover waits, or the successor would never have the whole log.
+        appends = not (consensus.replication and consensus.replication.successor)
+        consensus.tick(self._proposals.take_entries(self._journal.last_index + 1) if appends else ())
+        self._transport.keep_connected(self._peers())
         self._transport.flush()
         self._set_leader(consensus.leader)
         self._applier.run(after_entry=self._snapshots.take_if_due)
@@ -269,7 +287,7 @@ class Raft(Generic[R]):
         self._reads.advance()
 
         deadline, now = consensus.deadline, self._clock.monotonic()
-        if deadline <= now or self._applier.is_behind or self._proposals.has_queued:
+        if deadline <= now or self._applier.is_behind or (appends and self._proposals.has_queued):
             self._wake()
         elif deadline < self._timer_at:
             # A deadline that moves later, as at each heartbeat, leaves the timer to fire early.
@@ -277,6 +295,12 @@ class Raft(Generic[R]):
                 self._timer.cancel()
             self._timer = self._clock.call_later(max(deadline - now, _TIMER_RESOLUTION_S), self._on_timer)
             self._timer_at = deadline
+
+    def _peers(self) -> tuple[str, ...]:
+        leadership, members = self._leading(), self.members
+        if leadership and leadership.learner:
+            return (*members, leadership.learner)
+        return members if self._address in members else members + self._join
 
     def _on_timer(self) -> None:
         # Not pumped here: after a stall, heartbeats waiting in the sockets must be read first.
@@ -356,10 +380,4 @@ class Raft(Generic[R]):
         try:
             self._halt()
         finally:
-            self._on_fatal(_storage_error(error) if isinstance(error, OSError) else error)
-
-
-def _storage_error(error: OSError) -> StorageError:
-    failure = StorageError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    failure.__cause__ = error
-    return failure
+            self._on_fatal(StorageError.of(error) if isinstance(error, OSError) else error)

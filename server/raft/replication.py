@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from corral.server.raft import guards
+from corral.server.raft.entries import Entry, pack_members
 from corral.server.raft.journal import Journal
 from corral.server.raft.library import Library
-from corral.server.raft.messages import Accepted, Append, Confirm, Confirmed, Message, Rejected
+from corral.server.raft.messages import Accepted, Admit, Append, Confirm, Confirmed, Message, Rejected, TakeOver
 from corral.server.raft.tuning import Tuning
 
 
@@ -27,6 +28,10 @@ class _Follower:
     confirmed_round: int = 0
     heartbeat_at: float = 0.0
     awaits_snapshot: bool = False
+    stored_index: int = 0
+    counted_at: float = float("-inf")  # When it last answered without abstaining.
+    abstention: int = 0  # The last that it showed, and the entry that was written in answer.
+    admission_index: int = 0
     # The last index and the size of each append that is not yet acknowledged.
     sent_indexes: deque[int] = field(default_factory=deque)
     sent_sizes: deque[int] = field(default_factory=deque)
@@ -35,13 +40,14 @@ class _Follower:
 class Replication:
     def __init__(
         self,
-        peers: Sequence[str],
+        address: str,
         library: Library,
         journal: Journal,
         links: Links,
         send_snapshot: Callable[[str], None],
         tuning: Tuning,
     ) -> None:
+        self._address = address
         self._library = library
         self._journal = journal
         self._links = links
@@ -49,8 +55,12 @@ class Replication:
         self._tuning = tuning
         self.term = journal.term
         self._first_index = journal.last_index  # The no-op that opens the term.
-        self._followers = {peer: _Follower(cursor=self._first_index) for peer in peers}
+        self._followers = {peer: _Follower(cursor=self._first_index) for peer in journal.members if peer != address}
         self._round = 0
+        self._now = 0.0
+        self._take_over_at = 0.0
+        self.learner: str | None = None  # It is sent the log, and is not yet a member.
+        self.successor: str | None = None  # While there is one, no commands may be appended.
 
     @property
     def deadline(self) -> float:
@@ -64,8 +74,40 @@ class Replication:
     @property
     def is_confirmed(self) -> bool:
         """Whether a majority has answered the latest `confirm`."""
-        answers = sum(follower.confirmed_round == self._round for follower in self._followers.values())
-        return 2 * (answers + 1) > len(self._followers) + 1
+        members = self._journal.members
+        rounds = [self._followers[peer].confirmed_round for peer in members if peer != self._address]
+        return 2 * (rounds.count(self._round) + 1) > len(members)
+
+    @property
+    def may_change_members(self) -> bool:
+        return guards.may_change_members(self._journal, self._first_index)
+
+    def is_active(self, peer: str) -> bool:
+        """Whether it is up, and counts towards a majority."""
+        silent_s = self._now - self._followers[peer].counted_at
+        return self._links.is_connected(peer) and silent_s < self._tuning.election_timeout_s
+
+    def has_stored(self, peer: str, index: int) -> bool:
+        return self.is_active(peer) and self._followers[peer].stored_index >= index
+
+    def has_removed(self, peer: str) -> bool:
+        return peer not in self._followers and self.may_change_members
+
+    def furthest_of(self, candidates: Sequence[str]) -> str | None:
+        """The active follower with the most of the log."""
+        active = [peer for peer in candidates if peer in self._followers and self.is_active(peer)]
+        return max(active, key=lambda peer: self._followers[peer].stored_index, default=None)
+
+    def set_learner(self, peer: str | None) -> None:
+        self.learner = peer
+        self._match_followers_to_members()
+
+    def change_members(self, members: Sequence[str]) -> None:
+        """The new list rules at once, even for its own commit."""
+        assert self.may_change_members and self._address in members
+        assert len(set(members) ^ set(self._journal.members)) == 1, "one server at a time"
+        self._append_members(members)
+        self._match_followers_to_members()
 
     def confirm(self) -> None:
         self._round += 1
@@ -73,41 +115,88 @@ class Replication:
             self._links.send(peer, Confirm(self.term, self._round))
 
     def tick(self, now: float) -> None:
+        self._now = now
         for peer, follower in self._followers.items():
             is_due = now >= follower.heartbeat_at
             if is_due:
                 follower.heartbeat_at = now + self._tuning.heartbeat_s
             if self._links.is_connected(peer):
                 self._serve(peer, follower, heartbeat=is_due)
+        if self.successor and self._is_ready_to_lead(self.successor) and now >= self._take_over_at:
+            self._take_over_at = now + self._tuning.heartbeat_s
+            self._links.send(self.successor, TakeOver(self.term))
 
     def on_connected(self, peer: str) -> None:
-        self._followers[peer].heartbeat_at = 0.0
+        if follower := self._followers.get(peer):
+            follower.heartbeat_at = 0.0
 
-    def on_accepted(self, peer: str, reply: Accepted) -> None:
-        follower = self._followers[peer]
-        while follower.sent_indexes and follower.sent_indexes[0] <= reply.last_index:
-            follower.sent_indexes.popleft()
-            follower.sent_sizes.popleft()
-        follower.cursor = guards.cursor_after_ack(follower.cursor, reply.last_index)
-        self._library.record_match(peer, reply.last_index)
-        self._library.record_reply(peer, follower.cursor)
-
-    def on_rejected(self, peer: str, reply: Rejected) -> None:
-        if guards.answers_latest_attempt(reply, self._followers[peer].attempt):
-            self._start_over(peer, reply.resume_index)
-
-    def on_confirmed(self, peer: str, reply: Confirmed) -> None:
-        follower = self._followers[peer]
-        follower.confirmed_round = max(follower.confirmed_round, reply.round)
-        self._library.record_reply(peer, follower.cursor)
+    def on_reply(self, peer: str, reply: Accepted | Rejected | Confirmed, now: float) -> None:
+        follower = self._followers.get(peer)
+        if follower is None:
+            return
+        counts = not guards.may_have_forgotten(reply.abstention != 0)
+        match reply:
+            case Accepted():
+                while follower.sent_indexes and follower.sent_indexes[0] <= reply.last_index:
+                    follower.sent_indexes.popleft()
+                    follower.sent_sizes.popleft()
+                follower.cursor = guards.cursor_after_ack(follower.cursor, reply.last_index)
+                if counts:
+                    follower.stored_index = max(follower.stored_index, reply.last_index)
+                    self._library.record_match(peer, reply.last_index)
+            case Rejected() if guards.answers_latest_attempt(reply, follower.attempt):
+                self._start_over(peer, reply.resume_index)
+            case Confirmed() if counts:
+                follower.confirmed_round = max(follower.confirmed_round, reply.round)
+        if counts:
+            follower.counted_at = now
+            self._library.record_reply(peer, follower.cursor)
+        else:
+            self._library.move_cursor(peer, follower.cursor)
+        if reply.abstention:
+            self._admit_when_safe(peer, follower, reply)
 
     def on_snapshot_delivered(self, peer: str, last_index: int) -> None:
         # This counts for nothing towards a commit: only the answer to the next append does.
-        self._followers[peer].awaits_snapshot = False
-        self._start_over(peer, last_index + 1)
+        if follower := self._followers.get(peer):
+            follower.awaits_snapshot = False
+            self._start_over(peer, last_index + 1)
 
     def on_snapshot_failed(self, peer: str) -> None:
-        self._followers[peer].awaits_snapshot = False
+        if follower := self._followers.get(peer):
+            follower.awaits_snapshot = False
+
+    def _admit_when_safe(self, peer: str, follower: _Follower, reply: Accepted | Rejected | Confirmed) -> None:
+        if reply.abstention != follower.abstention:
+            follower.abstention, follower.stored_index = reply.abstention, 0
+            follower.counted_at = float("-inf")
+            # Any new entry would do. This one also tells a server that joins who the members are.
+            self._append_members(self._journal.members)
+            follower.admission_index = self._journal.last_index
+        elif isinstance(reply, Accepted) and follower.admission_index <= min(
+            reply.last_index, self._journal.commit_index
+        ):
+            self._links.send(peer, Admit(self.term, reply.abstention, follower.admission_index))
+
+    def _is_ready_to_lead(self, peer: str) -> bool:
+        # Waiting for the commit too lets the writes that are under way end here, with an answer.
+        last_index = self._journal.last_index
+        return (
+            peer in self._followers
+            and self.has_stored(peer, last_index)
+            and self._journal.commit_index == last_index
+        )
+
+    def _append_members(self, members: Sequence[str]) -> None:
+        self._journal.append(Entry(pack_members(members), self._journal.last_index + 1, self.term))
+
+    def _match_followers_to_members(self) -> None:
+        wanted = [peer for peer in (*self._journal.members, self.learner) if peer and peer != self._address]
+        for peer in wanted:
+            if peer not in self._followers:
+                self._followers[peer] = _Follower(cursor=self._journal.last_index + 1)
+                self._library.track(peer, self._followers[peer].cursor)
+        self._followers = {peer: self._followers[peer] for peer in wanted}
 
     def _start_over(self, peer: str, cursor: int) -> None:
         follower = self._followers[peer]
@@ -116,7 +205,7 @@ class Replication:
         follower.heartbeat_at = 0.0
         follower.sent_indexes.clear()
         follower.sent_sizes.clear()
-        self._library.record_reply(peer, cursor)
+        self._library.move_cursor(peer, cursor)
 
     def _serve(self, peer: str, follower: _Follower, *, heartbeat: bool) -> None:
         journal = self._journal

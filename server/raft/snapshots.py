@@ -38,6 +38,34 @@ class Stored(NamedTuple):
         return f"snapshot-{self.header.last_index:020d}"
 
 
+_NO_SNAPSHOT = Stored(Header(ORIGIN.position, ORIGIN.term, ()), 0)
+
+
+def newest_snapshot(disk: Disk) -> Stored:
+    """Reads the whole file to verify it, so it blocks."""
+    name = max(filter(_NAME.fullmatch, disk.names()), default=None)
+    if name is None:
+        return _NO_SNAPSHOT
+    with closing(disk.read(name)) as file:
+        header, frames = snapshot_file.read(file, disk.path(name))
+        stored = Stored(header, snapshot_file.size_of(frames))
+    if stored.name != name:
+        raise Damaged(disk.path(name), f"it holds the contents of {stored.name}")
+    return stored
+
+
+def join_to_journal(snapshot: Header, journal: Journal, disk: Disk) -> None:
+    """Make a journal that has just been loaded continue the newest snapshot."""
+    index, term, members = snapshot
+    if journal.first_index > index:
+        raise Damaged(disk.path(""), f"the snapshot up to entry {journal.first_index} is missing")
+    if not journal.holds(index, term):
+        journal.restart_at(index, term, members)  # The crash came in the middle of `install`.
+    elif snapshot != _NO_SNAPSHOT.header:
+        journal.rebuild_members(index, members)
+    journal.commit_index = max(journal.commit_index, index)
+
+
 class Snapshots:
     def __init__(
         self,
@@ -54,7 +82,7 @@ class Snapshots:
         self._disk = disk
         self._background = background
         self._tuning = tuning
-        self.latest = Stored(Header(ORIGIN.position, ORIGIN.term, ()), 0)  # At first there is no file.
+        self.latest = _NO_SNAPSHOT
         self._applied_bytes = 0  # Since the last snapshot was begun.
         self._requests: list[asyncio.Future[None]] = []
         self._writing_for: list[asyncio.Future[None]] | None = None
@@ -63,22 +91,14 @@ class Snapshots:
 
     async def recover(self, *, has_journal: bool) -> None:
         """Restore the newest snapshot, and make the loaded journal continue it."""
-        journal, names = self._journal, self._disk.names()
-        if name := max(filter(_NAME.fullmatch, names), default=None):
+        names = self._disk.names()
+        self.latest = await self._disk.run(lambda: newest_snapshot(self._disk))
+        if self.latest != _NO_SNAPSHOT:
             if not has_journal:
                 raise Damaged(self._disk.path(""), "it has a snapshot but no journal files")
-            self.latest = await self.verify(name)
-            if self.latest.name != name:
-                raise Damaged(self._disk.path(name), f"it holds the contents of {self.latest.name}")
-        index, term, _ = self.latest.header
-        if journal.first_index > index:
-            raise Damaged(self._disk.path(""), f"the snapshot up to entry {journal.first_index} is missing")
-        if name:
-            (await self.build_state(name))()
-            self._applier.skip_to(index)
-        if not journal.holds(index, term):
-            journal.restart_at(index, term)  # The crash came in the middle of `install`.
-        journal.commit_index = max(journal.commit_index, index)
+            (await self.build_state(self.latest.name))()
+            self._applier.skip_to(self.latest.header.last_index)
+        join_to_journal(self.latest.header, self._journal, self._disk)
         for scratch in (_WRITING, RECEIVING):
             if scratch in names:
                 self._disk.remove(scratch)
@@ -98,7 +118,7 @@ class Snapshots:
         self._writing_for, self._requests = self._requests, []
         self._applied_bytes = 0
         index = self._applier.index
-        header = Header(index, self._journal.entry(index).term, self._journal.members)
+        header = Header(index, self._journal.entry(index).term, self._journal.members_at(index))
         frames = self._machine.snapshot() if index > self.latest.header.last_index else None
         self._background.spawn(self._write(header, frames))
 
@@ -128,8 +148,7 @@ class Snapshots:
         self._journal.sync()
         self._disk.rename(RECEIVING, received.name)
         self._disk.sync_directory()
-        self._journal.members = members
-        self._journal.restart_at(index, term)
+        self._journal.restart_at(index, term, members)
         self.latest, self._applied_bytes = received, 0
         self._applier.skip_to(index)
         swap_state()

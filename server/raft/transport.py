@@ -1,4 +1,8 @@
-"""Keeps one authenticated channel open to each other member. The lower address dials."""
+"""Keeps one authenticated channel open to each peer.
+
+Any server of the same cluster is let in, as one that is behind may not have heard of its leader.
+For the same reason either side may dial. The lower address goes first, and its channel wins.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -26,6 +30,8 @@ class Transport:
         address: str,
         cluster_key: bytes,
         *,
+        cluster_id: Callable[[], bytes],
+        on_cluster_id: Callable[[bytes], None],
         on_connected: Callable[[Channel], None],
         on_message: Callable[[Channel, Message], None],
         on_disconnected: Callable[[Channel], None],
@@ -36,6 +42,8 @@ class Transport:
     ) -> None:
         self._address = address
         self._cluster_key = cluster_key
+        self._cluster_id = cluster_id
+        self._on_cluster_id = on_cluster_id
         self._on_connected = on_connected
         self.on_message = on_message
         self._on_disconnected = on_disconnected
@@ -44,24 +52,34 @@ class Transport:
         self._background = background
         self._tuning = tuning
         self._listener: Listener | None = None
-        self._members: Sequence[str] = ()  # Empty, so nobody is let in, unless running.
+        self._is_running = False
+        self._peers: Sequence[str] = ()
         self._handshakes: list[Channel] = []
         self._channels: dict[str, Channel] = {}
         self._dialling: set[str] = set()
         # Refusals already logged. Names are unproven, so all strangers count as one.
-        self._reported: set[str | None] = set()
+        self._refusals: dict[str | None, str] = {}
 
     async def listen(self) -> None:
         self._listener = await self._network.listen(self._address, lambda: self._new_channel(None))
 
-    def start(self, members: Sequence[str]) -> None:
-        self._members = members
+    def start(self) -> None:
+        self._is_running = True
         self._background.spawn(self._sweep())
-        for member in members:
-            self._dial_if_ours(member, delay_s=0)
+
+    def keep_connected(self, peers: Sequence[str]) -> None:
+        """Channels to others stay open, but are not dialled again."""
+        if peers != self._peers:
+            self._peers = peers
+            self._refusals = {peer: reason for peer, reason in self._refusals.items() if peer in peers}
+            for peer in peers:
+                self._start_dialling(peer, delay_s=0)
+
+    def refusal_of(self, peer: str) -> str | None:
+        return self._refusals.get(peer)
 
     def close(self) -> None:
-        self._members = ()
+        self._is_running, self._peers = False, ()
         if self._listener:
             self._listener.close()
             self._listener = None
@@ -84,25 +102,37 @@ class Transport:
 
     def on_authenticated(self, channel: Channel) -> None:
         peer = channel.peer
-        if not self._members:
+        stale = self._channels.get(peer)
+        if not self._is_running:
             channel.close()
-        elif peer == self._address or peer not in self._members:
-            channel.refuse(f"it is not one of the other members of {', '.join(self._members)}")
-        elif channel.dialled not in (None, peer):
-            channel.refuse(f"it answers at {channel.dialled}, which is another member's address")
+        elif peer == self._address or channel.dialled not in (None, peer):
+            channel.refuse(f"it calls itself {peer}. Each server needs one address, spelt the same everywhere")
+        elif not (channel.own_cluster_id and channel.peer_cluster_id):
+            # A server that joins takes the id from one that it was told to join, and dials again.
+            if channel.dialled and channel.peer_cluster_id and not self._cluster_id():
+                self._on_cluster_id(channel.peer_cluster_id)
+            channel.close()
+        elif channel.own_cluster_id != channel.peer_cluster_id:
+            channel.refuse(
+                "it is not one of the other members of this cluster: it began with other --peers, or one "
+                "side has been recovered or emptied since. Start the server that is out of place on an "
+                "empty data directory, with --join"
+            )
+        elif stale and self._is_preferred(stale) and not self._is_preferred(channel):
+            channel.close()
         else:
-            if stale := self._channels.get(peer):
+            if stale:
                 stale.close()
             self._handshakes.remove(channel)
             self._channels[peer] = channel
-            self._reported.discard(peer)
+            self._refusals.pop(peer, None)
             self._on_connected(channel)
 
     def on_refused(self, channel: Channel, reason: str) -> None:
         name = channel.dialled or channel.peer
-        key = name if name in self._members else None
-        if key not in self._reported:
-            self._reported.add(key)
+        key = name if name in self._peers else None
+        if self._refusals.get(key) != reason and not (key is None and key in self._refusals):
+            self._refusals[key] = reason
             who = f"{channel.peer!r} at {channel.remote}" if channel.peer else channel.remote
             log.warning("%s refused a Raft connection with %s: %s", self._address, who, reason)
 
@@ -112,17 +142,22 @@ class Transport:
             return
         del self._channels[channel.peer]
         self._on_disconnected(channel)
-        self._dial_if_ours(channel.peer, delay_s=self._tuning.redial_s)
+        self._start_dialling(channel.peer, delay_s=self._tuning.redial_s)
 
     def _new_channel(self, dialled: str | None) -> Channel:
         if len(self._handshakes) >= _MAX_HANDSHAKES:
             self._handshakes[0].close()  # The oldest, or idle connections could keep members out.
-        channel = Channel(self._address, self._cluster_key, self, dialled=dialled)
+        channel = Channel(self._address, self._cluster_id(), self._cluster_key, self, dialled=dialled)
         self._handshakes.append(channel)
         return channel
 
-    def _dial_if_ours(self, peer: str, *, delay_s: float) -> None:
-        if peer > self._address and peer in self._members and peer not in self._dialling:
+    def _is_preferred(self, channel: Channel) -> bool:
+        return (channel.dialled is not None) == (self._address < channel.peer)
+
+    def _start_dialling(self, peer: str, *, delay_s: float) -> None:
+        if peer != self._address and peer in self._peers and peer not in self._dialling:
+            if peer < self._address:
+                delay_s += self._tuning.redial_s * (_MAX_REDIAL_BACKOFF + 1)
             self._dialling.add(peer)
             self._background.spawn(self._dial(peer, delay_s))
 
@@ -130,7 +165,7 @@ class Transport:
         await self._clock.sleep(delay_s)
         attempts = 0
         channel = None
-        while not self.is_connected(peer):
+        while peer in self._peers and not self.is_connected(peer):
             if channel is None or channel.is_closed:
                 channel = self._new_channel(peer)
                 with suppress(OSError):  # TimeoutError is one.

@@ -18,6 +18,10 @@ class Tuning:
     leaderless_poll_s: float = 0.15
     redial_s: float = 0.05
     connection_timeout_s: float = 3.0
+    # A leader takes no writes while it hands over, and gives that up after this long.
+    handover_s: float = 1.0
+    # A server that has not caught up after this long is not added.
+    catch_up_s: float = 600.0
 
     # A command larger than this has an entry to itself. Also the size of one append message.
     entry_bytes: int = MB // 2

@@ -40,7 +40,7 @@ class History:
 
 
 class Server:
-    def __init__(self, address, peers, *, disk, network, clock, tuning, key=KEY, seed=0):
+    def __init__(self, address, peers, *, disk, network, clock, tuning, key=KEY, seed=0, join=()):
         self.address, self.disk = address, disk
         self.history = History()
         self.leadership = []  # (term, gained) for each change
@@ -59,6 +59,7 @@ class Server:
             on_call=lambda payload: self.serve(payload),
             on_fatal=self.fatal.append,
             tuning=tuning,
+            join=join,
         )
 
     @property
@@ -92,15 +93,16 @@ class Cluster:
             if server.fatal:
                 raise server.fatal[0]
 
-    async def start(self, name, *, peers=None, key=KEY):
+    async def start(self, name, *, peers=None, key=KEY, join=()):
         server = Server(
             name,
             peers or self.names,
-            disk=self.disks[name],
+            disk=self.disks.setdefault(name, FakeDisk()),
             network=self.network.host(name),
             clock=self.clock,
             tuning=self.tuning,
             key=key,
+            join=join,
             seed=(self.seed, len(self.ever_started)),
         )
         await server.raft.start()
@@ -113,8 +115,18 @@ class Cluster:
         self.disks[name].crash(random)
         await self.running.pop(name).raft.stop()
 
+    async def wipe(self, name):
+        await self.crash(name)
+        self.disks[name] = FakeDisk()
+
+    async def add(self, name):
+        leader = await self.leader()
+        server = await self.start(name, join=[leader.address])
+        await leader.raft.changes.add(name)
+        return server
+
     def isolate(self, name):
-        for other in self.names:
+        for other in self.disks:
             self.network.partition(name, other)
 
     def others(self, server):

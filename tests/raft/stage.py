@@ -19,13 +19,13 @@ TUNING = Tuning(entry_bytes=1, window_messages=64)
 class Actor:
     """A Consensus, and the clock and links that it sees."""
 
-    def __init__(self, stage, name, disk):
+    def __init__(self, stage, name, disk, *, abstains=False):
         self.stage, self.name, self.disk = stage, name, disk
         self.now = 0.0
         self.owes_snapshot_to = []
         self.journal = Journal(disk, TUNING.segment_bytes)
         if not self.journal.load():
-            self.journal.create(stage.names)
+            self.journal.create(stage.names, abstains=abstains)
         self.consensus = Consensus(
             name, self.journal, self, self.owes_snapshot_to.append, self, random.Random(0), TUNING
         )
@@ -54,6 +54,11 @@ class Actor:
 
     def propose(self, *commands):
         self.consensus.tick([pack_commands([command]) for command in commands])
+        self.consensus.tick()
+
+    def remove_if_allowed(self, name):
+        if self.consensus.replication.may_change_members:
+            self.consensus.replication.change_members(sorted(set(self.journal.members) - {name}))
         self.consensus.tick()
 
     def wait(self, seconds):
@@ -97,6 +102,10 @@ class Stage:
         self[name].disk.crash()
         self.lose(name, self.names)
         self.actors[name] = Actor(self, name, self[name].disk)
+
+    def wipe(self, name):
+        self.lose(name, self.names)
+        self.actors[name] = Actor(self, name, FakeDisk(), abstains=True)
 
     def stand(self, name, backers):
         """Time out and poll. If that succeeds, the requests for votes are left on their way."""

@@ -39,7 +39,8 @@ def refusals(caplog, by):
 @virtual_time
 async def test_a_wrong_key_is_logged_once_and_changes_nothing(name, caplog):
     async with Cluster() as cluster:
-        await cluster.crash(name)
+        await cluster.converged()
+        await cluster.wipe(name)
         leader = await cluster.leader()
         term = leader.raft.term
 

@@ -185,6 +185,57 @@ async def a_late_snapshot_erases_an_acknowledged_write(_stage):
     return follower.commit_all() != [b"p", b"x"]
 
 
+@without(guards.may_change_members, lambda *_: True)
+async def a_leader_cut_off_shrinks_the_cluster_to_itself(stage):
+    stage["a"].remove_if_allowed("b")
+    stage["a"].remove_if_allowed("c")
+    stage["a"].propose(b"x")
+    stage.elect("b", "c")
+    return b"x" in stage["a"].committed
+
+
+@without(
+    guards.may_change_members,
+    lambda journal, _: journal.members_at(journal.commit_index) == journal.members,
+    "abcd",
+)
+async def changes_by_two_leaders_make_majorities_that_do_not_meet(stage):
+    stage["a"].remove_if_allowed("d")  # Nobody else hears of it.
+    stage.elect("b", "cd")
+    stage["b"].remove_if_allowed("a")
+    stage["b"].propose(b"x")
+    stage.replicate("b", "d")
+    stage.power_cut("a")
+    stage.stand("a", "c")  # It learns the term.
+    stage.elect("a", "c")
+    assert stage["a"].stored == []
+    return b"x" in stage["b"].committed
+
+
+@without(guards.may_have_forgotten, lambda _abstains: False)
+async def an_emptied_server_elects_a_leader_that_lacks_a_write(stage):
+    stage["a"].propose(b"x")
+    stage.round_trip("a", "b")
+    assert stage["a"].committed == [b"x"]
+    stage.wipe("b")
+    stage.stand("c", "b")
+    stage.round_trip("c", "b")
+    return stage["c"].leads
+
+
+@without(guards.may_have_forgotten, lambda _abstains: False)
+async def an_emptied_server_helps_the_leader_that_it_voted_out(stage):
+    stage.elect("b", "c")
+    stage["b"].propose(b"kept")
+    stage.replicate("b", "c")
+    assert stage["b"].committed == [b"kept"]
+    stage.wipe("c")
+    stage["a"].propose(b"x")
+    stage.replicate("a", "c")
+    assert stage["c"].stored == [b"x"]
+    return b"x" in stage["a"].committed
+
+
 @pytest.mark.parametrize("guarded", [pytest.param(True, id="guarded"), pytest.param(False, id="unguarded")])
 @pytest.mark.parametrize(("schedule", "names", "guard", "stand_in"), SCHEDULES)
 @virtual_time

@@ -43,6 +43,9 @@ async def start():
 async def test_a_late_server_gets_the_snapshot_and_keeps_it_in_private_files(start, tmp_path):
     peers, commands = free_addresses(3), [b"x" * 300_000, b"y"]
     servers = [await start(address, peers, tmp_path / address) for address in peers[:2]]
+    lost = await start(peers[2], peers, tmp_path / "lost")
+    await until(lambda: not any(server.raft.abstains for server in servers), within_s=60)
+    await lost.raft.stop()
     (leader,) = await until(lambda: [server for server in servers if server.raft.is_leader], within_s=60)
     await leader.raft.propose(commands[0])
     await leader.raft.snapshot()

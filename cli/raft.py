@@ -1,0 +1,92 @@
+"""`corral operator raft ...`"""
+
+from pathlib import Path
+from random import SystemRandom
+
+import click
+
+from corral.cli.connection import connect
+
+_PEER = "/v1/operator/raft/peer"
+_CATCH_UP_WAIT_S = 660  # longer than the leader waits, so that its verdict arrives
+
+
+@click.group()
+def raft() -> None:
+    """List, add and remove servers. Each is named by its --raft address."""
+
+
+@raft.command()
+@click.option("--stale", "-stale", is_flag=True, help="Take the server's own list, even with no leader.")
+def list_peers(stale: bool) -> None:
+    """List the servers."""
+    with connect() as api:
+        servers = api.get("/v1/operator/raft/configuration", stale=str(stale))["Servers"]
+    rows = [("Node", "Address", "State")]
+    for server in servers:
+        state = "leader" if server["Leader"] else "follower" if server["Voter"] else "catching up"
+        rows.append((server["Node"], server["Address"], "no answer" if server["Node"] == "(unknown)" else state))
+    node_width, address_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+    for node, address, state in rows:
+        click.echo(f"{node:<{node_width}}  {address:<{address_width}}  {state}")
+
+
+@raft.command()
+@click.argument("address")
+def add_peer(address: str) -> None:
+    """Add a server that was started with --join. Returns once it has caught up and votes."""
+    with connect() as api:
+        api.act("PUT", _PEER, wait_s=_CATCH_UP_WAIT_S, address=address)
+    click.echo(f"{address} is a member")
+
+
+@raft.command()
+@click.argument("address")
+def remove_peer(address: str) -> None:
+    """Remove a server, running or not. A leader hands over first."""
+    with connect() as api:
+        api.act("DELETE", _PEER, address=address)
+    click.echo(f"Removed {address}. Stop it, if it still runs")
+
+
+@raft.command()
+@click.argument("address", default="")
+def transfer_leadership(address: str) -> None:
+    """Hand the lead to ADDRESS, or else to the follower that is furthest on."""
+    with connect() as api:
+        answer = api.act("PUT", "/v1/operator/raft/transfer-leadership", address=address)
+    click.echo(f"{answer['To']['Address'] or 'Another server'} leads")
+
+
+@raft.command()
+@click.option("--data-dir", required=True, metavar="DIR", type=Path, help="That of a stopped server.")
+@click.option("--dry-run", is_flag=True, help="Only say what the directory holds, to choose among survivors.")
+def recover(data_dir: Path, dry_run: bool) -> None:
+    """After most servers are lost for good, make a survivor a cluster of one.
+
+    Stop every survivor first, and recover the one whose log ends in the highest term, then at the
+    highest entry. Writes that reached only the lost servers are lost with them.
+    """
+    from corral.server.disk import LocalDisk
+    from corral.server.raft import StorageError, recover_alone
+
+    try:
+        found = recover_alone(LocalDisk(data_dir), SystemRandom(), dry_run=dry_run)
+    except StorageError as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(f"Server:   {found.address}")
+    click.echo(f"Members:  {', '.join(found.members) or 'unknown'}")
+    click.echo(f"Log ends: in term {found.last_term}, at entry {found.last_index}")
+    if found.was_catching_up:
+        click.echo("Warning:  this server was still catching up, so it may lack much of the state")
+    if dry_run:
+        click.echo("\nThe members were not changed.")
+        return
+    click.echo(
+        f"\n{found.address} is now the only member of a new cluster.\n"
+        "Kept: its whole log, including any last writes that were never acknowledged.\n"
+        "Lost: any write that had not reached this server, even if it was acknowledged.\n"
+        "The former members are refused from now on. Keep them stopped, or they may carry on as a\n"
+        "cluster of their own. Start this server as before. Then start each other server on an empty\n"
+        f"data directory with --join {found.address}, and run `corral operator raft add-peer` for it."
+    )

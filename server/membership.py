@@ -1,0 +1,85 @@
+"""Who the servers are and which of them leads, as an operator sees and changes it from any of them."""
+
+import asyncio
+from typing import NamedTuple
+
+from corral.fsm.commands import Outcome, Receipt, Refusal, Refused
+from corral.server.forwarding import (
+    PATIENCE_S,
+    AddPeer,
+    Change,
+    Forwarder,
+    Profile,
+    RemovePeer,
+    TransferLeadership,
+)
+from corral.server.raft import ChangeRefused, NotLeader, Raft, Tuning
+
+
+class Peer(NamedTuple):
+    address: str
+    leads: bool
+    profile: Profile | None  # None if it does not answer
+
+
+class Membership:
+    """Changes raise Refused if nothing was changed, and Unavailable if there is no leader."""
+
+    def __init__(self, raft: Raft[Outcome], forwarder: Forwarder, tuning: Tuning) -> None:
+        self._raft = raft
+        self._forwarder = forwarder
+        self._tuning = tuning
+
+    async def peers(self) -> list[Peer]:
+        """As this server knows them, with or without a leader."""
+        members, leader = self._raft.members, self._raft.leader
+        profiles = await asyncio.gather(*map(self._forwarder.profile_of, members))
+        return [
+            Peer(address, address == leader, profile)
+            for address, profile in zip(members, profiles, strict=True)
+        ]
+
+    async def add(self, address: str) -> None:
+        """Returns once that server has caught up and is a member."""
+        await self._forwarder.read_barrier()  # so that the long wait is not spent on a missing leader
+        await self._send(AddPeer(address), self._tuning.catch_up_s + PATIENCE_S)
+
+    async def remove(self, address: str) -> None:
+        await self._require_member(address)
+        await self._send(RemovePeer(address), PATIENCE_S)
+
+    async def transfer_leadership(self, to: str | None) -> None:
+        """Returns once that server, or any other if None, leads."""
+        await (self._require_member(to) if to else self._forwarder.read_barrier())
+        await self._send(TransferLeadership(self._raft.leader or "", to), PATIENCE_S)
+
+    async def serve(self, change: Change) -> Outcome:
+        """The leader's side. NotLeader sends the request on to the next leader."""
+        raft = self._raft
+        if not raft.is_leader:
+            raise NotLeader("this server does not lead")
+        try:
+            match change:
+                case AddPeer():
+                    await raft.changes.add(change.address)
+                case RemovePeer():
+                    await raft.changes.remove(change.address)
+                case TransferLeadership(away_from, to):
+                    if raft.leader != to if to else raft.leader == away_from:
+                        await raft.changes.transfer(to)
+                        raise NotLeader("the next leader confirms the transfer")
+        except ChangeRefused as error:
+            return Refusal("conflict", str(error))
+        return Receipt(index=0)
+
+    async def _require_member(self, address: str) -> None:
+        # Checked here and not by the leader, to which a repeat of a removal looks just the same.
+        await self._forwarder.read_barrier()
+        if address not in self._raft.members:
+            members = ", ".join(self._raft.members)
+            raise Refused("not-found", f"{address} is not a member of the cluster, which has {members}")
+
+    async def _send(self, change: Change, patience_s: float) -> None:
+        outcome = await self._forwarder.send(change, patience_s)
+        if isinstance(outcome, Refusal):
+            raise Refused(outcome.kind, outcome.message)
