@@ -40,8 +40,9 @@ class Audit:
     def elected(self, address, term):
         self._world.count("elections won")
         self._world.note(f"{address} leads in term {term}")
-        first = self._leaders.setdefault(term, address)
-        self._require(first == address, "one leader per term", f"{first} and {address} lead in term {term}")
+        if earlier := self._leaders.get(term):
+            self._world.fail("one leader per term", f"{earlier} has won term {term}, and now {address} too")
+        self._leaders[term] = address
 
     def applying(self, host, place, state, command, apply):
         """Calls `apply`, and returns its outcome."""
@@ -115,6 +116,7 @@ class Audit:
         if isinstance(command, BeginEpoch | FinishRestore):
             self._epoch = state.index
         if isinstance(command, ApplyPlan):
+            count("plans that were one slice of many", command.partial)
             count("allocations placed", len(state.allocs) - allocs_before)
         self._check_placements(state, name)
         return outcome

@@ -11,15 +11,17 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from corral.fsm import snapshot
 from corral.fsm.apply import apply
 from corral.fsm.commands import ApplyPlan
-from corral.fsm.handlers import plans
+from corral.fsm.handlers import jobs, plans
 from corral.fsm.requests import RecentRequests
 from corral.server import replica
 from corral.server.blocked import BlockedEvals
 from corral.server.raft import Tuning, guards
 from corral.server.raft.replication import Replication
 from support import fake_disk
+from support.virtual_time import VirtualClock
 
 LOSS = {"commits have a majority", "nothing committed is lost"}
 
@@ -43,7 +45,7 @@ def aim(*faults, **fields):
         "loss": 0,
         "repeat": 0,
         "delay": 0,
-        "plan_timeout_s": 10,
+        "constants": {},
     }
     return quiet | {"faults": dict.fromkeys(faults, 1), "faults_per_s": 3, "fault_s": 0.3} | fields
 
@@ -55,6 +57,14 @@ def write_without_sync(journal):
 
 def apply_in_any_epoch(state, proposal):
     return apply(state, proposal if proposal.epoch is None else replace(proposal, epoch=state.epoch))
+
+
+def apply_by_own_clock(state, proposal):
+    return apply(state, replace(proposal, now_ns=VirtualClock().time_ns()))
+
+
+def capture_without_request_ids(state, capture=snapshot.capture, **_options):
+    return capture(state, for_archive=True)
 
 
 @contextmanager
@@ -82,7 +92,7 @@ HASTY = Tuning(election_timeout_s=0.15, leaderless_poll_s=0.08, entry_bytes=64)
 LATE_PLANS = aim(
     "slow_network",
     latency_s=0.04,
-    plan_timeout_s=0.02,
+    constants={"scheduler.worker.PLAN_TIMEOUT_S": 0.02, "scheduler.planner.MAX_CHANGES": 2},
     work={"change": 1},
     work_per_s=30,
     tuning=Tuning(heartbeat_s=0.1),
@@ -91,21 +101,6 @@ LATE_PLANS = aim(
 SABOTAGE = {
     "sync_before_reply": Sabotage(
         swap(guards, "sync_before_reply", write_without_sync), LOSS, aim("crash_all", tuning=Tuning())
-    ),
-    "is_from_this_term": Sabotage(
-        swap(guards, "is_from_this_term", lambda *_: True),
-        LOSS,
-        aim(
-            "isolate",
-            "reset_connection",
-            "split",
-            servers=5,
-            faults_per_s=6,
-            delay=0.3,
-            repeat=0.5,
-            longest_delay_s=3,
-            tuning=Tuning(entry_bytes=64, election_timeout_s=0.15, leaderless_poll_s=0.05),
-        ),
     ),
     "is_first_vote": Sabotage(
         swap(guards, "is_first_vote", lambda *_: True),
@@ -130,7 +125,7 @@ SABOTAGE = {
     ),
     "commit_only_what_matches": Sabotage(
         swap(guards, "commit_only_what_matches", lambda leader_commit_index, _matched: leader_commit_index),
-        LOSS,
+        LOSS | {"no errors"},  # an assertion in `Library.store` may be first to meet the leftovers
         aim(
             "isolate",
             "reset_connection",
@@ -147,19 +142,21 @@ SABOTAGE = {
         {"no errors", "comes to rest"},
         aim("crash", "snapshot", tuning=Tuning(trailing_entries=0)),
     ),
-    "snapshot_is_news": Sabotage(
-        swap(guards, "snapshot_is_news", lambda *_: True),
-        LOSS,
-        aim(
-            "snapshot",
-            "reset_connection",
-            "crash",
-            disk_s=0.3,
-            delay=0.3,
-            repeat=0.3,
-            longest_delay_s=0.5,
-            tuning=Tuning(trailing_entries=0),
-        ),
+    "directory_sync": Sabotage(
+        swap(fake_disk.FakeDisk, "sync_directory", lambda _disk: None),
+        LOSS | {"one leader per term"},
+        aim("crash_all", tuning=Tuning(segment_bytes=2000)),
+    ),
+    "request_ids_in_snapshots": Sabotage(
+        swap(snapshot, "capture", capture_without_request_ids), {"equal state"}, aim("snapshot", "crash")
+    ),
+    "time_from_the_proposal": Sabotage(
+        swap(replica, "apply", apply_by_own_clock), {"equal state"}, aim("step_clock")
+    ),
+    "enforce_index": Sabotage(
+        swap(jobs, "_check_index", lambda *_: None),
+        {"compare and set"},
+        aim("slow_network", work={"compare_and_set": 1}),
     ),
     "read_confirmation": Sabotage(
         swap(Replication, "is_confirmed", True),

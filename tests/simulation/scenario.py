@@ -23,6 +23,17 @@ FAULTS = {
 }
 WORK = {"change": 60, "read": 15, "compare_and_set": 8, "silence_node": 3, "collect": 1, "restore": 1}
 
+# Limits that a small, short run reaches only if they are shrunk.
+SHRUNK = {
+    "scheduler.worker.PLAN_TIMEOUT_S": 0.02,  # plans are given up as late, and then applied after all
+    "scheduler.worker.WORK_IN_FLIGHT": 60,
+    "scheduler.planner.MAX_CHANGES": 2,  # one evaluation takes several plans
+    "scheduler.planner.MAX_CLASSES": 2,
+    "blocked.CHANNEL_SLOTS": 2,
+    "blocked.TURN_S": 0,
+    "collector.DELETES_PER_WRITE": 5,
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
@@ -48,7 +59,7 @@ class Scenario:
     tuning: Tuning
     retention: Retention
     heartbeat_ttl_s: float
-    plan_timeout_s: float
+    constants: dict[str, float]  # the product's own, by name within corral.server
 
 
 def choose(random):
@@ -58,7 +69,7 @@ def choose(random):
     return Scenario(
         servers=pick([3, 3, 3, 5]),
         rounds=rounds,
-        storm_s=4.5 / rounds,
+        storm_s=4 / rounds,
         faults={name: FAULTS[name] for name in random.sample(list(FAULTS), random.randint(3, len(FAULTS)))},
         faults_per_s=pick([1.5, 2.5, 4]),
         fault_s=pick([0.2, 0.6, 1.2]),
@@ -72,6 +83,7 @@ def choose(random):
         longest_delay_s=pick([0.05, 0.5, 3]),
         tuning=Tuning(
             heartbeat_s=pick([0.05, 0.1, 0.1]),
+            election_timeout_s=pick([0.2, 0.4]),
             entry_bytes=pick([64, 4000, 500_000]),
             window_messages=pick([2, 8, 128]),
             apply_slice_commands=pick([1, 3, 1024]),
@@ -83,6 +95,5 @@ def choose(random):
         ),
         retention=pick([Retention(), Retention(1, 2, 3)]),
         heartbeat_ttl_s=pick([0.7, 1.0]),
-        # Only when it is this short does a plan outlive its timeout under a leader that stays.
-        plan_timeout_s=pick([0.05, 10]),
+        constants={name: value for name, value in SHRUNK.items() if random.random() < 0.4},
     )

@@ -55,6 +55,7 @@ def test_the_seeds_between_them_meet_every_fault_and_kind_of_work():
         "partitions, one way",
         "pauses",
         "plans refused",
+        "plans that were one slice of many",
         "reads",
         "retries answered from memory",
         "snapshots installed",

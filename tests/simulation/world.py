@@ -12,8 +12,6 @@ from random import Random
 from unittest.mock import patch
 
 from corral.fsm.records.base import SECOND
-from corral.server import leader
-from corral.server.scheduler import worker
 from simulation import scenario
 from simulation.audit import Audit
 from simulation.faults import Faults
@@ -23,6 +21,9 @@ from simulation.rest import come_to_rest
 from simulation.work import Work
 from support.fake_network import FakeNetwork
 from support.virtual_time import VirtualClock
+
+# Waiting out the real ones would take most of a run's CPU, on heartbeats.
+SHORTER_WAITS = {"leader.FOLLOW_UP_AFTER_NS": SECOND, "broker.BACK_OFF_S": (0, 0.05, 0.1, 0.3)}
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,8 @@ def simulate(seed, *, trace=None, **aim):
     random = Random(seed)
     world = World(replace(scenario.choose(random), **aim), random, trace)
     with ExitStack() as stack:
-        stack.enter_context(patch.object(worker, "PLAN_TIMEOUT_S", world.scenario.plan_timeout_s))
-        # Waiting out the real 30 s would take most of the run's CPU, on heartbeats.
-        stack.enter_context(patch.object(leader, "FOLLOW_UP_AFTER_NS", SECOND))
+        for name, value in (SHORTER_WAITS | world.scenario.constants).items():
+            stack.enter_context(patch(f"corral.server.{name}", value))
         logs = {"handlers": [_Logs(world)], "propagate": False}
         stack.enter_context(patch.multiple(logging.getLogger("corral"), **logs))
         # The collector runs finalizers at moments that the seed does not decide.
