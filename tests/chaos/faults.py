@@ -27,7 +27,7 @@ BAIT_S = 0.2
 
 async def kill_leader(rig: Rig) -> float | None:
     leader = await rig.cluster.leader()
-    await rig.jobs.surge()
+    await rig.surge()
     return await _replace_leader(rig, leader)
 
 
@@ -48,7 +48,7 @@ async def kill_leader_in_snapshot(rig: Rig) -> float | None:
             time.sleep(0.0005)
         raise AssertionError(f"{leader.name} was never seen writing a snapshot")
 
-    await rig.jobs.surge()
+    await rig.surge()
     ballast = rig.in_background(rig.keep_growing_the_log())
     await asyncio.to_thread(freeze_in_snapshot)
     ballast.cancel()
@@ -58,7 +58,7 @@ async def kill_leader_in_snapshot(rig: Rig) -> float | None:
 async def kill_leader_in_plan(rig: Rig) -> float | None:
     name = await rig.jobs.new_datacenter(LARGE_JOB)
     leader = await rig.cluster.leader()
-    await rig.jobs.surge()
+    await rig.surge()
     if not await rig.jobs.submit(leader, name, LARGE_JOB, name):
         return None
 
@@ -84,7 +84,7 @@ async def kill_leader_in_plan(rig: Rig) -> float | None:
 
 async def freeze_leader(rig: Rig) -> float | None:
     leader = await rig.cluster.leader()
-    await rig.jobs.surge()
+    await rig.surge()
     struck = time.monotonic()
     leader.send_signal(signal.SIGSTOP)
     write = await rig.registers.next_write()
@@ -95,7 +95,7 @@ async def freeze_leader(rig: Rig) -> float | None:
 
 
 async def kill_all(rig: Rig) -> float | None:
-    await rig.jobs.surge()
+    await rig.surge()
     struck = time.monotonic()
     for server in rig.servers:
         server.send_signal(signal.SIGKILL)
@@ -108,7 +108,7 @@ async def kill_all(rig: Rig) -> float | None:
 
 async def leave_follower_behind(rig: Rig) -> float | None:
     follower = random.choice(rig.others(await rig.cluster.leader()))
-    await rig.jobs.surge()
+    await rig.surge()
     struck = time.monotonic()
     await follower.kill()
     write = await rig.registers.next_write()
@@ -137,7 +137,7 @@ async def partition(rig: Rig, *, leader: bool, inbound: bool, outbound: bool) ->
     victim = first_leader if leader else random.choice(rig.others(first_leader))
     host, peers = URL(victim.url).host, [URL(other.url).host for other in rig.others(victim)]
     links = [(peer, host) for peer in peers if inbound] + [(host, peer) for peer in peers if outbound]
-    await rig.jobs.surge()
+    await rig.surge()
     as_aimed = rig.believes_it_leads(victim) == leader
     struck = time.monotonic()
     rig.network.drop(links)

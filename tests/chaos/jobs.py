@@ -57,7 +57,7 @@ class Jobs:
             await asyncio.sleep(0.02)
 
     async def surge(self) -> None:
-        """Returns as it gets under way, so that a fault finds jobs at every stage."""
+        """Returns as it gets under way."""
         before = len(self.ledger.acknowledged)
         for _ in range(SURGE):
             self._allowance.release()

@@ -24,7 +24,7 @@ _SUBNET = "10.77.0"
 def why_unavailable() -> str | None:
     if sys.platform != "linux" or os.geteuid() != 0:
         return "partitions need root on Linux"
-    if missing := [tool for tool in ("ip", "nft", "nsenter", "unshare") if not shutil.which(tool)]:
+    if missing := [tool for tool in ("ip", "nft", "nsenter", "setpriv", "unshare") if not shutil.which(tool)]:
         return f"partitions need {', '.join(missing)}: install iproute2, nftables and util-linux"
     trial = subprocess.run(["unshare", "--net", "nft", "add table ip trial"], capture_output=True, text=True)
     return f"partitions need namespaces and nftables: {trial.stderr.strip()}" if trial.returncode else None
@@ -38,7 +38,8 @@ class Network:
 
     def inside(self, host: str) -> list[str]:
         """The start of a command line that runs on that host."""
-        return _inside(self._namespaces[host])
+        # A frozen process would not notice that the test was killed, and would keep its namespace for good.
+        return [*_inside(self._namespaces[host]), "setpriv", "--pdeathsig=KILL"]
 
     def drop(self, links: Iterable[tuple[str, str]]) -> None:
         """Silently lose all packets from the first of each pair to the second."""

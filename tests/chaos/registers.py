@@ -14,6 +14,7 @@ from support.processes import Process, eventually
 
 KEYS = ("register-a", "register-b", "register-c")
 MEAN_PAUSE_S = 0.04
+BURST = 10
 # Some clients give up early, which leaves writes that take effect after their client has gone on.
 TIMEOUTS_S = (0.003, 0.3, *[TIMEOUT_S] * 8)
 
@@ -47,6 +48,10 @@ class Registers:
             else:
                 await self.write(server, key, random.choice(TIMEOUTS_S))
             await asyncio.sleep(random.expovariate(1 / MEAN_PAUSE_S))
+
+    async def write_without_pause(self, server: Process, key: str) -> None:
+        for _ in range(BURST):
+            await self.write(server, key)
 
     async def read(self, server: Process, key: str) -> bool:
         """Returns whether it was answered."""

@@ -14,7 +14,7 @@ from chaos.audit import LEADER_LINE, TABLES, View
 from chaos.client import MAX_REQUESTS, Client
 from chaos.jobs import Jobs
 from chaos.network import Network, private_network
-from chaos.registers import Registers, inert_job
+from chaos.registers import KEYS, Registers, inert_job
 from support.processes import Cluster, Process, eventually
 
 SERVERS = 3
@@ -38,6 +38,13 @@ class Rig:
         for server in self.servers * CLIENTS_PER_SERVER:
             self.in_background(self.registers.keep_using(server))
             self.in_background(self.jobs.keep_submitting(server))
+
+    async def surge(self) -> None:
+        """Returns at a moment when a fault finds jobs, plans and compare-and-sets at every stage."""
+        for server, key in zip(self.servers, KEYS, strict=True):
+            self.in_background(self.registers.write_without_pause(server, key))
+        await self.jobs.surge()
+        await asyncio.sleep(random.uniform(0, 0.01))
 
     def in_background(self, work: Coroutine) -> asyncio.Task:
         self._load.append(asyncio.create_task(work))

@@ -38,6 +38,9 @@ async def run(
             views = await rig.views()
             report.findings |= audit_state(rig.jobs.ledger, views)
             report.totals["allocations"] = len(views[rig.servers[0].name]["allocations"])
+            (root / "views.json").write_text(json.dumps(views))
+        with _noting_breakdown(report):
+            await rig.stop_load()  # which a breakdown has left running
     _judge_records(rig, report)
     history.save(rig.registers.history, root / "history.jsonl")
     (root / "ledger.json").write_text(json.dumps(asdict(rig.jobs.ledger)))
