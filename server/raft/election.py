@@ -8,7 +8,7 @@ from corral.server.clock import Clock
 from corral.server.raft import guards
 from corral.server.raft.journal import Journal
 from corral.server.raft.library import Library
-from corral.server.raft.messages import ConsensusMessage, NewerTerm, Pledge, Poll, RequestVote, Vote
+from corral.server.raft.messages import ConsensusMessage, Hello, NewerTerm, Pledge, Poll, RequestVote, Vote
 from corral.server.raft.tuning import Tuning
 
 log = logging.getLogger(__name__)
@@ -74,6 +74,9 @@ class Election:
         if self._clock.monotonic() < self.deadline:
             return
         self.forget_leader()
+        if self._journal.term == 0:
+            # A new server abstains until it has everyone's Hello, which like any message may be lost.
+            self._broadcast(Hello(0))
         if not self._may_stand:
             return
         self._pledges = set()
