@@ -86,10 +86,19 @@ class Audit:
     def _check_replicated(self, host, index):
         """A wrong commit is caught here, without waiting for the crashes that would make it a loss."""
         term = host.journal.entry(index).term
-        journals = [each.journal for each in self._world.hosts]
-        copies = sum(bool(j) and (j.first_index > index or j.holds(index, term)) for j in journals)
+        hosts = [each for each in self._world.hosts if each.journal]
+        holders = {
+            each.address
+            for each in hosts
+            for journal in (each.journal, *each.lost_journals)
+            if journal.first_index > index or journal.holds(index, term)
+        }
+        # While the members change, the leader may have counted by a newer list than the entry's own.
+        lists = [host.journal.members_at(index), *(each.journal.members for each in hosts)]
         self._require(
-            2 * copies > len(journals), "commits have a majority", f"entry {index} is on {copies} servers"
+            any(2 * len(holders.intersection(members)) > len(members) for members in lists),
+            "commits have a majority",
+            f"entry {index} is only on {sorted(holders)}",
         )
 
     def _apply_first(self, state, encoded, apply):

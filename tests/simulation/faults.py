@@ -70,6 +70,16 @@ class Faults:
         for each in self._world.hosts:
             self.crash(each)
 
+    def lose_disk(self, host):
+        """Only while the rest can make up for it: they all vote, durably, and none may be removed."""
+        is_whole = all(
+            each.server and not each.journal.abstains and not each.journal.dirty for each in self._world.hosts
+        )
+        if is_whole and not self._scenario.work.get("change_members"):
+            self._world.count("disks lost")
+            self.crash(host)
+            host.replace_disk(join=self._random.random() < 0.5)
+
     def pause(self, host):
         if host.process is not None:
             self._world.count("pauses")

@@ -94,7 +94,9 @@ class Host:
         self.process = None  # None while the power is off.
         self.server = None  # None until it has started, too.
         self.journal = None  # Of the last server that started.
+        self.lost_journals = []  # Those that went with a disk.
         self._world = world
+        self._join = ()
         self._receive = None
 
     def boot(self):
@@ -112,9 +114,15 @@ class Host:
             self._world.network.kill(self.address)
             self.disk.crash(self._world.random)
 
-    def deliver(self, channel, message):
-        """To whichever server runs here now, which may not be the one that it was sent to."""
-        if self.server is not None:
+    def replace_disk(self, *, join):
+        """It must be down. Its next server starts empty: with --join, or as if nothing had happened."""
+        self.lost_journals.append(self.journal)
+        self.disk = Disk(self._world, self.crash)
+        self._join = [host.address for host in self._world.hosts if join and host is not self]
+
+    def _deliver_late(self, disk, channel, message):
+        """To whichever server runs on that disk now, which may not be the one that it was sent to."""
+        if self.server is not None and disk is self.disk:
             self.process.call_soon(self._receive, channel, message)
 
     async def _serve(self):
@@ -131,6 +139,7 @@ class Host:
             random=Random(world.random.getrandbits(64)),
             retention=scenario.retention,
             tuning=scenario.tuning,
+            join=self._join,
         )
         self._watch_leadership(server.raft)
         self._watch_commands(server, server._replica)
@@ -193,7 +202,7 @@ class Host:
                 return
             for delay_s in self._world.faults.delays_of_message():
                 if delay_s:
-                    self._world.loop.call_outside(delay_s, self.deliver, channel, message)
+                    self._world.loop.call_outside(delay_s, self._deliver_late, self.disk, channel, message)
                 else:
                     receive(channel, message)
 

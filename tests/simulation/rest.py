@@ -15,6 +15,7 @@ async def come_to_rest(world):
     while unrest := _unrest(world):
         if world.loop.time() > deadline:
             world.fail("comes to rest", f"{PATIENCE_S:g} s after healing, {unrest}")
+        world.work.bring_back_a_server()
         await asyncio.sleep(LOOK_EVERY_S)
 
     leader = world.leader
@@ -38,6 +39,8 @@ def _unrest(world):
     for host in world.hosts:
         if host.server is None or host.server.raft.applied_index != leader.journal.last_index:
             return f"{host.address} has not caught up"
+        if host.address not in leader.journal.members or host.journal.abstains:
+            return f"{host.address} does not vote"
     state = leader.server.state
     for node in state.nodes.values():
         if (node.status == "down") != (is_silent := node.id in world.work.silent_nodes):

@@ -11,6 +11,7 @@ FAULTS = {
     "crash_in_a_write": 3,
     "crash_several": 1,
     "crash_all": 1,
+    "lose_disk": 2,
     "pause": 3,
     "isolate": 2,
     "split": 2,
@@ -21,7 +22,8 @@ FAULTS = {
     "step_clock": 1,
     "snapshot": 3,
 }
-WORK = {"change": 60, "read": 15, "compare_and_set": 8, "silence_node": 3, "collect": 1, "restore": 1}
+WORK = {"change": 60, "read": 15, "compare_and_set": 8, "silence_node": 3, "collect": 1}
+OPERATIONS = {"restore": 1, "transfer_leadership": 3, "change_members": 5}  # each in some seeds only
 
 # Limits that a small, short run reaches only if they are shrunk.
 SHRUNK = {
@@ -73,7 +75,7 @@ def choose(random):
         faults={name: FAULTS[name] for name in random.sample(list(FAULTS), random.randint(3, len(FAULTS)))},
         faults_per_s=pick([1.5, 2.5, 4]),
         fault_s=pick([0.2, 0.6, 1.2]),
-        work=WORK | {"restore": pick([0, 0, 1])},
+        work=WORK | {name: pick([0, 0, weight]) for name, weight in OPERATIONS.items()},
         work_per_s=pick([10, 15, 25]),
         latency_s=pick([0.0002, 0.002, 0.01]),
         disk_s=pick([0.001, 0.02, 0.1]),

@@ -95,11 +95,39 @@ class Work:
         await server.restore(stream([b"".join(archive)]))
         self._world.count("archives restored")
 
+    async def transfer_leadership(self, server):
+        to = self._random.choice([None, *server.raft.members])
+        self._world.note(f"{server.address} is asked to pass the lead to {to or 'anyone'}")
+        await server.membership.transfer_leadership(to)
+        self._world.count("leadership transfers")
+
+    async def change_members(self, server):
+        """A server that is removed goes on running, until it is added again."""
+        address = self._random.choice(self._world.hosts).address
+        if address not in server.raft.members:
+            await self._add(server, address)
+        else:
+            self._world.note(f"{server.address} is asked to remove {address}")
+            await server.membership.remove(address)
+            self._world.count("servers removed")
+
+    def bring_back_a_server(self):
+        """The leader refuses it if another change is under way."""
+        if leader := self._world.leader:
+            away = [host.address for host in self._world.hosts if host.address not in leader.journal.members]
+            if away:
+                self._send(self._add, away[0], through=leader)
+
+    async def _add(self, server, address):
+        self._world.note(f"{server.address} is asked to add {address}")
+        await server.membership.add(address)
+        self._world.count("servers added")
+
     async def _write(self, server, command):
         self._audit.acknowledged(command, await server.write(command))
         self._world.count("writes acknowledged")
 
-    def _send(self, request, *args):
+    def _send(self, request, *args, through=None):
         async def handle(server):
             try:
                 await request(server, *args)
@@ -111,6 +139,6 @@ class Work:
                 del self._requests[task]
 
         if hosts := [host for host in self._world.hosts if host.server]:
-            host = self._random.choice(hosts)
+            host = through or self._random.choice(hosts)
             task = host.process.spawn(handle(host.server))
             self._requests[task] = host.process
