@@ -41,6 +41,7 @@ def aim(*faults, **fields):
     quiet = {
         "servers": 3,
         "rounds": 1,
+        "calm_s": 0.6,
         "storm_s": 6,
         "loss": 0,
         "repeat": 0,
@@ -126,15 +127,15 @@ SABOTAGE = {
     "commit_only_what_matches": Sabotage(
         swap(guards, "commit_only_what_matches", lambda leader_commit_index, _matched: leader_commit_index),
         LOSS | {"no errors"},  # an assertion in `Library.store` may be first to meet the leftovers
+        # Connections time out, or the new leader's first append would wait in one, and mend the log.
         aim(
             "isolate",
-            "reset_connection",
-            faults_per_s=5,
-            fault_s=0.4,
-            loss=0.3,
-            latency_s=0.01,
-            work_per_s=30,
-            tuning=HASTY,
+            faults_per_s=2.5,
+            fault_s=0.5,
+            latency_s=0.015,
+            work={"change": 1},
+            work_per_s=40,
+            tuning=Tuning(election_timeout_s=0.15, connection_timeout_s=0.15, redial_s=0.02, entry_bytes=64),
         ),
     ),
     "needs_snapshot": Sabotage(

@@ -43,6 +43,7 @@ class Scenario:
 
     servers: int
     rounds: int
+    calm_s: float  # before the first storm: too short, in some seeds, for the first election
     storm_s: float
     faults: dict[str, int]
     faults_per_s: float
@@ -71,6 +72,7 @@ def choose(random):
     return Scenario(
         servers=pick([3, 3, 3, 5]),
         rounds=rounds,
+        calm_s=pick([0.2, 0.6, 0.6]),
         storm_s=4 / rounds,
         faults={name: FAULTS[name] for name in random.sample(list(FAULTS), random.randint(3, len(FAULTS)))},
         faults_per_s=pick([1.5, 2.5, 4]),

@@ -9,7 +9,7 @@ from simulation.replay import play
 from simulation.sabotage import SABOTAGE
 from simulation.world import simulate
 
-# About one seed in six finds the hardest, so that this many all miss about once in a million.
+# Even a guard that only one seed in seven finds is missed by this many once in 200,000 times.
 SEEDS = range(80)
 
 

@@ -134,7 +134,7 @@ class World:
         for host in self.hosts:
             self.faults.step_clock(host)
             host.boot()
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(self.scenario.calm_s)
         self.work.populate()
         spawn = Process.current().spawn
         spawn(self.work.keep_nodes_alive())
