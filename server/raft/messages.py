@@ -71,7 +71,7 @@ class Confirmed(ConsensusMessage, frozen=True):
 
 
 class Hello(ConsensusMessage, frozen=True):
-    """Opens each connection, so its term is no older than the receiver's start."""
+    """My term. It comes by a connection that the receiver has made since its start, so it is no older."""
 
 
 class Admit(ConsensusMessage, frozen=True):

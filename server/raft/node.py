@@ -144,11 +144,15 @@ class Raft(Generic[R]):
         """Before a planned stop: hand over the lead, if that can be done soon, and never take it again."""
         if self._consensus:
             self._consensus.retire()
-        if len(self.members) > 1:
+        if self.is_leader and len(self.members) > 1:
             try:
                 await self.changes.resign()
-            except ChangeRefused as error:
-                log.warning("%s stops without handing over: %s", self._address, error)
+                # The successor may need this server's vote.
+                async with self._clock.timeout(self._tuning.handover_s):
+                    while self._leader is None:
+                        await self.leader_changed()
+            except (ChangeRefused, TimeoutError) as error:
+                log.warning("%s could not hand over: %s", self._address, str(error) or "nobody was elected")
 
     async def stop(self) -> None:
         """Writes nothing: all that was acknowledged is already on disk."""

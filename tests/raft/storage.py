@@ -18,17 +18,18 @@ TUNING = Tuning(segment_bytes=200, snapshot_chunk_bytes=64, trailing_entries=0)
 
 
 class Storage:
-    def __init__(self, disk):
+    def __init__(self, disk, tuning):
+        self.tuning = tuning
         self.disk, self.history, self.errors = disk, History(), []
         self.background = Tasks(self.errors.append)
-        self.journal = Journal(disk, TUNING.segment_bytes)
-        self.applier = Applier(self.history, self.journal, lambda *_: None, VirtualClock(), TUNING)
-        self.snapshots = Snapshots(self.history, self.applier, self.journal, disk, self.background, TUNING)
+        self.journal = Journal(disk, tuning.segment_bytes)
+        self.applier = Applier(self.history, self.journal, lambda *_: None, VirtualClock(), tuning)
+        self.snapshots = Snapshots(self.history, self.applier, self.journal, disk, self.background, tuning)
         self.receiver = SnapshotReceiver(self.snapshots, self.journal, disk)
 
     @classmethod
-    async def open(cls, disk=None):
-        storage = cls(disk or FakeDisk())
+    async def open(cls, disk=None, tuning=TUNING):
+        storage = cls(disk or FakeDisk(), tuning)
         has_journal = storage.journal.load()
         await storage.snapshots.recover(has_journal=has_journal)
         if not has_journal:
@@ -56,4 +57,4 @@ class Storage:
 
     async def send_snapshot(self, to, *, term=1, through=lambda payload: payload):
         receive = partial(to.receiver.receive, "leader")
-        await send_snapshot(term, self.snapshots, self.disk, lambda data: receive(through(data)), TUNING)
+        await send_snapshot(term, self.snapshots, self.disk, lambda data: receive(through(data)), self.tuning)

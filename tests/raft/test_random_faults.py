@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from corral.server.raft import RaftError
-from raft.cluster import Cluster
+from raft.cluster import Cluster, until
 from support.virtual_time import virtual_time
 
 SEEDS = int(os.environ.get("RAFT_SEEDS", "12"))
@@ -35,11 +35,17 @@ class Run:
         self.cluster = Cluster(self.random.choice(["abc", "abcde"]), seed=seed, **TUNING)
         self.acknowledged = {}  # By position in the history.
         self.numbers = itertools.count()
+        self.names = [*self.cluster.names, "f", "g"]  # The last two start out waiting to join.
+        # With fewer than three members, the loss of one disk is the loss of the quorum.
+        self.loses_disks = seed % 2 == 1
+        self.must_vote = set(self.cluster.names)  # Before another disk may be lost.
 
     async def play(self):
         async with self.cluster as cluster:
+            await self.mend_everything()
             async with asyncio.TaskGroup() as group:
-                clients = [group.create_task(client()) for client in (self.write, self.write, self.read)]
+                roles = (self.write, self.write, self.read, self.operate, self.operate)
+                clients = [group.create_task(client()) for client in roles]
                 for _ in range(40):
                     await asyncio.sleep(self.random.expovariate(4))
                     await self.break_something()
@@ -47,8 +53,13 @@ class Run:
                 await asyncio.sleep(2)
                 for client in clients:
                     client.cancel()
-            await (await cluster.leader()).raft.propose(b"last")
+            await asyncio.sleep(2)
+            (leader,) = await until(self.leaders)
+            for name in self.names:
+                await leader.raft.changes.add(name)
+            await leader.raft.propose(b"last")
             history = await cluster.converged()
+            assert {server.raft.members for server in cluster.running.values()} == {tuple(self.names)}
         self.check(history)
         return history
 
@@ -84,13 +95,26 @@ class Run:
                     await server.raft.read_barrier()
                     assert len(server.commands) >= known
 
+    async def operate(self):
+        while True:
+            await asyncio.sleep(self.random.expovariate(3))
+            for leader in self.leaders():
+                changes = leader.raft.changes
+                change = self.random.choice([changes.add, changes.remove, changes.transfer])
+                if change == changes.remove and self.loses_disks and len(leader.raft.members) <= 3:
+                    continue
+                with suppress(RaftError):
+                    await change(self.random.choice(self.names))
+
+    def leaders(self):
+        return [server for server in self.cluster.running.values() if server.raft.is_leader]
+
     async def break_something(self):
         cluster, network = self.cluster, self.cluster.network
-        name, other = self.random.sample(cluster.names, 2)
-        leaders = [server.address for server in cluster.running.values() if server.raft.is_leader]
-        if leaders and self.random.random() < 0.5:
-            name = leaders[0]
-        match self.random.randrange(9):
+        name, other = self.random.sample(self.names, 2)
+        if self.leaders() and self.random.random() < 0.5:
+            name = self.leaders()[0].address
+        match self.random.randrange(10):
             case 0 if name in cluster.running:
                 await cluster.crash(name, self.random)
             case 1 if name in cluster.running:
@@ -103,8 +127,15 @@ class Run:
                 network.disconnect(name, other)
             case 5:
                 network.latency_s = self.random.choice([0.0002, 0.005, 0.03])
+            case 6 if name in cluster.running and self.can_spare_a_disk():
+                self.must_vote.add(name)
+                await cluster.wipe(name)
             case _:
                 await self.mend_everything()
+
+    def can_spare_a_disk(self):
+        voting = {name for name, server in self.cluster.running.items() if not server.raft.abstains}
+        return self.loses_disks and self.must_vote <= voting
 
     async def crash_in_the_middle_of_a_write(self, name):
         server = self.cluster.running[name]
@@ -115,9 +146,9 @@ class Run:
 
     async def mend_everything(self):
         self.cluster.network.heal()
-        for name in self.cluster.names:
+        for name in self.names:
             if name not in self.cluster.running:
-                await self.cluster.start(name)
+                await self.cluster.start(name, join=() if name in self.cluster.names else self.names)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

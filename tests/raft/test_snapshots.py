@@ -3,10 +3,13 @@
 import asyncio
 import itertools
 import random
+import tracemalloc
 
 import pytest
 
-from corral.server.raft import StorageError, Unreachable
+from corral.server.disk import LocalDisk
+from corral.server.raft import OutcomeUnknown, StorageError, Unreachable
+from corral.server.raft.tuning import MB, Tuning
 from raft.cluster import Cluster, write
 from raft.storage import Storage
 from support.virtual_time import virtual_time
@@ -213,6 +216,77 @@ async def test_a_snapshot_from_a_term_not_yet_heard_of_is_refused():
         await leader.send_snapshot(follower, term=2)
 
     assert follower.commit_all() == []
+
+
+async def test_a_large_snapshot_is_written_sent_and_installed_in_bounded_memory(tmp_path):
+    disks = [LocalDisk(tmp_path / name) for name in ("leader", "follower")]
+    for disk in disks:
+        disk.lock().close()
+    leader, follower = [await Storage.open(disk, Tuning()) for disk in disks]
+    leader.store([b"x"])
+    leader.commit_all()
+    sizes = []
+    leader.history.snapshot = lambda: (bytes(MB // 4) for _ in range(4 * 48))
+    follower.history.restore = lambda frames: sizes.extend(map(len, frames)) or (lambda: None)
+
+    tracemalloc.start()
+    try:
+        await leader.snapshot()
+        await leader.send_snapshot(follower)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        leader.journal.close()
+        follower.journal.close()
+
+    assert sum(sizes) == 48 * MB
+    assert peak < 12 * MB
+
+
+@virtual_time
+async def test_a_follower_that_needs_a_snapshot_while_one_is_being_written_gets_the_last():
+    async with Cluster(trailing_entries=0) as cluster:
+        leader = await cluster.leader()
+        away = cluster.others(leader)[0].address
+        await cluster.crash(away)
+        await write(leader, 5)
+        await leader.raft.snapshot()
+        await write(leader, 5)
+        run, disk_is_free = leader.disk.run, asyncio.Event()
+
+        async def stall_once(work):
+            leader.disk.run = run
+            await disk_is_free.wait()
+            return await run(work)
+
+        leader.disk.run = stall_once
+        writing = asyncio.create_task(leader.raft.snapshot())
+        follower = await cluster.start(away)
+
+        assert len(await cluster.converged()) == 10
+        assert (follower.history.restores, writing.done()) == (1, False)
+        disk_is_free.set()
+        await writing
+
+
+@virtual_time
+async def test_a_deposed_leader_mended_by_snapshot_neither_applies_nor_acknowledges_its_leftovers():
+    async with Cluster(trailing_entries=0, snapshot_chunk_bytes=20) as cluster:
+        old = await cluster.leader()
+        await cluster.converged()
+        cluster.isolate(old.address)
+        leftover, applied = old.raft.propose(b"leftover"), old.commands
+        new = await cluster.leader(cluster.others(old))
+        await asyncio.sleep(5)  # The connections close, and what waited in them is lost.
+        await write(new, 20)
+        await new.raft.snapshot()
+
+        cluster.network.latency_s = 0.02
+        cluster.network.heal()
+
+        assert len(await cluster.converged()) == 20
+        assert (old.history.restores, applied) == (1, [])
+        assert isinstance(leftover.exception(), OutcomeUnknown)
 
 
 @virtual_time
