@@ -73,7 +73,7 @@ def choose(random):
         servers=pick([3, 3, 3, 5]),
         rounds=rounds,
         calm_s=pick([0.2, 0.6, 0.6]),
-        storm_s=4 / rounds,
+        storm_s=3 / rounds,
         faults={name: FAULTS[name] for name in random.sample(list(FAULTS), random.randint(3, len(FAULTS)))},
         faults_per_s=pick([1.5, 2.5, 4]),
         fault_s=pick([0.2, 0.6, 1.2]),
