@@ -25,7 +25,9 @@ def list_peers(stale: bool) -> None:
     rows = [("Node", "Address", "State")]
     for server in servers:
         state = "leader" if server["Leader"] else "follower" if server["Voter"] else "catching up"
-        rows.append((server["Node"], server["Address"], "no answer" if server["Node"] == "(unknown)" else state))
+        rows.append(
+            (server["Node"], server["Address"], "no answer" if server["Node"] == "(unknown)" else state)
+        )
     node_width, address_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     for node, address, state in rows:
         click.echo(f"{node:<{node_width}}  {address:<{address_width}}  {state}")

@@ -117,21 +117,24 @@ class Agent:
         self._lease_ends = asyncio.get_running_loop().time() + self._ttl_s
 
     async def _follow(self) -> None:
-        seen = 0
+        """These reads are linearizable, so a lower index means that the cluster's history was reset."""
+        path, seen = f"/v1/node/{self.node.id}/allocations?namespace=*", 0
         while True:
-            path = f"/v1/node/{self.node.id}/allocations?namespace=*&index={seen}&wait={_WAIT_S}s"
-            answer = await self._servers.call("GET", path, timeout_s=_WAIT_S + TIMEOUT_S)
+            blocking = f"{path}&index={seen}&wait={_WAIT_S}s"
+            # The next server may be a recovered one, which would sit on an index that it has never reached.
+            answer = await self._servers.call("GET", blocking, retry_path=path, timeout_s=_WAIT_S + TIMEOUT_S)
             if answer.status != 200:
                 log.error("cannot list this node's allocations: %s", answer.text)
-            elif answer.state_index > seen:  # an older list could bring back what has been stopped
+            else:
                 try:
                     listed = read_list(answer.body)
                 except msgspec.DecodeError as error:
                     log.error("cannot read this node's allocations: %s", error)
                 else:
-                    seen = answer.state_index
                     self._allocations.reconcile(listed)
-                    continue
+                    if answer.state_index != seen:
+                        seen = answer.state_index
+                        continue
             await asyncio.sleep(_PAUSE_S if answer.status == 200 else _RETRY_S)
 
 

@@ -36,7 +36,13 @@ class Servers:
         self._failing: set[str] = set()  # each is logged once, until it answers again
 
     async def call(
-        self, method: str, path: str, body: object = None, *, timeout_s: float = TIMEOUT_S
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        retry_path: str = "",
+        timeout_s: float = TIMEOUT_S,
     ) -> Answer:
         """Tries for as long as it takes, so the request must be safe to repeat. A refusal is an answer."""
         data = None if body is None else msgspec.json.encode(body)
@@ -55,7 +61,7 @@ class Servers:
                 problem = str(error) or type(error).__name__
             if moves == self._moves:  # or else another call has already moved on
                 self._move_on(url, problem)
-            failures += 1
+            path, failures = retry_path or path, failures + 1
             if failures % len(self._urls) == 0:
                 await asyncio.sleep(pause_s * random.uniform(0.5, 1))
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

@@ -74,7 +74,11 @@ _REPLIES = msgspec.msgpack.Decoder(Receipt | Refusal | _Declined)
 
 class Forwarder:
     def __init__(
-        self, raft: Raft[Outcome], clock: Clock, serve: Callable[[Request], Awaitable[Outcome]], name: str = ""
+        self,
+        raft: Raft[Outcome],
+        clock: Clock,
+        serve: Callable[[Request], Awaitable[Outcome]],
+        name: str = "",
     ) -> None:
         """`serve` carries a request out on this server, or raises NotLeader."""
         self._raft = raft

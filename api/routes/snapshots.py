@@ -15,6 +15,7 @@ from corral.api.call import Call
 from corral.api.findings import invalid
 from corral.api.replies import write_reply
 from corral.fsm.snapshot import as_stream, capture
+from corral.server.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ async def save(call: Call) -> web.StreamResponse:
     server = call.server
     if not call.flag("stale", bare=True):
         await server.read_barrier()
+    elif server.raft.abstains:
+        raise Unavailable("This server has not yet caught up, so its own copy is no backup. Ask another.")
     index, term, frames = server.state.index, server.raft.term, capture(server.state, for_archive=True)
     with tempfile.TemporaryFile() as file:
         await asyncio.to_thread(write_archive, file, frames, index=index, term=term)

@@ -43,6 +43,8 @@ class Changes:
         with self._alone(f"adding {peer}") as leadership:
             await self._settle(leadership)
             if peer in self._journal.members:
+                if peer != self._address:
+                    await self._catch_up(leadership, peer)  # It may be back on an empty directory.
                 return
             try:
                 leadership.set_learner(peer)

@@ -56,7 +56,9 @@ class _Signer:
 
 
 class Channel:
-    def __init__(self, address: str, cluster_id: bytes, cluster_key: bytes, owner: Owner, *, dialled: str | None) -> None:
+    def __init__(
+        self, address: str, cluster_id: bytes, cluster_key: bytes, owner: Owner, *, dialled: str | None
+    ) -> None:
         self._cluster_key = cluster_key
         self._owner = owner
         # The nonce must be unpredictable, so it is not seeded. Its value decides nothing else.

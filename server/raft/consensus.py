@@ -157,7 +157,9 @@ class Consensus:
         if append.prev_index > journal.commit_index and not journal.holds(
             append.prev_index, append.prev_term
         ):
-            return Rejected(append.term, append.attempt, guards.resume_point(append, journal), self._abstention.token)
+            return Rejected(
+                append.term, append.attempt, guards.resume_point(append, journal), self._abstention.token
+            )
 
         matched_index = append.prev_index + len(append.entries)
         fresh = guards.without_stored_entries(append, journal)

@@ -54,9 +54,13 @@ async def open_directory(
     if first_members and journal.members and journal.members != tuple(first_members):
         log.warning("using the stored members, %s, not the peers given", members)
     if journal.abstains and first_members:
-        log.info("%s votes once all of %s prove to be new, or a leader brings it up to date", address, members)
+        log.info(
+            "%s votes once all of %s prove to be new, or a leader brings it up to date", address, members
+        )
     elif address not in journal.members:
-        log.info("%s waits to join. If it is not a member: corral operator raft add-peer %s", address, address)
+        log.info(
+            "%s waits to join. If it is not a member: corral operator raft add-peer %s", address, address
+        )
 
 
 def recover_alone(disk: Disk, random: Random, *, dry_run: bool = False) -> Survivor:

@@ -13,6 +13,8 @@ from corral.server.raft.tuning import Tuning
 
 log = logging.getLogger(__name__)
 
+_WARN_EVERY_S = 30.0
+
 
 class Election:
     def __init__(
@@ -36,6 +38,7 @@ class Election:
         # Unlike the library's idea of the leader, this is None as soon as the leader seems gone.
         self.following: str | None = None
         self._heard_at = 0.0
+        self._warned_at = clock.monotonic()
         self._pledges: set[str] | None = None  # None unless a poll is open.
         self._voters: set[str] | None = None  # None unless it has stood under the present members.
         self._knows_it_was_removed = False
@@ -78,6 +81,7 @@ class Election:
             # A new server abstains until it has everyone's Hello, which like any message may be lost.
             self._broadcast(Hello(0))
         if not self._may_stand:
+            self._warn_if_stuck()
             return
         self._pledges = set()
         self._broadcast(Poll(self._journal.term + 1, self._journal.last_index, self._journal.last_term))
@@ -91,7 +95,9 @@ class Election:
         if poll.term <= self._journal.term:
             # It may have the only log that can win, so it must be able to catch up on terms.
             self._send(peer, NewerTerm(self._journal.term))
-        elif not self._abstains and guards.would_vote_for(poll, self._journal, has_live_leader=has_live_leader):
+        elif not self._abstains and guards.would_vote_for(
+            poll, self._journal, has_live_leader=has_live_leader
+        ):
             self._send(peer, Pledge(poll.term))
 
     def on_pledge(self, peer: str, pledge: Pledge) -> None:
@@ -144,6 +150,21 @@ class Election:
     def on_members_changed(self) -> None:
         """Votes gathered under one list say nothing about a majority of another."""
         self._pledges = self._voters = None
+
+    def _warn_if_stuck(self) -> None:
+        now = self._clock.monotonic()
+        if (
+            self._journal.abstains
+            and self._journal.term
+            and now - max(self._heard_at, self._warned_at) > _WARN_EVERY_S
+        ):
+            self._warned_at = now
+            log.warning(
+                "%s has lost its data, and cannot vote until a leader brings it up to date. If none can be "
+                "elected, run `corral operator raft recover` on a server that has data. If none has, stop "
+                "all servers, empty all their directories, and only then start them",
+                self._address,
+            )
 
     def _stand_if_backed(self) -> None:
         if self._pledges is not None and 2 * (len(self._pledges) + 1) > len(self._journal.members):

@@ -195,7 +195,9 @@ class Journal:
     def _begin_segment(self, *, restarts: bool) -> None:
         """Each file opens with all but the entries, so that older files can be removed."""
         number = self._segments[-1].number + 1 if self._segments else 1
-        header = msgpack.packb((number, self.address, self.cluster_id, self.members, self.last_index, self.last_term, restarts))
+        header = msgpack.packb(
+            (number, self.address, self.cluster_id, self.members, self.last_index, self.last_term, restarts)
+        )
         data = segment.PREAMBLE
         for payload in (header, self._pack_changes([])):
             data += segment.encode_record(payload, len(data))
@@ -222,7 +224,9 @@ class Journal:
         if torn_bytes:
             log.warning("%s: dropping %d bytes of a write that a crash interrupted", path, torn_bytes)
 
-        own_number, self.address, self.cluster_id, members, index, term, restarts = msgpack.unpackb(records[0])
+        own_number, self.address, self.cluster_id, members, index, term, restarts = msgpack.unpackb(
+            records[0]
+        )
         if own_number != number:
             raise Damaged(path, f"it holds the contents of {_name(own_number)}")
         if restarts or not self._segments:
@@ -234,7 +238,9 @@ class Journal:
         self._segments.append(_Segment(number, index))
 
         for record in records[1:]:
-            self.term, self.voted_for, self.abstains, self.commit_index, start, entries = msgpack.unpackb(record)
+            self.term, self.voted_for, self.abstains, self.commit_index, start, entries = msgpack.unpackb(
+                record
+            )
             if start > self.last_index + 1:
                 raise Damaged(path, f"the entries before {start} are missing")
             self.entries[max(0, start - self.first_index) :] = [

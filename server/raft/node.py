@@ -105,7 +105,9 @@ class Raft(Generic[R]):
         self._reads = Reads(
             self._leading, self._ask_read_index, lambda: self._applier.index, self._background, tuning
         )
-        self.changes = Changes(address, self._leading, self._wake, self._journal, self._transport, clock, tuning)
+        self.changes = Changes(
+            address, self._leading, self._wake, self._journal, self._transport, clock, tuning
+        )
 
         self._consensus: Consensus | None = None  # Set while running.
         self._directory_lock: Closeable | None = None

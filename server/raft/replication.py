@@ -9,7 +9,16 @@ from corral.server.raft import guards
 from corral.server.raft.entries import Entry, pack_members
 from corral.server.raft.journal import Journal
 from corral.server.raft.library import Library
-from corral.server.raft.messages import Accepted, Admit, Append, Confirm, Confirmed, Message, Rejected, TakeOver
+from corral.server.raft.messages import (
+    Accepted,
+    Admit,
+    Append,
+    Confirm,
+    Confirmed,
+    Message,
+    Rejected,
+    TakeOver,
+)
 from corral.server.raft.tuning import Tuning
 
 
@@ -55,7 +64,9 @@ class Replication:
         self._tuning = tuning
         self.term = journal.term
         self._first_index = journal.last_index  # The no-op that opens the term.
-        self._followers = {peer: _Follower(cursor=self._first_index) for peer in journal.members if peer != address}
+        self._followers = {
+            peer: _Follower(cursor=self._first_index) for peer in journal.members if peer != address
+        }
         self._round = 0
         self._now = 0.0
         self._take_over_at = 0.0
@@ -166,7 +177,9 @@ class Replication:
         if follower := self._followers.get(peer):
             follower.awaits_snapshot = False
 
-    def _admit_when_safe(self, peer: str, follower: _Follower, reply: Accepted | Rejected | Confirmed) -> None:
+    def _admit_when_safe(
+        self, peer: str, follower: _Follower, reply: Accepted | Rejected | Confirmed
+    ) -> None:
         if reply.abstention != follower.abstention:
             follower.abstention, follower.stored_index = reply.abstention, 0
             follower.counted_at = float("-inf")

@@ -106,7 +106,9 @@ class Transport:
         if not self._is_running:
             channel.close()
         elif peer == self._address or channel.dialled not in (None, peer):
-            channel.refuse(f"it calls itself {peer}. Each server needs one address, spelt the same everywhere")
+            channel.refuse(
+                f"it calls itself {peer}. Each server needs one address, spelt the same everywhere"
+            )
         elif not (channel.own_cluster_id and channel.peer_cluster_id):
             # A server that joins takes the id from one that it was told to join, and dials again.
             if channel.dialled and channel.peer_cluster_id and not self._cluster_id():

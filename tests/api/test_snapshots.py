@@ -10,6 +10,7 @@ import pytest
 from corral.api.archives.archive import read_archive, write_archive
 from corral.api.archives.container import BadArchive
 from corral.fsm import snapshot
+from support.api import free_address, running_api
 from support.invariants import records
 from support.machine import busy_machine
 
@@ -93,6 +94,13 @@ async def test_a_bad_archive_is_refused_and_changes_nothing(api, spoil, cause):
     assert reply.status == 400 and cause in reply.text
     assert api.server.state.index == index and await api.ids("jobs") == ["kept"]
     assert (await api.run_job("next"))["Status"] == "complete"
+
+
+async def test_a_server_that_has_nothing_yet_gives_no_stale_backup(tmp_path):
+    async with running_api(tmp_path, absent_peers=[free_address(), free_address()]) as api:
+        reply = await api.call("GET", "operator/snapshot?stale")
+
+    assert reply.status == 503 and "no backup" in reply.text
 
 
 def test_no_change_to_an_archive_goes_unnoticed():

@@ -51,7 +51,7 @@ async def test_a_forgotten_node_registers_again_and_follows_the_new_servers(idle
     servers.allocs, servers.index, servers.knows_node = {}, 1, False
 
     await settle(servers)
-    assert len(servers.registrations) == 2
+    await eventually(lambda: len(servers.registrations) == 2)
     await eventually(lambda: not is_running(pid))
 
 
@@ -70,18 +70,17 @@ async def test_a_missed_heartbeat_moves_the_blocking_query_off_a_frozen_server(
     assert servers.watched_port != servers.frozen_port
 
 
-async def test_an_older_list_is_not_acted_on(bench, servers):
-    alloc = servers.place(shell("t", "exec sleep 600"))
-    await servers.reaches(alloc, "running")
+async def test_it_follows_a_cluster_that_was_recovered_at_a_lower_index(bench, servers):
+    forgotten = servers.place(shell("t", "echo $$; exec sleep 600"))
+    await servers.reaches(forgotten, "running")
+    (pid,) = await bench.pids(forgotten, "t")
     await settle(servers)
-    current, served = (servers.allocs, servers.index), servers.lists_served
 
-    servers.allocs, servers.index = {}, 1
-    await eventually(lambda: servers.lists_served >= served + 2)
-    servers.allocs, servers.index = current
+    servers.allocs, servers.index = {}, 0
+    new = servers.place(shell("t", "exec sleep 600"))
 
-    await settle(servers)
-    assert events(servers.reports[alloc]["TaskStates"]["t"])[-1] == "Started"
+    await servers.reaches(new, "running")
+    await eventually(lambda: not is_running(pid))
 
 
 async def test_reports_outlast_an_outage_and_one_unknown_allocation(bench, servers):

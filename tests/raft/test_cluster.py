@@ -265,3 +265,23 @@ async def test_a_data_directory_is_refused_under_a_strangers_address():
 
         server = await cluster.start("a")
         await until(lambda: server.raft.leader)
+
+
+@virtual_time
+async def test_servers_that_were_all_emptied_in_turn_say_how_to_go_on(caplog):
+    async with Cluster() as cluster:
+        await cluster.leader()
+        for names in ("ab", "c"):
+            for name in names:
+                await cluster.wipe(name)
+            for name in names:
+                await cluster.start(name)
+            await asyncio.sleep(40)
+        assert "stop all servers, empty all their directories" in caplog.text
+        assert not any(server.raft.leader for server in cluster.running.values())
+
+        for step in (cluster.wipe, cluster.start):
+            for name in "abc":
+                await step(name)
+
+        assert await cluster.leader()

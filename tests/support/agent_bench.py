@@ -136,7 +136,9 @@ class ScriptedServers:
 
     async def _list(self, request):
         self.watched_port = request.url.port
-        while self.index == int(request.query["index"]):  # a lower index answers at once, as a stale list
+        while self.index == int(
+            request.query.get("index", 0)
+        ):  # a lower index answers at once, as a stale list
             await asyncio.sleep(0.005)
         self.lists_served += 1
         return web.json_response(list(self.allocs.values()), headers={"X-Nomad-Index": str(self.index)})
