@@ -198,7 +198,9 @@ class Server:
         """Once this is applied, so is all that earlier leaders committed."""
         while True:
             try:
-                return _accepted(await self._propose(BeginEpoch())).index
+                epoch = _accepted(await self._propose(BeginEpoch())).index
+                if self.state.epoch == epoch:  # or else a restore was applied right behind it
+                    return epoch
             except RaftError:
                 await self.clock.sleep(0.01)  # a full queue; losing the lead cancels this task
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from corral.fsm import snapshot
-from corral.fsm.commands import RegisterJob, RegisterNode
+from corral.fsm.commands import FinishRestore, RegisterJob, RegisterNode, StageRestore
 from support import reference
 from support.builders import make_job, make_node
 from support.cluster import ADDRESSES, Cluster
@@ -67,3 +67,20 @@ async def test_after_a_crash_of_all_servers_a_restore_is_all_there_or_not_at_all
         for server in cluster.servers.values():
             await server.read_barrier()
             assert list(server.state.nodes) == (["saved"] if finished else ["replaced"])
+
+
+@virtual_time
+async def test_a_restore_right_behind_the_start_of_an_epoch_does_not_strand_the_leader():
+    stream = b"".join([piece async for piece in saved_stream()])
+    async with Cluster() as cluster:
+        leader = cluster.leader
+        await leader.write(StageRestore(b"1", 0, stream))
+        first = asyncio.create_task(leader.write(FinishRestore(b"1", len(stream))))
+        while leader.leader is not None:
+            await asyncio.sleep(0.00001)
+        second = [StageRestore(b"2", 0, stream), FinishRestore(b"2", len(stream))]
+
+        await asyncio.gather(first, *map(leader.write, second))
+        await asyncio.sleep(1)
+
+        assert cluster.live("pending")
