@@ -9,7 +9,9 @@ from corral.fsm.commands import AllocReport
 from corral.fsm.fixups import MAX_DYNAMIC_PORT, MIN_DYNAMIC_PORT
 from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, TaskState, pack_task_states
 from corral.fsm.records.base import Record
-from corral.fsm.records.node import Node, Topology
+from corral.fsm.records.node import DeviceGroup, Node, Topology
+
+MAX_NUMA_NODES = 64
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -60,6 +62,7 @@ def read_node(body: bytes) -> Node:
         errors.add("Node.NodeResources.MinDynamicPort", f"{low} is above MaxDynamicPort, {high}")
     if (topology := resources.processors.topology) is not None:
         _check_topology(topology, "Node.NodeResources.Processors.Topology", errors)
+    _check_devices(resources.devices, topology, "Node.NodeResources.Devices", errors)
     errors.refuse_if_any()
     return node
 
@@ -92,6 +95,18 @@ def _check_topology(topology: Topology, path: str, errors: Findings) -> None:
         errors.add(f"{path}.Nodes[{position}]", f"duplicate NUMA node {node_id}")
     for position, core_id in repeats(core.id for core in topology.cores):
         errors.add(f"{path}.Cores[{position}].ID", f"duplicate core {core_id}")
+    node_of: dict[tuple[int, int], int] = {}
+    for position, core in enumerate(topology.cores):
+        if core.physical_core_id is None:
+            continue
+        if node_of.setdefault((core.socket_id, core.physical_core_id), core.node_id) != core.node_id:
+            errors.add(f"{path}.Cores[{position}].PhysicalCoreID", "its siblings are on another NUMA node")
+    if len({*topology.nodes, *(core.node_id for core in topology.cores)}) > MAX_NUMA_NODES:
+        errors.add(f"{path}.Nodes", f"a machine has at most {MAX_NUMA_NODES} NUMA nodes")
+    if list(topology.nodes) != sorted(topology.nodes):
+        errors.add(f"{path}.Nodes", "must ascend; order Distances and NodeMemoryMB to match")
+    if topology.node_memory_mb and not topology.nodes:
+        errors.add(f"{path}.NodeMemoryMB", "needs Nodes, which says whose memory each entry is")
     if not topology.nodes:
         return  # Nomad once left the list out, and named the NUMA nodes only in the cores
     known, count = set(topology.nodes), len(topology.nodes)
@@ -102,3 +117,20 @@ def _check_topology(topology: Topology, path: str, errors: Findings) -> None:
         errors.add(f"{path}.Distances", f"must be {count} by {count}, to match Nodes")
     if topology.node_memory_mb is not None and len(topology.node_memory_mb) != count:
         errors.add(f"{path}.NodeMemoryMB", f"must have {count} entries, to match Nodes")
+
+
+def _check_devices(
+    groups: tuple[DeviceGroup, ...], topology: Topology | None, path: str, errors: Findings
+) -> None:
+    known = {*topology.nodes, *(core.node_id for core in topology.cores)} if topology else {0}
+    for position, model in repeats(group.id for group in groups):
+        errors.add(f"{path}[{position}]", f"duplicate model {quoted(model)}; list its instances together")
+    for number, group in enumerate(groups):
+        for position, instance_id in repeats(each.id for each in group.instances):
+            errors.add(
+                f"{path}[{number}].Instances[{position}].ID", f"duplicate device {quoted(instance_id)}"
+            )
+        for position, instance in enumerate(group.instances):
+            if instance.locality and (numa_node := instance.locality.numa_node) not in (None, *known):
+                where = f"{path}[{number}].Instances[{position}].Locality.NUMANode"
+                errors.add(where, f"NUMA node {numa_node} is not in the topology")

@@ -6,7 +6,7 @@ import click
 
 from corral.cli.job_file import read_job_file
 from corral.config import values
-from corral.config.settings import DEFAULT_HTTP
+from corral.config.settings import DEFAULT_HTTP, DEFAULT_SYSFS
 
 
 @click.command()
@@ -23,8 +23,15 @@ from corral.config.settings import DEFAULT_HTTP
     type=values.path,
     help="Keep the cluster here, to resume it later. Default: a temporary directory.",
 )
+@click.option(
+    "--sysfs-root",
+    metavar="PATH",
+    type=values.path,
+    default=str(DEFAULT_SYSFS),
+    help="Give the node another machine's NUMA layout, from a sysfs tree or a JSON file of one.",
+)
 @click.argument("jobfiles", metavar="[JOBFILE]...", nargs=-1)
-def dev(http: values.Address, data_dir: Path | None, jobfiles: tuple[str, ...]) -> None:
+def dev(http: values.Address, data_dir: Path | None, sysfs_root: Path, jobfiles: tuple[str, ...]) -> None:
     """Start three servers and a node on this machine, and run the job files.
 
     Shows what allocations do and what tasks print, until Ctrl-C.
@@ -32,4 +39,4 @@ def dev(http: values.Address, data_dir: Path | None, jobfiles: tuple[str, ...]) 
     jobs = [(name, read_job_file(name)) for name in jobfiles]
     from corral.cli.run_dev import run_dev
 
-    run_dev(http, data_dir, jobs)
+    run_dev(http, data_dir, sysfs_root, jobs)

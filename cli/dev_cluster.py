@@ -49,11 +49,12 @@ class Child:
 
 
 class DevCluster:
-    def __init__(self, root: Path, http: Address) -> None:
+    def __init__(self, root: Path, http: Address, sysfs_root: Path) -> None:
         self.root = root
         self.node_dir = root / "node-1"
         self.urls: list[str] = []
         self._http = http
+        self._sysfs_root = sysfs_root
         self._servers: list[Child] = []
         self._nodes: list[Child] = []
         self._hurried = False
@@ -83,6 +84,7 @@ class DevCluster:
             key = {"CORRAL_CLUSTER_KEY": membership.cluster_key}
             self._servers.append(self._spawn(f"server-{number}", http, flags, key))
         flags = ["client", "--servers", ",".join(self.urls), "--host-ip", LOOPBACK]
+        flags += ["--sysfs-root", str(self._sysfs_root)]
         self._nodes.append(self._spawn(self.node_dir.name, free.pop(), flags, {}))
 
         for server in self._servers:

@@ -1,5 +1,7 @@
 """`corral job ...`"""
 
+from urllib.parse import quote
+
 import click
 
 from corral.cli.connection import connect
@@ -30,3 +32,20 @@ def run(file: str, detach: bool) -> None:
         eval_id = submit(api, file, request)
         if eval_id and not detach and not follow(api, eval_id):
             raise click.exceptions.Exit(CANNOT_BE_PLACED)
+
+
+@job.command()
+@click.option("--namespace", "-namespace", default="default", help="The job's namespace.")
+@click.argument("job_id", metavar="JOB")
+def explain(job_id: str, namespace: str) -> None:
+    """Say why a job is not fully placed: what removed each node, and what the closest ones lack."""
+    with connect() as api:
+        answer = api.get(f"/v1/job/{quote(job_id, safe='')}/explain", namespace=namespace)
+    click.echo(answer["Reason"])
+    for name, group in answer["Groups"].items():
+        if group["Queued"]:
+            click.echo(f"\nGroup {name}: of {group['Nodes']} nodes, {group['NodesWithRoom']} have room")
+            for removal in group["Removed"]:
+                click.echo(f"  {removal['Nodes']:>6} removed by {removal['Rule']}")
+            for miss in group["Closest"]:
+                click.echo(f"  Close: {miss['Lacks']}")

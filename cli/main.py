@@ -14,10 +14,12 @@ from corral.cli.daemons import client, server
 from corral.cli.dev import dev
 from corral.cli.job import job
 from corral.cli.operator import operator
+from corral.cli.topology import topology
 
 
 @click.group(
-    commands=[client, dev, job, operator, server], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[client, dev, job, operator, server, topology],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="corral %(version)s")
 def main() -> None:

@@ -19,13 +19,13 @@ from corral.config.values import Address
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_dev(http: Address, data_dir: Path | None, jobs: Sequence[tuple[str, Json]]) -> None:
+def run_dev(http: Address, data_dir: Path | None, sysfs_root: Path, jobs: Sequence[tuple[str, Json]]) -> None:
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt), ExitStack() as cleanup:
-            cluster = DevCluster(data_dir or _temporary_directory(cleanup), http)
+            cluster = DevCluster(data_dir or _temporary_directory(cleanup), http, sysfs_root)
             cleanup.callback(cluster.stop)
             try:
                 _run(cluster, jobs)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from corral.fsm.records.allocation import AllocatedDevices
 from corral.fsm.records.base import Record
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.task import Task
@@ -39,6 +40,7 @@ class Memory(Record, frozen=True):
 class TaskGrant(Record, frozen=True):
     cpu: Cpu = Cpu()
     memory: Memory = Memory()
+    devices: tuple[AllocatedDevices, ...] = ()
 
 
 class Port(Record, frozen=True):
@@ -92,12 +94,18 @@ class Assignment(Record, frozen=True):
         return self.allocated_resources.tasks.get(task, TaskGrant())
 
     def claims(self) -> set[object]:
-        """What no two allocations may hold at once: a place in a job, a port, a core."""
+        """What no two allocations may hold at once: a place in a job, a port, a core, a device."""
         granted = self.allocated_resources
         return {
             ("name", self.job.namespace, self.name),
             *(("port", port.value) for port in granted.shared.ports),
             *(("core", core) for task in granted.tasks.values() for core in task.cpu.reserved_cores),
+            *(
+                (d.model, each)
+                for task in granted.tasks.values()
+                for d in task.devices
+                for each in d.device_ids
+            ),
         }
 
 

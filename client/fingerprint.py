@@ -1,7 +1,6 @@
 """Describes this machine as a node, in Nomad's attributes. It reads local files, and sends nothing."""
 
 import fcntl
-import os
 import platform
 import re
 import shutil
@@ -12,12 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from corral import __version__
+from corral.client.hardware import read_hardware
 from corral.client.store import Identity
 from corral.config.settings import ClientSettings
-from corral.fsm.fixups import LOCAL_DISTANCE, canonical_resources
-from corral.fsm.idset import format_idset
+from corral.fsm.fixups import canonical_resources
 from corral.fsm.records.node import (
-    Core,
     Disk,
     DriverInfo,
     Memory,
@@ -26,20 +24,16 @@ from corral.fsm.records.node import (
     NodeNetwork,
     NodeResources,
     Processors,
-    Topology,
 )
 
 NOMAD_VERSION = "1.11.3"  # whose API this is, for jobs that constrain ${attr.nomad.version}
-GUESSED_MHZ = 1000  # many ARM machines and virtual ones do not tell
 _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i386": "386", "i686": "386", "armv7l": "arm"}
 _SIOCGIFADDR = 0x8915
 _MB = 2**20
 
 
 def fingerprint(settings: ClientSettings, identity: Identity, drivers: Sequence[str]) -> Node:
-    cores = read_cores(_usable_core_ids(), Path("/"))
-    topology = Topology(nodes=(0,), distances=((LOCAL_DISTANCE,),), cores=cores)
-    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    hardware = read_hardware(settings, _read(Path("/proc/cpuinfo")))
     disk = shutil.disk_usage(settings.data_dir)
     device, ip = _host_network(settings.host_ip)
     address = NetworkAddress(family="ipv6" if ":" in ip else "ipv4", address=ip)
@@ -48,19 +42,12 @@ def fingerprint(settings: ClientSettings, identity: Identity, drivers: Sequence[
     attributes = {
         "corral.version": __version__,
         "cpu.arch": _GO_ARCHITECTURES.get(system.machine, system.machine),
-        "cpu.frequency": max(core.mhz for core in cores),
-        "cpu.modelname": _cpuinfo(Path("/"), "model name"),
-        "cpu.numcores": len(cores),
-        "cpu.reservablecores": len(cores),
-        "cpu.totalcompute": topology.total_mhz,
-        "cpu.usablecompute": topology.total_mhz,
+        **hardware.attributes,
         "kernel.arch": system.machine,
         "kernel.name": system.system.lower(),
         "kernel.version": system.release,
-        "memory.totalbytes": memory_bytes,
+        "memory.totalbytes": hardware.memory_mb * _MB,
         "nomad.version": NOMAD_VERSION,
-        "numa.node.count": 1,
-        "numa.node0.cores": format_idset(core.id for core in cores),
         "os.name": os_name,
         "os.signals": ",".join(sorted(signal.Signals.__members__)),
         "os.version": os_version,
@@ -72,8 +59,9 @@ def fingerprint(settings: ClientSettings, identity: Identity, drivers: Sequence[
         **{f"driver.{name}": 1 for name in drivers},
     }
     resources = NodeResources(
-        processors=Processors(topology),
-        memory=Memory(memory_bytes // _MB),
+        processors=Processors(hardware.topology),
+        memory=Memory(hardware.memory_mb),
+        devices=hardware.devices,
         disk=Disk(disk.free // _MB),
         node_networks=(NodeNetwork(device=device, addresses=(address,)),),
     )
@@ -92,30 +80,6 @@ def fingerprint(settings: ClientSettings, identity: Identity, drivers: Sequence[
         },
         node_resources=canonical_resources(resources),
     )
-
-
-def read_cores(ids: Sequence[int], root: Path) -> tuple[Core, ...]:
-    """A rated speed where there is one. /proc/cpuinfo has the speed of the moment, which varies."""
-    guess_mhz = int(_number(_cpuinfo(root, "cpu MHz"))) or GUESSED_MHZ
-
-    def rated_mhz(core: int, file: str) -> int:
-        return int(_number(_read(root / f"sys/devices/system/cpu/cpu{core}/cpufreq" / file)) / 1000)
-
-    return tuple(
-        Core(
-            id=core,
-            base_speed=rated_mhz(core, "base_frequency"),
-            max_speed=rated_mhz(core, "cpuinfo_max_freq"),
-            guess_speed=guess_mhz,
-        )
-        for core in ids
-    )
-
-
-def _usable_core_ids() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
 
 
 def _operating_system() -> tuple[str, str]:
@@ -142,15 +106,6 @@ def _interface_ip(name: str) -> str | None:
             )
     except OSError:
         return None
-
-
-def _cpuinfo(root: Path, field: str) -> str:
-    match = re.search(rf"^{field}\s*: *(.*)$", _read(root / "proc/cpuinfo"), re.MULTILINE)
-    return match[1] if match else ""
-
-
-def _number(text: str) -> float:
-    return float(text) if re.fullmatch(r"[0-9]+(\.[0-9]*)?\s*", text) else 0
 
 
 def _read(path: Path) -> str:

@@ -18,6 +18,7 @@ from corral.client.assignment import Assignment
 from corral.client.drivers.driver import Driver, Exit, Handle, Launch
 from corral.client.environment import Environment
 from corral.client.errors import StartError
+from corral.client.hardware import SIMULATED
 from corral.client.reports import after, dead, event
 from corral.client.restarts import RestartBudget, runs_to_completion
 from corral.fsm.records.allocation import TaskEvent, TaskState
@@ -157,7 +158,9 @@ class TaskRunner:
             stdout=directory.log(self.name, "stdout"),
             stderr=directory.log(self.name, "stderr"),
             user=user,
-            cores=self.alloc.grant(self.name).cpu.reserved_cores,
+            cores=()
+            if SIMULATED in self._host.node.attributes
+            else self.alloc.grant(self.name).cpu.reserved_cores,
         )
 
     def _note(self, happened: TaskEvent, **changes: Any) -> None:

@@ -9,10 +9,12 @@ from typing import Annotated
 from msgspec import Struct, field
 
 from corral.config import values
+from corral.config.devices import Device, read_devices, read_pci_types
 from corral.config.values import Address
 
 DEFAULT_HTTP = Address("127.0.0.1", 4646)
 DEFAULT_RAFT = Address("127.0.0.1", 4647)
+DEFAULT_SYSFS = Path("/sys")
 
 
 class SettingsError(Exception):
@@ -107,3 +109,11 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
     host_ip: Annotated[
         str | None, Setting(values.ip, "IP", "Where tasks get their ports. Default: on the default route.")
     ] = None
+    sysfs_root: Annotated[
+        Path, Setting(values.path, "PATH", f"Where to read the machine's layout. Default: {DEFAULT_SYSFS}.")
+    ] = DEFAULT_SYSFS
+    reserved_cores: Annotated[str, Setting(values.text, "IDS", "Cores that no task gets, as in 0-3,8.")] = ""
+    pci_types: Annotated[
+        tuple[str, ...], Setting(read_pci_types, "TYPE,...", "Which PCI devices to offer. Default: gpu.")
+    ] = ("gpu",)
+    devices: Annotated[tuple[Device, ...], Setting(read_devices, "JSON", "More devices to offer.")] = ()

@@ -67,7 +67,7 @@ def address(value: object) -> Address:
 
 
 def addresses(value: object) -> tuple[Address, ...]:
-    found = tuple(map(address, _items(value)))
+    found = tuple(map(address, items(value)))
     for each in found:
         if found.count(each) > 1:
             raise ValueError(f"{each} is listed twice")
@@ -95,7 +95,7 @@ def url(value: object) -> str:
 
 
 def urls(value: object) -> tuple[str, ...]:
-    return tuple(map(url, _items(value)))
+    return tuple(map(url, items(value)))
 
 
 def pairs(value: object) -> dict[str, str]:
@@ -110,7 +110,7 @@ def pairs(value: object) -> dict[str, str]:
             else:  # TOML would turn version 1.10 into 1.1
                 raise ValueError(f'the value of "{key}" must be text in quotes')
         return found
-    for item in _items(value):
+    for item in items(value):
         key, equals, inner = text(item).partition("=")
         if not equals or not key.strip():
             raise ValueError(f'"{item}" is not KEY=VALUE')
@@ -131,7 +131,7 @@ def header_secret(value: object) -> str:
     return value.strip()
 
 
-def _items(value: object) -> list[object]:
+def items(value: object) -> list[object]:
     if not isinstance(value, list | tuple):
         value = [item for item in text(value).split(",") if item.strip()]
     if not value:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from corral.fsm.fit import Pin
 from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, RescheduleEvent
 from corral.fsm.records.base import Record
 from corral.fsm.records.evaluation import PlacementMetrics
@@ -112,7 +113,7 @@ class Placements(Record, frozen=True):
     metrics: PlacementMetrics
     indexes: list[int]
     node_ids: list[str]
-    cores: list[tuple[int, ...]] = []  # these two are empty unless the group asks for cores or ports
+    pins: list[tuple[Pin, ...]] = []  # these two are empty unless it asks for cores, devices or ports
     dynamic_ports: list[tuple[int, ...]] = []
     successions: Mapping[int, Succession] = {}  # by allocation index
 

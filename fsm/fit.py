@@ -3,80 +3,46 @@
 Ask        what one allocation of a group needs
 Capacity   what a node offers
 Usage      what a node's live allocations hold
-grant      Ask + chosen cores and ports -> AllocatedResources
+grant      Ask + the chosen pins and ports -> AllocatedResources
 shortfall  whether those resources fit, and if not, in which dimension
+breach     whether the pins are what was asked for
 """
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
 from typing import Self
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from corral.fsm.ask import Alignment, Ask, peak
 from corral.fsm.idset import parse_idset
-from corral.fsm.records.allocation import AllocatedPort, AllocatedResources, AllocatedTask
-from corral.fsm.records.job import TaskGroup
+from corral.fsm.layout import DevicePool, Layout
+from corral.fsm.records.allocation import AllocatedDevices, AllocatedPort, AllocatedResources, AllocatedTask
+from corral.fsm.records.base import Record
 from corral.fsm.records.node import Node, NodeResources, ReservedCpu, Topology
-from corral.fsm.records.resources import Port
-from corral.fsm.records.task import Task
+from corral.fsm.records.resources import SINGLE_NUMA_NODE
 
 # Dimensions, as FailedTGAllocs names them.
 CPU = "cpu"
 CORES = "cores"
 MEMORY = "memory"
 DISK = "disk"
+DEVICES = "devices"
+NUMA_CORES = "numa-cores"
+NUMA_MEMORY = "numa-memory"
+NUMA_DEVICES = "numa-devices"
 PORT_COLLISION = "network: port collision"
 DYNAMIC_PORTS = "network: dynamic port selection failed"
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
-    base: AllocatedResources  # everything but cores and ports, which differ by node
-    task_cores: tuple[int, ...]  # how many each task needs
-    core_count: int
-    static_ports: tuple[Port, ...]
-    dynamic_ports: tuple[Port, ...]
+class Pin(Record, frozen=True, array_like=True):
+    """The particular things that one task gets."""
 
-    @classmethod
-    def of(cls, group: TaskGroup) -> Self:
-        tasks = group.tasks
-        return cls(
-            base=AllocatedResources(
-                cpu_mhz=_peak(tasks, [task.resources.cpu for task in tasks]),
-                memory_mb=_peak(tasks, [task.resources.memory_mb for task in tasks]),
-                disk_mb=group.ephemeral_disk.size_mb,
-                tasks=tuple(AllocatedTask(t.name, t.resources.cpu, t.resources.memory_mb) for t in tasks),
-            ),
-            task_cores=tuple(task.resources.cores for task in tasks),
-            core_count=sum(task.resources.cores for task in tasks),
-            static_ports=tuple(port for network in group.networks for port in network.reserved_ports),
-            dynamic_ports=tuple(port for network in group.networks for port in network.dynamic_ports),
-        )
-
-    @property
-    def ports(self) -> tuple[Port, ...]:
-        return self.static_ports + self.dynamic_ports
-
-    @property
-    def exclusive(self) -> bool:
-        """Whether it needs particular things, and not just amounts."""
-        return bool(self.core_count or self.static_ports or self.dynamic_ports)
-
-
-def _peak(tasks: Sequence[Task], amounts: Sequence[int]) -> int:
-    """The most that is needed at any one time: sidecars, beside the largest stage."""
-    stages = {"sidecar": 0, "prestart": 0, "main": 0, "poststop": 0}
-    for task, amount in zip(tasks, amounts, strict=True):
-        lifecycle = task.lifecycle
-        if lifecycle is None or lifecycle.hook == "poststart":
-            stages["main"] += amount
-        elif lifecycle.hook == "poststop":
-            stages["poststop"] += amount
-        else:
-            stages["sidecar" if lifecycle.sidecar else "prestart"] += amount
-    return stages.pop("sidecar") + max(stages.values())
+    cores: tuple[int, ...] = ()
+    numa_nodes: tuple[int, ...] = ()
+    numa_memory_mb: tuple[int, ...] = ()
+    devices: tuple[AllocatedDevices, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +51,8 @@ class Capacity:
     memory_mb: int
     disk_mb: int
     core_mhz: Mapping[int, int]  # the cores that can be given out, by ascending id
+    layout: Layout
+    devices: Mapping[str, DevicePool]  # by vendor/type/model
     addresses: Mapping[str, str]  # by host network
     reserved_ports: Set[int]  # on every address
     reserved_ports_by_address: Mapping[str, Set[int]]
@@ -94,7 +62,7 @@ class Capacity:
     def of(cls, node: Node) -> Self:
         """Raises ValueError if a list of reserved ports is malformed."""
         has, reserved = node.node_resources, node.reserved_resources
-        cpu_mhz, core_mhz = _compute(has, reserved.cpu)
+        cpu_mhz, core_mhz, layout = _compute(has, reserved.cpu)
         networks = node.host_networks()
         _port_set(",".join(each.reserved_ports for each in networks.values()))  # limits them as a whole
         by_address: dict[str, set[int]] = {each.address: set() for each in networks.values()}
@@ -105,6 +73,8 @@ class Capacity:
             memory_mb=max(0, has.memory.memory_mb - reserved.memory.memory_mb),
             disk_mb=max(0, has.disk.disk_mb - reserved.disk.disk_mb),
             core_mhz=core_mhz,
+            layout=layout,
+            devices={group.id: DevicePool.of(group, layout) for group in has.devices},
             addresses={alias: each.address for alias, each in networks.items()},
             reserved_ports=_port_set(reserved.networks.reserved_host_ports),
             reserved_ports_by_address=by_address,
@@ -112,27 +82,29 @@ class Capacity:
         )
 
 
+_NO_LAYOUT = Layout.of(Topology(), frozenset())
 _port_set = lru_cache(maxsize=64)(parse_idset)
 
 
-def _compute(has: NodeResources, reserved: ReservedCpu) -> tuple[int, Mapping[int, int]]:
+def _compute(has: NodeResources, reserved: ReservedCpu) -> tuple[int, Mapping[int, int], Layout]:
     topology = has.processors.topology
     if topology is None or not topology.cores:
-        return has.cpu.cpu_shares - reserved.cpu_shares, {}
+        return has.cpu.cpu_shares - reserved.cpu_shares, {}, _NO_LAYOUT
     return _topology_compute(topology, reserved)
 
 
 @lru_cache(maxsize=64)  # so that like machines share one table
-def _topology_compute(topology: Topology, reserved: ReservedCpu) -> tuple[int, Mapping[int, int]]:
-    """The MHz budget and the cores. A core that the machine keeps takes its MHz with it."""
+def _topology_compute(topology: Topology, reserved: ReservedCpu) -> tuple[int, Mapping[int, int], Layout]:
+    """The MHz budget, the cores and their layout. A core that the machine keeps takes its MHz with it."""
     enabled = {core.id: core.mhz for core in topology.cores if not core.disable}
     kept = frozenset(reserved.reserved_cpu_cores)
     cores = {core_id: mhz for core_id, mhz in sorted(enabled.items()) if core_id not in kept}
+    layout = Layout.of(topology, cores.keys())
     if topology.override_total_compute:
         kept_mhz = sum(enabled.values()) - sum(cores.values())
-        return topology.override_total_compute - kept_mhz - reserved.cpu_shares, cores
+        return topology.override_total_compute - kept_mhz - reserved.cpu_shares, cores, layout
     # An agent reports its reserved MHz in both places.
-    return sum(cores.values()) - max(reserved.cpu_shares, topology.override_withold_compute), cores
+    return sum(cores.values()) - max(reserved.cpu_shares, topology.override_withold_compute), cores, layout
 
 
 @dataclass(slots=True)
@@ -144,24 +116,43 @@ class Usage:
     disk_mb: int = 0
     cores: set[int] = field(default_factory=set)
     ports: set[tuple[str, int]] = field(default_factory=set)
+    devices: set[tuple[str, str]] = field(default_factory=set)
+    numa_memory_mb: dict[int, int] = field(default_factory=dict)  # by NUMA id, where it is not zero
 
     def copy(self) -> "Usage":
-        return Usage(self.cpu_mhz, self.memory_mb, self.disk_mb, self.cores.copy(), self.ports.copy())
+        return Usage(
+            self.cpu_mhz,
+            self.memory_mb,
+            self.disk_mb,
+            self.cores.copy(),
+            self.ports.copy(),
+            self.devices.copy(),
+            self.numa_memory_mb.copy(),
+        )
 
     def add(self, resources: AllocatedResources) -> None:
         self.cpu_mhz += resources.cpu_mhz
         self.memory_mb += resources.memory_mb
         self.disk_mb += resources.disk_mb
-        if resources.cores or resources.ports:
+        if resources.cores or resources.devices:
             self.cores.update(resources.cores)
+            self.devices.update(resources.devices)
+            for node_id, mb in resources.numa_memory_mb:
+                self.numa_memory_mb[node_id] = self.numa_memory_mb.get(node_id, 0) + mb
+        if resources.ports:
             self.ports.update(_exclusive_ports(resources))
 
     def remove(self, resources: AllocatedResources) -> None:
         self.cpu_mhz -= resources.cpu_mhz
         self.memory_mb -= resources.memory_mb
         self.disk_mb -= resources.disk_mb
-        if resources.cores or resources.ports:
+        if resources.cores or resources.devices:
             self.cores.difference_update(resources.cores)
+            self.devices.difference_update(resources.devices)
+            for node_id, mb in resources.numa_memory_mb:
+                if left := self.numa_memory_mb.pop(node_id, 0) - mb:
+                    self.numa_memory_mb[node_id] = left
+        if resources.ports:
             self.ports.difference_update(_exclusive_ports(resources))
 
 
@@ -177,20 +168,10 @@ def port_is_free(capacity: Capacity, usage: Usage, address: str, port: int) -> b
 
 
 def grant(
-    ask: Ask, capacity: Capacity, cores: Sequence[int] = (), dynamic_ports: Sequence[int] = ()
+    ask: Ask, capacity: Capacity, pins: Sequence[Pin] = (), dynamic_ports: Sequence[int] = ()
 ) -> AllocatedResources:
-    """Deal `cores` to the tasks in order. Whether the node has them is for `shortfall` to say."""
-    resources = ask.base
-    if ask.core_count:
-        undealt = iter(cores)
-        tasks = []
-        for task, count in zip(resources.tasks, ask.task_cores, strict=True):
-            dealt = tuple(islice(undealt, count))
-            mhz = task.cpu_mhz + sum(capacity.core_mhz.get(core, 0) for core in dealt)
-            tasks.append(replace(task, cpu_mhz=mhz, cores=dealt))
-        # Cores count for every task, whatever its stage: they stay pinned while the allocation lives.
-        cpu_mhz = resources.cpu_mhz + sum(task.cpu_mhz for task in tasks if task.cores)
-        resources = replace(resources, cpu_mhz=cpu_mhz, tasks=tuple(tasks), cores=tuple(cores))
+    """Whether the node has what was chosen is for `shortfall` to say."""
+    resources = with_pins(ask, capacity, pins) if pins else ask.base
     if ask.static_ports or ask.dynamic_ports:
         values = [*(port.value for port in ask.static_ports), *dynamic_ports]
         ports = tuple(
@@ -201,6 +182,26 @@ def grant(
         )
         resources = replace(resources, ports=ports)
     return resources
+
+
+def with_pins(ask: Ask, capacity: Capacity, pins: Sequence[Pin]) -> AllocatedResources:
+    """Cores and devices count whatever their task's stage: they stay held while the allocation lives."""
+    core_mhz = [sum(capacity.core_mhz.get(core, 0) for core in pin.cores) for pin in pins]
+    memory = [dict(zip(pin.numa_nodes, pin.numa_memory_mb, strict=True)) for pin in pins]
+    return replace(
+        ask.base,
+        cpu_mhz=ask.base.cpu_mhz + sum(core_mhz),
+        tasks=tuple(
+            AllocatedTask(task.name, task.cpu_mhz + mhz, task.memory_mb, *astuple(pin))
+            for task, mhz, pin in zip(ask.base.tasks, core_mhz, pins, strict=True)
+        ),
+        cores=tuple(core for pin in pins for core in pin.cores),
+        numa_memory_mb=tuple(
+            (node_id, peak(ask.tasks, [held.get(node_id, 0) for held in memory]))
+            for node_id in sorted({node_id for held in memory for node_id in held})
+        ),
+        devices=tuple((d.model, each) for pin in pins for d in pin.devices for each in d.device_ids),
+    )
 
 
 def shortfall(capacity: Capacity, usage: Usage, resources: AllocatedResources) -> str | None:
@@ -216,8 +217,60 @@ def shortfall(capacity: Capacity, usage: Usage, resources: AllocatedResources) -
         return MEMORY
     if usage.disk_mb + resources.disk_mb > capacity.disk_mb:
         return DISK
+    if devices := resources.devices:
+        offered = all(
+            model in capacity.devices and i in capacity.devices[model].instances for model, i in devices
+        )
+        if not offered or len(set(devices)) < len(devices) or not usage.devices.isdisjoint(devices):
+            return DEVICES
+    for node_id, mb in resources.numa_memory_mb:
+        position, tracked = capacity.layout.position_of.get(node_id), capacity.layout.memory_mb
+        if position is None or (tracked and usage.numa_memory_mb.get(node_id, 0) + mb > tracked[position]):
+            return NUMA_MEMORY
     if resources.ports:
         ports = _exclusive_ports(resources)
         if len(set(ports)) < len(ports) or not all(port_is_free(capacity, usage, *port) for port in ports):
             return PORT_COLLISION
     return None
+
+
+def breach(ask: Ask, capacity: Capacity, pins: Sequence[Pin]) -> str | None:
+    """How the pins fall short of what the tasks ask for, if they do."""
+    if len(pins) != (len(ask.tasks) if ask.pinned else 0):
+        return "not every task has its pin"
+    aligned = {task for alignment in ask.alignments for task in alignment.tasks}
+    for number, (task, pin) in enumerate(zip(ask.tasks, pins, strict=False)):
+        if len(pin.cores) != task.cores:
+            return "a task has the wrong number of cores"
+        physical = map(capacity.layout.physical_core_of.get, pin.cores)
+        if task.full_cores and not all(c and c.whole and set(c.threads) <= set(pin.cores) for c in physical):
+            return "a task has only part of a physical core"
+        if (
+            not len(set(pin.numa_nodes)) == len(pin.numa_nodes) == len(pin.numa_memory_mb)
+            or min(pin.numa_memory_mb, default=1) <= 0
+            or sum(pin.numa_memory_mb) != (task.memory_mb if number in aligned else 0)
+        ):
+            return "a task's memory is not all on its NUMA nodes"
+        if len(pin.devices) != len(task.devices) or not all(
+            len(given.device_ids) == request.count
+            and given.model in capacity.devices
+            and capacity.devices[given.model].group.answers_to(request.name)
+            for request, given in zip(task.devices, pin.devices, strict=True)
+        ):
+            return "a task has the wrong devices"
+    for alignment in ask.alignments:
+        if alignment.policy == SINGLE_NUMA_NODE and len(nodes_used(alignment, capacity, pins)) > 1:
+            return "a task is on more than one NUMA node"
+    return None
+
+
+def nodes_used(alignment: Alignment, capacity: Capacity, pins: Sequence[Pin]) -> set[int]:
+    """The positions of its cores, its memory and the devices that it binds, as far as they are known."""
+    layout = capacity.layout
+    used: set[int | None] = set()
+    for pin in map(pins.__getitem__, alignment.tasks):
+        used.update(map(layout.position_of_core.get, pin.cores), map(layout.position_of.get, pin.numa_nodes))
+    for task, request in alignment.devices:
+        given = pins[task].devices[request]
+        used.update(map(capacity.devices[given.model].instances.get, given.device_ids))
+    return {position for position in used if position is not None}

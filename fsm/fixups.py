@@ -12,12 +12,12 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from corral.fsm.layout import LOCAL_DISTANCE
 from corral.fsm.records.node import Core, LegacyCpu, Node, NodeResources, Processors, Topology
 from corral.fsm.records.node_pool import DEFAULT_POOL
 
 MIN_DYNAMIC_PORT = 20_000
 MAX_DYNAMIC_PORT = 32_000
-LOCAL_DISTANCE = 10
 
 _V = TypeVar("_V")
 

@@ -5,6 +5,7 @@ import signal
 from corral.api.call import REGION
 from corral.api.findings import Findings, did_you_mean, quoted, repeats
 from corral.api.jobs.drivers import check_config
+from corral.api.jobs.numa import check_numa
 from corral.api.jobs.placement_rules import check_placement_rules
 from corral.api.names import folder_fault, id_fault, label_fault
 from corral.fsm.records.base import SECOND
@@ -56,6 +57,7 @@ def _check_group(group: TaskGroup, job: Job, path: str, errors: Findings) -> Non
     errors.check(f"{path}.Name", id_fault(group.name))
     check_placement_rules(group, path, errors)
     _check_ports(group, path, errors)
+    check_numa(group, path, errors)
     errors.check(f"{path}.RestartPolicy.Mode", _choice_fault(group.restart_policy.mode, _RESTART_MODES))
     if group.reschedule_policy is not None:
         _check_reschedule(group.reschedule_policy, f"{path}.ReschedulePolicy", errors)

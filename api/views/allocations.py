@@ -86,7 +86,10 @@ def _allocated_resources(alloc: Allocation) -> Json:
                 "Cpu": {"CpuShares": task.cpu_mhz, "ReservedCores": task.cores or None},
                 "Memory": {"MemoryMB": task.memory_mb, "MemoryMaxMB": 0},
                 "Networks": None,
-                "Devices": None,
+                "Devices": task.devices or None,
+                "NUMA": {"Nodes": task.numa_nodes, "MemoryMB": task.numa_memory_mb}
+                if task.numa_nodes
+                else None,
             }
             for task in held.tasks
         },

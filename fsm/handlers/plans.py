@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from corral.fsm.ask import Ask
 from corral.fsm.commands import ApplyPlan, Placements, Receipt, Refused
-from corral.fsm.fit import Ask, Usage, grant, shortfall
+from corral.fsm.fit import Capacity, Pin, Usage, breach, grant, shortfall
 from corral.fsm.handlers.evals import open_eval
 from corral.fsm.records.allocation import AllocatedResources, Allocation
 from corral.fsm.records.evaluation import Evaluation
@@ -103,6 +104,7 @@ def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[list[AllocatedRe
         ask = Ask.of(groups[placements.group])
         _check_columns(ask, placements)
         exclusive = ask.exclusive
+        granter = _Granter(ask)
         column = []
         for row, node_id in enumerate(placements.node_ids):
             node = state.nodes.get(node_id)
@@ -113,7 +115,7 @@ def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[list[AllocatedRe
                 usage = trial[node_id] = state.usage[node_id].copy()
             resources = ask.base
             if exclusive:
-                resources = grant(ask, capacity, placements.cores[row], placements.dynamic_ports[row])
+                resources = granter.grant(capacity, placements.pins[row], placements.dynamic_ports[row])
             if dimension := shortfall(capacity, usage, resources):
                 raise _stale(f"node {node_id} is exhausted in {dimension}")
             usage.add(resources)
@@ -122,12 +124,30 @@ def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[list[AllocatedRe
     return granted
 
 
+class _Granter:
+    """Like machines with like pins get one record, which is checked once and shared."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._granted: dict[object, AllocatedResources] = {}
+
+    def grant(self, capacity: Capacity, pins: tuple[Pin, ...], ports: tuple[int, ...]) -> AllocatedResources:
+        ask, key = self._ask, (capacity.layout, pins)
+        if (resources := self._granted.get(key)) is None:
+            if fault := breach(ask, capacity, pins):
+                raise _stale(fault)
+            resources = grant(ask, capacity, pins, ports)
+            if not (resources.ports or resources.devices):  # those are each machine's own
+                self._granted[key] = resources
+        return resources
+
+
 def _check_columns(ask: Ask, placements: Placements) -> None:
     count = len(placements.indexes)
     choices = count if ask.exclusive else 0
     if (
         len(placements.node_ids) != count
-        or [len(cores) for cores in placements.cores] != [ask.core_count] * choices
+        or len(placements.pins) != choices
         or [len(ports) for ports in placements.dynamic_ports] != [len(ask.dynamic_ports)] * choices
     ):
         raise _stale(f'the placements of group "{placements.group}" are not what it asks for')

@@ -14,11 +14,27 @@ Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 SmallInt = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)]
 
 
-class AllocatedTask(Record, frozen=True):
+class AllocatedDevices(Record, frozen=True):
+    """The answer to one request."""
+
+    vendor: str
+    type: str
+    name: str
+    device_ids: tuple[str, ...] = msgspec.field(name="DeviceIDs")
+
+    @property
+    def model(self) -> str:
+        return f"{self.vendor}/{self.type}/{self.name}"
+
+
+class AllocatedTask(Record, frozen=True, omit_defaults=True):
     name: str
     cpu_mhz: int
     memory_mb: int
     cores: tuple[int, ...] = ()
+    numa_nodes: tuple[int, ...] = ()  # where its memory is held. A task without cores may have none
+    numa_memory_mb: tuple[int, ...] = ()
+    devices: tuple[AllocatedDevices, ...] = ()
 
 
 class AllocatedPort(Record, frozen=True):
@@ -38,6 +54,8 @@ class AllocatedResources(Record, frozen=True):
     tasks: tuple[AllocatedTask, ...]
     cores: tuple[int, ...] = ()
     ports: tuple[AllocatedPort, ...] = ()
+    numa_memory_mb: tuple[tuple[int, int], ...] = ()  # (NUMA id, MB)
+    devices: tuple[tuple[str, str], ...] = ()  # (model, instance id)
 
 
 class TaskEvent(Record, frozen=True, omit_defaults=True):

@@ -102,6 +102,14 @@ class DeviceGroup(Record, frozen=True):
     instances: tuple[DeviceInstance, ...] = ()
     attributes: Mapping[str, Any] = {}
 
+    @property
+    def id(self) -> str:
+        return f"{self.vendor}/{self.type}/{self.name}"
+
+    def answers_to(self, name: str) -> bool:
+        """A request names `type`, `vendor/type` or `vendor/type/model`."""
+        return name in (self.type, f"{self.vendor}/{self.type}", self.id)
+
 
 class NodeResources(Record, frozen=True):
     cpu: LegacyCpu = LegacyCpu()

@@ -9,6 +9,10 @@ from corral.fsm.records.rules import Affinity, Constraint
 
 DEFAULT_HOST_NETWORK = "default"
 
+AFFINITIES = ("none", "prefer", "require")
+POLICIES = ("none", "best-effort", "restricted", "single-numa-node", "numeric")
+NO_POLICY, BEST_EFFORT, RESTRICTED, SINGLE_NUMA_NODE, NUMERIC = POLICIES
+
 
 class Port(Record, frozen=True):
     label: str = ""
@@ -56,8 +60,8 @@ class Resources(Record, frozen=True):
     secrets_mb: Annotated[Amount, INERT] = 0
     iops: Annotated[Amount, INERT] = 0
     networks: Annotated[tuple[Network, ...], INERT] = ()
-    devices: Annotated[tuple[DeviceRequest, ...], INERT] = ()
-    numa: Annotated[NumaRequest | None, INERT] = None
+    devices: tuple[DeviceRequest, ...] = ()
+    numa: NumaRequest | None = None
 
 
 class EphemeralDisk(Record, frozen=True):

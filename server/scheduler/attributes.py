@@ -22,7 +22,7 @@ class Attribute:
 
     def _number(self, nodes: Sequence[Node]) -> None:
         self.values: list[Hashable] = []
-        self._samples: list[Node] = []  # a node for each value
+        self.samples: list[Node] = []  # a node for each value
         self._code_of: dict[Hashable, int] = {}
         self._rows = [self._code(node) for node in nodes]
         self._codes: Codes | None = None
@@ -52,7 +52,7 @@ class Attribute:
         ):
             self._verdicts.clear()
         verdicts = self._verdicts.setdefault(rule, bytearray())
-        verdicts.extend(map(judge, self._samples[len(verdicts) :]))
+        verdicts.extend(map(judge, self.samples[len(verdicts) :]))
         return np.frombuffer(verdicts.copy(), dtype=np.bool_)
 
     def tally(self, mask: Mask) -> dict[str, int]:
@@ -67,5 +67,5 @@ class Attribute:
         if value not in self._code_of:
             self._code_of[value] = len(self.values)
             self.values.append(value)
-            self._samples.append(node)
+            self.samples.append(node)
         return self._code_of[value]

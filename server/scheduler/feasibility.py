@@ -13,8 +13,10 @@ from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node import Node
 from corral.fsm.records.node_pool import ALL_POOLS
+from corral.fsm.records.resources import DeviceRequest
 from corral.fsm.records.rules import Affinity, Constraint
 from corral.server.scheduler.attributes import Attribute, Mask
+from corral.server.scheduler.devices import liking, serves
 from corral.server.scheduler.fleet import ACCEPTS_WORK, VACANT, Fleet
 from corral.server.scheduler.operators import escapes_class, holds, is_variable, resolve
 
@@ -29,6 +31,7 @@ class Requirements(NamedTuple):
     drivers: tuple[str, ...]
     host_networks: tuple[str, ...]
     constraints: tuple[Constraint, ...]
+    devices: tuple[DeviceRequest, ...]
 
     @classmethod
     def of(cls, job: Job, group: TaskGroup) -> Self:
@@ -39,6 +42,7 @@ class Requirements(NamedTuple):
             tuple(sorted({task.driver for task in group.tasks})),
             tuple(sorted({port.host_network for port in ports})),
             tuple(each for each in job.constraints_on(group) if not each.counts_allocations),
+            tuple(request for task in group.tasks for request in task.resources.devices),
         )
 
 
@@ -55,10 +59,21 @@ def feasible(fleet: Fleet, requirements: Requirements) -> Feasible:
     return fleet.derived(requirements, lambda: _judge(fleet, requirements))
 
 
+def rule_masks(fleet: Fleet, wanted: Requirements) -> Iterator[tuple[str, Mask]]:
+    """Every rule in turn, with the nodes that pass it."""
+    in_pool, in_datacenters = _scope(fleet, wanted)
+    yield f'node pool "{wanted.node_pool}"', in_pool[fleet.classes.codes]
+    yield f"datacenters {', '.join(wanted.datacenters)}", in_datacenters[fleet.classes.codes]
+    yield "node is ready and eligible", fleet.fixed[ACCEPTS_WORK] > 0
+    for rule in _rules(fleet, wanted):
+        yield rule.label, rule.attribute.verdicts(rule.key, rule.judge)[rule.attribute.codes]
+
+
 def affinity_scores(fleet: Fleet, job: Job, group: TaskGroup) -> Scores | None:
     """From -1 to 1: the weights that a node matches, as a share of all weights."""
     affinities = (*job.affinities, *group.affinities, *(a for task in group.tasks for a in task.affinities))
-    total = sum(abs(affinity.weight) for affinity in affinities)
+    requests = tuple(each for task in group.tasks for each in task.resources.devices if each.affinities)
+    total = sum(abs(each.weight) for each in (*affinities, *(a for r in requests for a in r.affinities)))
 
     def build() -> Scores:
         scores = np.zeros(len(fleet))
@@ -67,9 +82,12 @@ def affinity_scores(fleet: Fleet, job: Job, group: TaskGroup) -> Scores | None:
             scores += (
                 attribute.verdicts(affinity, partial(_meets, affinity))[attribute.codes] * affinity.weight
             )
+        for request in requests:
+            by_class = [liking(node.node_resources.devices, request) for node in fleet.classes.samples]
+            scores += np.array(by_class)[fleet.classes.codes]
         return scores / total
 
-    return fleet.derived(affinities, build) if total else None
+    return fleet.derived((affinities, requests), build) if total else None
 
 
 class _Rule(NamedTuple):
@@ -82,14 +100,8 @@ class _Rule(NamedTuple):
 def _judge(fleet: Fleet, wanted: Requirements) -> Feasible:
     classes = fleet.classes
     accepts_work = fleet.fixed[ACCEPTS_WORK] > 0
-    in_pool = classes.verdicts(
-        ("pool", wanted.node_pool),
-        lambda node: node is not VACANT and wanted.node_pool in (node.node_pool, ALL_POOLS),
-    )
-    eligible_classes = in_pool & classes.verdicts(
-        ("datacenters", wanted.datacenters),
-        lambda node: any(fnmatchcase(node.datacenter, pattern) for pattern in wanted.datacenters),
-    )
+    in_pool, in_datacenters = _scope(fleet, wanted)
+    eligible_classes = in_pool & in_datacenters
     suitable = eligible_classes[classes.codes]
     evaluated = suitable & accepts_work
 
@@ -120,6 +132,19 @@ def _judge(fleet: Fleet, wanted: Requirements) -> Feasible:
     return Feasible(suitable, suitable & accepts_work, metrics, eligibility, escaped)
 
 
+def _scope(fleet: Fleet, wanted: Requirements) -> tuple[Mask, Mask]:
+    """By class. Nodes outside the pool and the datacenters are not counted as evaluated."""
+    in_pool = fleet.classes.verdicts(
+        ("pool", wanted.node_pool),
+        lambda node: node is not VACANT and wanted.node_pool in (node.node_pool, ALL_POOLS),
+    )
+    in_datacenters = fleet.classes.verdicts(
+        ("datacenters", wanted.datacenters),
+        lambda node: any(fnmatchcase(node.datacenter, pattern) for pattern in wanted.datacenters),
+    )
+    return in_pool, in_datacenters
+
+
 def _rules(fleet: Fleet, wanted: Requirements) -> Iterator[_Rule]:
     for constraint in wanted.constraints:
         attribute = _deciding_attribute(fleet, constraint)
@@ -133,6 +158,10 @@ def _rules(fleet: Fleet, wanted: Requirements) -> Iterator[_Rule]:
     for network in wanted.host_networks:
         label = f'missing host network "{network}"'
         yield _Rule(label, fleet.classes, label, partial(_has_network, network))
+    for request in wanted.devices:
+        yield _Rule(
+            f'missing devices "{request.name}"', fleet.classes, request, partial(_has_device, request)
+        )
 
 
 def _deciding_attribute(fleet: Fleet, rule: Constraint | Affinity) -> Attribute:
@@ -149,3 +178,7 @@ def _meets(rule: Constraint | Affinity, node: Node) -> bool:
 
 def _has_network(name: str, node: Node) -> bool:
     return name in node.host_networks()
+
+
+def _has_device(request: DeviceRequest, node: Node) -> bool:
+    return any(serves(group, request) for group in node.node_resources.devices)

@@ -24,7 +24,7 @@ StaticPort = tuple[str, int]  # host network, port
 Claim = tuple[int, AllocatedResources]  # row, and what is held there
 
 # The columns of `Fleet.free` and `Fleet.fixed`.
-FREE_CORES, FREE_CPU, FREE_MEMORY, FREE_DISK = range(4)
+FREE_CORES, FREE_CPU, FREE_MEMORY, FREE_DISK, FREE_DEVICES, MOST_NUMA_CORES = range(6)
 TOTAL_CPU, TOTAL_MEMORY, SLOWEST_CORE, ACCEPTS_WORK = range(4)
 
 MAX_CACHED = 256  # of each kind; the oldest makes way
@@ -44,7 +44,7 @@ class Fleet:
         self.nodes: list[Node] = []
         self.capacity: list[Capacity] = []
         self.usage: list[Usage] = []
-        self._free: Amounts = np.zeros((4, 64), dtype=np.int64)
+        self._free: Amounts = np.zeros((6, 64), dtype=np.int64)
         self._fixed: Amounts = np.zeros((4, 64), dtype=np.int64)
         self._vacant_rows: list[int] = []
         self._claims_by_plan: dict[int, list[Claim]] = {}
@@ -166,10 +166,20 @@ class Fleet:
         self._claims_by_row.append([])
         return len(self) - 1
 
-    def _free_on(self, row: int) -> tuple[int, int, int, int]:
+    def _free_on(self, row: int) -> tuple[int, ...]:
         has, used = self.capacity[row], self.usage[row]
-        cores = len(has.core_mhz.keys() - used.cores) if used.cores else len(has.core_mhz)
-        return cores, has.cpu_mhz - used.cpu_mhz, has.memory_mb - used.memory_mb, has.disk_mb - used.disk_mb
+        by_numa_node = [len(ids - used.cores) if used.cores else len(ids) for ids in has.layout.core_ids]
+        devices = 0
+        for model, pool in has.devices.items():
+            devices += sum((model, instance) not in used.devices for instance in pool.instances)
+        return (
+            sum(by_numa_node),
+            has.cpu_mhz - used.cpu_mhz,
+            has.memory_mb - used.memory_mb,
+            has.disk_mb - used.disk_mb,
+            devices,
+            max(by_numa_node),
+        )
 
     def _has_port(self, port: StaticPort, row: int) -> bool:
         network, number = port

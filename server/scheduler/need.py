@@ -4,9 +4,19 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 from corral.fsm import fit
-from corral.fsm.fit import Ask
+from corral.fsm.ask import Ask
+from corral.fsm.records.resources import SINGLE_NUMA_NODE
 from corral.server.scheduler.attributes import Mask
-from corral.server.scheduler.fleet import FREE_CORES, FREE_CPU, FREE_DISK, FREE_MEMORY, Amounts, StaticPort
+from corral.server.scheduler.fleet import (
+    FREE_CORES,
+    FREE_CPU,
+    FREE_DEVICES,
+    FREE_DISK,
+    FREE_MEMORY,
+    MOST_NUMA_CORES,
+    Amounts,
+    StaticPort,
+)
 
 
 class Need(NamedTuple):
@@ -15,11 +25,17 @@ class Need(NamedTuple):
     memory_mb: int
     disk_mb: int
     static_ports: tuple[StaticPort, ...]
+    devices: int = 0
+    cores_together: int = 0  # on one NUMA node
 
     @classmethod
     def of(cls, ask: Ask) -> Self:
         ports = tuple((p.host_network, p.value) for p in ask.static_ports if not p.ignore_collision)
-        return cls(ask.core_count, ask.base.cpu_mhz, ask.base.memory_mb, ask.base.disk_mb, ports)
+        together = max((ask.cores_of(a) for a in ask.alignments if a.policy == SINGLE_NUMA_NODE), default=0)
+        base = ask.base
+        return cls(
+            ask.core_count, base.cpu_mhz, base.memory_mb, base.disk_mb, ports, ask.device_count, together
+        )
 
     def least_mhz(self, slowest_core: Amounts) -> Amounts | int:
         return self.cpu_mhz + self.cores * slowest_core if self.cores else self.cpu_mhz
@@ -33,5 +49,9 @@ class Need(NamedTuple):
         yield fit.CPU, free[FREE_CPU] >= self.least_mhz(slowest_core)
         yield fit.MEMORY, free[FREE_MEMORY] >= self.memory_mb
         yield fit.DISK, free[FREE_DISK] >= self.disk_mb
+        if self.devices:
+            yield fit.DEVICES, free[FREE_DEVICES] >= self.devices
+        if self.cores_together:
+            yield fit.NUMA_CORES, free[MOST_NUMA_CORES] >= self.cores_together
         for port in self.static_ports:
             yield fit.PORT_COLLISION, free_port(port)

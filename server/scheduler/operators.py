@@ -72,6 +72,8 @@ def holds(left: str | None, operand: str, right: str | None) -> bool:
 @lru_cache(maxsize=1024)
 def matcher(operand: str, right: str) -> Matcher:
     """Raises ValueError for a right-hand side that the operator cannot take."""
+    if operand not in _BINARY:
+        raise ValueError(f'unknown operator "{operand}"')
     return _BINARY[operand](right)
 
 
@@ -138,7 +140,9 @@ _BINARY: dict[str, Callable[[str], Matcher]] = {
 OPERANDS = (*_BINARY, "!=", "not", "is_set", "is_not_set")
 
 
-def check_rule(l_target: str, operand: str, r_target: str) -> None:
+def check_rule(
+    l_target: str, operand: str, r_target: str, check_target: Callable[[str], None] = check_target
+) -> None:
     """Raises ValueError, with the cause, for a constraint or affinity that could never be judged."""
     if operand not in OPERANDS:
         raise ValueError(f'unknown operator "{operand}"; there are {", ".join(OPERANDS)}')

@@ -4,6 +4,8 @@ A node's score is the sum of
   - bin-packing, from 0 when empty to 1 when full. Where the group already runs, this is averaged
     with a penalty that grows with the share of the group that is there;
   - its affinities, from -1 to 1;
+  - a penalty if its cores, memory and devices would span NUMA nodes. That is costly to find out, so it
+    is found only for the node in the lead, which may then lose the lead;
   - each spread and `distinct_` rule (see `balance`).
 """
 
@@ -15,18 +17,30 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from corral.fsm.fit import Ask, shortfall
+from corral.fsm.ask import Ask
 from corral.fsm.records.allocation import AllocatedResources, Allocation
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
-from corral.server.scheduler.assign import Assignment, assign
+from corral.server.scheduler.assign import SPAN_PENALTY, Assigner, Assignment
 from corral.server.scheduler.balance import Occupancy, balances
 from corral.server.scheduler.feasibility import Requirements, Scores, affinity_scores, feasible
-from corral.server.scheduler.fleet import FREE_CPU, FREE_MEMORY, SLOWEST_CORE, TOTAL_CPU, TOTAL_MEMORY, Fleet
+from corral.server.scheduler.fleet import (
+    FREE_CPU,
+    FREE_MEMORY,
+    MOST_NUMA_CORES,
+    SLOWEST_CORE,
+    TOTAL_CPU,
+    TOTAL_MEMORY,
+    Fleet,
+)
 from corral.server.scheduler.need import Need
 
 # For the node on which an allocation has just failed: enough to outweigh bin-packing and affinities.
 RESCHEDULE_PENALTY = 3.5
+
+# In `Assigner.effort`: before a Pause, and before a pick stops looking for a better aligned node.
+EFFORT_PER_TURN = 1000
+EFFORT_FOR_ALIGNMENT = 20_000
 
 _Number = TypeVar("_Number", float, Scores)
 
@@ -37,54 +51,79 @@ def bin_packing(cpu_left: _Number, memory_left: _Number) -> _Number:
     return score
 
 
+class Pause(Exception):
+    """The placer has worked for long enough, and has claimed nothing. `resume` it, and ask again."""
+
+
 class Placer:
     def __init__(
         self, fleet: Fleet, plan: int, job: Job, group: TaskGroup, occupancy: Occupancy, random: Random
     ) -> None:
         """It claims room in `fleet` for `plan`, and keeps `occupancy` up to date."""
-        fleet.refresh()
         self.ask = Ask.of(group)
-        self.feasible = feasible(fleet, Requirements.of(job, group))
         self._fleet = fleet
         self._plan = plan
-        self._random = random
+        self._job, self._group, self._occupancy = job, group, occupancy
         self._count = group.count
         self._need = Need.of(self.ask)
-        self._plain = None if self.ask.exclusive else Assignment(self.ask.base)
+        self._assigner = Assigner(self.ask, random)
+        self._pause_at = EFFORT_PER_TURN
         self._occupied = occupancy[group.name]
-        self._balances = list(balances(fleet, job, group, occupancy))
-        self._affinity = affinity_scores(fleet, job, group)
-        self._exhausted: dict[int, str] = {}  # rows that were tried, and what they lacked
-        self._has_nodes = bool(self.feasible.open.any())
         # Replacements that failed since the last success. A job of thousands has few kinds of them.
         self._in_vain: set[tuple[int, AllocatedResources]] = set()
+        self._look_at_nodes()
+
+    def _look_at_nodes(self) -> None:
+        fleet, job, group = self._fleet, self._job, self._group
+        fleet.refresh()
+        self.feasible = feasible(fleet, Requirements.of(job, group))
+        self._has_nodes = bool(self.feasible.open.any())
+        self._balances = list(balances(fleet, job, group, self._occupancy))
+        self._affinity = affinity_scores(fleet, job, group)
+        self._exhausted: dict[int, str] = {}  # rows that were tried, and what they lacked
+        self._penalties: Scores | None = None  # by row, the least that it is known to be
+        self._set_back: list[int] = []  # for their alignment, since the last pick
+        self._picked_at = self._assigner.effort
         self._scores = self._score_all()
 
+    def resume(self) -> None:
+        """Usage may have changed meanwhile, which each pick checks anyway. If nodes have, it starts over."""
+        self._pause_at = self._assigner.effort + EFFORT_PER_TURN
+        self._fleet.refresh()
+        if feasible(self._fleet, Requirements.of(self._job, self._group)) is not self.feasible:
+            self._look_at_nodes()
+
     def place(self, avoid: int | None = None) -> tuple[int, Assignment] | None:
-        """Claim room on the best node that really has it."""
-        fleet = self._fleet
+        """Claim room on the best node that really has it. Raises Pause."""
+        fleet, assigner = self._fleet, self._assigner
         while len(self._scores):
-            scores = self._scores
+            if assigner.effort >= self._pause_at:
+                raise Pause
+            scores = self._scores if self._penalties is None else self._scores - self._penalties
             for balance in self._balances:
                 scores = scores + balance.scores
             if avoid is not None:
                 scores = scores.copy()
                 scores[avoid] -= RESCHEDULE_PENALTY
             row = int(scores.argmax())
+            if self._set_back and assigner.effort - self._picked_at > EFFORT_FOR_ALIGNMENT:
+                row = max(
+                    (each for each in self._set_back if scores[each] > -inf), key=scores.item, default=row
+                )
             if scores[row] == -inf:
                 break
-            capacity, usage = fleet.capacity[row], fleet.usage[row]
-            if self._plain:
-                answer = shortfall(capacity, usage, self._plain.resources) or self._plain
-            else:
-                answer = assign(self.ask, capacity, usage, self._random)
+            answer = assigner.assign(fleet.capacity[row], fleet.usage[row])
             if isinstance(answer, str):
                 self._exhausted[row] = answer
                 self._scores[row] = -inf
-                continue
-            fleet.claim(self._plan, row, answer.resources)
-            self._occupy(row, +1)
-            return row, answer
+            elif self._penalties is not None and answer.penalty > self._penalties[row]:
+                self._penalties[row] = answer.penalty
+                self._set_back.append(row)
+            else:
+                fleet.claim(self._plan, row, answer.resources)
+                self._occupy(row, +1)
+                self._set_back, self._picked_at = [], assigner.effort
+                return row, answer
         return None
 
     def replace(self, old: Allocation) -> tuple[int, Assignment] | None:
@@ -94,10 +133,14 @@ class Placer:
             return None
         self._fleet.borrow(row, old.resources)
         self._occupy(row, -1)
-        pick = self.place()
+        pick = None
+        try:
+            pick = self.place()
+        finally:
+            if pick is None:
+                self._fleet.give_back(row, old.resources)
+                self._occupy(row, +1)
         if pick is None:
-            self._fleet.give_back(row, old.resources)
-            self._occupy(row, +1)
             self._in_vain.add((row, old.resources))
         elif self._in_vain:
             self._in_vain = set()
@@ -141,6 +184,8 @@ class Placer:
 
     def _occupy(self, row: int, change: int) -> None:
         self._occupied[row] += change
+        if change < 0 and self._penalties is not None and row not in self._set_back:
+            self._penalties[row] = 0.0
         for balance in self._balances:
             balance.count(row, change)
         if self.feasible.open[row]:
@@ -161,6 +206,8 @@ class Placer:
         for row in self._occupied:
             scores[row] = self._score(row)
         scores[~candidates] = -inf
+        if widest := max((self.ask.cores_of(a) for a in self.ask.alignments if a.minds_distance), default=0):
+            self._penalties = SPAN_PENALTY * (free[MOST_NUMA_CORES] < widest)
         return scores
 
     def _score(self, row: int) -> float:

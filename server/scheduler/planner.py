@@ -1,7 +1,8 @@
 """Makes the plan for one evaluation."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from random import Random
+from typing import TypeVar
 
 from corral.fsm.commands import ApplyPlan, Followup, Placements, Shortage, Succession
 from corral.fsm.records.allocation import Allocation
@@ -13,7 +14,7 @@ from corral.fsm.state import State
 from corral.server.scheduler.assign import Assignment
 from corral.server.scheduler.balance import Occupancy, occupancy_of
 from corral.server.scheduler.fleet import Fleet
-from corral.server.scheduler.placer import Placer
+from corral.server.scheduler.placer import Pause, Placer
 from corral.server.scheduler.reconcile import GroupChanges, reconcile, updates_in_place
 
 # Making a plan and applying it both hold the event loop. More than this goes into the next plan.
@@ -29,13 +30,17 @@ REPLACED = "alloc is being updated due to job update"
 RESCHEDULED = "alloc was rescheduled because it failed"
 
 
+T = TypeVar("T")
+P = TypeVar("P")
+
+
 def make_plan(
     state: State, fleet: Fleet, evaluation: Evaluation, token: int, now_ns: int, random: Random
 ) -> Generator[None, None, ApplyPlan]:
     """The plan's room is claimed in `fleet` under `token`, until the caller settles it.
 
-    It pauses between groups, and the state may move on meanwhile. That is no worse than its moving on
-    while the plan is committed: apply checks the plan, and a blocked evaluation compares indexes.
+    It pauses between groups and in long searches, and the state may move on meanwhile. That is no worse
+    than its moving on while the plan is committed: apply checks the plan, and blocking compares indexes.
     """
     planner = _Planner(state, fleet, evaluation, token, random)
     try:
@@ -43,6 +48,15 @@ def make_plan(
     finally:
         # What this plan stops is not free for other plans until it is applied.
         fleet.recount(alloc.node_id for alloc in map(state.allocs.get, planner.stops) if alloc)
+
+
+def _patiently(placer: Placer, pick: Callable[[T], P], argument: T) -> Generator[None, None, P]:
+    while True:
+        try:
+            return pick(argument)
+        except Pause:
+            yield
+            placer.resume()
 
 
 class _Planner:
@@ -83,7 +97,7 @@ class _Planner:
             assert job is not None
             if number:
                 yield
-            self._plan_group(job, group_changes)
+            yield from self._plan_group(job, group_changes)
 
         return ApplyPlan(
             eval_id=self._evaluation.id,
@@ -103,7 +117,7 @@ class _Planner:
         self._partial = self._partial or self._changes_left <= 0
         return not self._partial
 
-    def _plan_group(self, job: Job, changes: GroupChanges) -> None:
+    def _plan_group(self, job: Job, changes: GroupChanges) -> Generator[None, None, None]:
         name = changes.group.name
         wanted = self._queued[name] = len(changes.outdated) + len(changes.vacancies)
         if not wanted or not self._may_change():
@@ -118,7 +132,7 @@ class _Planner:
             placements.indexes.append(index)
             placements.node_ids.append(self._fleet.nodes[row].id)
             if placer.ask.exclusive:
-                placements.cores.append(assignment.resources.cores)
+                placements.pins.append(assignment.pins)
                 placements.dynamic_ports.append(assignment.dynamic_ports)
             if succession:
                 successions[index] = succession
@@ -131,14 +145,15 @@ class _Planner:
             if in_place[alloc.job.job_modify_index] and placer.allows_staying(alloc):
                 self._changes_left -= 1
                 self._updates.append(alloc.id)
-            elif pick := placer.replace(alloc):  # without a place for the new one, the old one runs on
+            elif pick := (yield from _patiently(placer, placer.replace, alloc)):  # or the old one runs on
                 self.stops[alloc.id] = REPLACED
                 record(alloc.index, *pick, Succession(alloc.id))
 
         for index, succession, failed in changes.vacancies:
             if not self._may_change():
                 break
-            pick = placer.place(avoid=self._fleet.row_of.get(failed.node_id) if failed else None)
+            avoid = self._fleet.row_of.get(failed.node_id) if failed else None
+            pick = yield from _patiently(placer, placer.place, avoid)
             if pick is None:
                 break
             if failed:

@@ -8,16 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from corral.fsm.fit import Ask
+from corral.fsm.ask import Ask
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobKey, TaskGroup
 from corral.fsm.state import State
-from corral.server.scheduler.assign import assign
+from corral.server.scheduler.assign import Assigner
 from corral.server.scheduler.attributes import Mask
 from corral.server.scheduler.balance import balances, occupancy_of
 from corral.server.scheduler.feasibility import Requirements, feasible
-from corral.server.scheduler.fleet import SLOWEST_CORE, Fleet, StaticPort
+from corral.server.scheduler.fleet import FREE_CPU, SLOWEST_CORE, Fleet, StaticPort
 from corral.server.scheduler.need import Need
+from corral.server.scheduler.placer import EFFORT_PER_TURN
 
 
 class GroupDemand(NamedTuple):
@@ -26,7 +27,7 @@ class GroupDemand(NamedTuple):
     requirements: Requirements
     need: Need
     allocations: int
-    exact: Ask | None = None  # where the bound cannot tell: for cores and dynamic ports
+    exact: Ask | None = None  # where the bound cannot tell: for cores, devices and dynamic ports
     avoids_itself: tuple[JobKey, str] | None = None  # the job and group, if it has `distinct_` rules
 
 
@@ -61,7 +62,7 @@ def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> Grou
         )
         return GroupDemand(requirements, need, queued)
     is_distinct = any(each.counts_allocations for each in job.constraints_on(group))
-    exact = ask if ask.core_count or ask.dynamic_ports else None
+    exact = ask if ask.pinned or ask.dynamic_ports else None
     return GroupDemand(requirements, need, queued, exact, (job.key, group.name) if is_distinct else None)
 
 
@@ -90,9 +91,16 @@ class FreeRoom:
         if not len(rows):
             return False
         need = group.need
-        each = np.empty((4, len(rows)), dtype=np.int64)
-        each[:] = np.maximum(0, [[need.cores], [need.cpu_mhz], [need.memory_mb], [need.disk_mb]])
-        each[1] += need.cores * self._slowest_core[rows]
+        amounts = (
+            need.cores,
+            need.cpu_mhz,
+            need.memory_mb,
+            need.disk_mb,
+            need.devices,
+            0,
+        )  # as in `Fleet.free`
+        each = np.repeat(np.maximum(0, amounts)[:, np.newaxis], len(rows), axis=1)
+        each[FREE_CPU] += need.cores * self._slowest_core[rows]
         held = np.where(each > 0, self._free[:, rows] // np.maximum(each, 1), wanted).min(axis=0)
         held = np.minimum(held, 1 if need.static_ports else wanted)
         # Fill the rows in order, until all that is wanted has a place.
@@ -115,8 +123,16 @@ class FreeRoom:
                 enough &= allowed[: self._size]
         rows = np.flatnonzero(enough)
         if ask := group.exact:
-            tries = ((row, assign(ask, fleet.capacity[row], fleet.usage[row], self._random)) for row in rows)
-            return np.fromiter(islice((row for row, got in tries if not isinstance(got, str)), most), np.intp)
+            assigner = Assigner(ask, self._random)
+
+            def may_fit(row: int) -> bool:
+                """Once it has cost too much to find out, the scheduler can, which is able to pause."""
+                is_costly = assigner.effort > EFFORT_PER_TURN
+                return is_costly or not isinstance(
+                    assigner.assign(fleet.capacity[row], fleet.usage[row]), str
+                )
+
+            return np.fromiter(islice(filter(may_fit, rows.tolist()), most), np.intp)
         return rows[:most]
 
     def _distinct_masks(self, key: JobKey, name: str) -> list[Mask]:

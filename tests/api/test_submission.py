@@ -286,7 +286,7 @@ def test_all_faults_come_at_once_up_to_a_limit():
         (job_json(group={"EphemeralDisk": {"Sticky": True}}), f"{GROUP}.EphemeralDisk.Sticky", "not act"),
         (job_json(group={"Volumes": {"v": {"Type": "host"}}}), f"{GROUP}.Volumes", "does not act on it"),
         (job_json(task={"Templates": [{"DestPath": "x"}]}), f"{TASK}.Templates", "does not act on it"),
-        (job_json(task={"Resources": {"NUMA": {}}}), f"{TASK}.Resources.NUMA", "does not act on it"),
+        (job_json(task={"Resources": {"IOPS": 1}}), f"{TASK}.Resources.IOPS", "does not act on it"),
         (
             job_json(group={"Cuont": 0}),
             f"{GROUP}.Cuont",

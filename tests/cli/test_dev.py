@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from support.commands import CHECKOUT, corral, job_file, running_dev
-from support.processes import eventually, is_running
+from support.processes import CORRAL, clean_environment, eventually, is_running
 
 # What shows that each example did its work.
 EXAMPLES = {
@@ -27,7 +27,7 @@ def descendants(pid):
 
 
 async def test_every_example_runs_and_ctrl_c_leaves_nothing(tmp_path):
-    files = sorted((CHECKOUT / "examples").iterdir())
+    files = sorted((CHECKOUT / "examples").glob("*.json"))
     assert [file.name for file in files] == list(EXAMPLES)
     (tmp_path / "click.py").write_text("raise SystemExit('imported from the working directory')")
 
@@ -46,6 +46,19 @@ async def test_every_example_runs_and_ctrl_c_leaves_nothing(tmp_path):
         assert not any(map(is_running, family))
         assert list(dev.scratch.iterdir()) == []
         assert "Traceback" not in dev.output
+
+
+async def test_the_numa_examples_run_on_a_simulated_two_socket_node(tmp_path):
+    too_wide, train, machine = sorted((CHECKOUT / "examples" / "numa").iterdir())
+
+    async with running_dev(tmp_path, "--sysfs-root", machine, train, too_wide) as dev:
+        await dev.shows("trainer has cores 4-5,12-13")
+        await dev.shows("loader has cores 0-1,8-9")
+        await dev.shows("numa-cores")
+        env = clean_environment(CORRAL_ADDR=(await dev.shows(r"NOMAD_ADDR=(\S+)"))[1])
+        explained = subprocess.check_output([*CORRAL, "job", "explain", "too-wide"], env=env, text=True)
+
+    assert "needs 6 cores on one NUMA node; node-1 has 4 + 4 free" in explained
 
 
 async def test_sigkill_leaves_no_process_either(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from corral.fsm.commands import RegisterJob, SetNodeEligibility, SetNodeStatus, StopJob
+from corral.fsm.fit import Pin
 from support.builders import make_job, make_node
 from support.invariants import contents
 from support.machine import Machine
@@ -17,6 +18,10 @@ def assert_refused(machine, plan, cause):
     before = contents(machine.state)
     assert cause in machine.apply(plan, epoch=0).message
     assert contents(machine.state) == before
+
+
+def pin(*cores):
+    return Pin(cores, (0,), (256,))
 
 
 def forged(plan, **columns):
@@ -97,9 +102,10 @@ def test_an_allocation_that_has_ended_is_not_updated():
         ({"group": "nope"}, "no place for nope[0]"),
         ({"node_ids": ["a", "nope"]}, "does not accept work"),
         ({"node_ids": ["a"]}, "not what it asks for"),
-        ({"cores": [(0,), (0,)]}, "exhausted in cores"),
-        ({"cores": [(0,), (9,)]}, "exhausted in cores"),
-        ({"cores": [(0,), ()]}, "not what it asks for"),
+        ({"pins": [(pin(0),), (pin(0),)]}, "exhausted in cores"),
+        ({"pins": [(pin(0),), (pin(9),)]}, "exhausted in cores"),
+        ({"pins": [(pin(0),), (pin(),)]}, "wrong number of cores"),
+        ({"pins": [(pin(0),)]}, "not what it asks for"),
         ({"dynamic_ports": [(20001,), (20001,)]}, "port collision"),
     ],
 )

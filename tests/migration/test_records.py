@@ -106,6 +106,16 @@ def test_cores_and_ports_are_held_as_nomad_gave_them_out():
     assert [port.label for port in state.allocs_of_job(WEB)[0].resources.ports] == ["http", "old"]
 
 
+def test_devices_are_held_as_nomad_gave_them_out():
+    host, user = node(), job(task={"Resources": {"CPU": 100, "Devices": [{"Name": "gpu", "Count": 1}]}})
+    given = {"Vendor": "nvidia", "Type": "gpu", "Name": "T4", "DeviceIDs": ["GPU-1"]}
+    holding = {"Tasks": {"t": {"Devices": [given]}}}
+
+    state, _ = imported((NODE, host), (JOB, user), (ALLOC, alloc(user, host, AllocatedResources=holding)))
+
+    assert state.usage[host["ID"]].devices == {("nvidia/gpu/T4", "GPU-1")}
+
+
 def test_states_of_nodes_that_corral_lacks():
     away, draining = node("away", Status="disconnected"), node("draining", DrainStrategy={"Deadline": 1})
 

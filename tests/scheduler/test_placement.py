@@ -244,7 +244,7 @@ def test_tasks_that_never_run_together_share_memory_but_not_cores():
 
     resources = machine.live()[0].resources
     assert (resources.cpu_mhz, resources.memory_mb) == (3000 + 50 + 300, 10 + 900)
-    assert [task.cores for task in resources.tasks] == [(0,), (), (1, 2), (), ()]
+    assert [task.cores for task in resources.tasks] == [(2,), (), (0, 1), (), ()]
 
 
 def test_a_static_port_is_given_once_on_each_node_that_does_not_reserve_it():

@@ -139,7 +139,7 @@ def test_replacements_that_cannot_fit_are_not_tried_one_by_one(change, tries, mo
     machine = Machine(make_node("a"), make_node("b"))
     machine.run(make_job(count=30))
     calls, place = [], Placer.place
-    monkeypatch.setattr(Placer, "place", lambda self: calls.append(self) or place(self))
+    monkeypatch.setattr(Placer, "place", lambda self, *args: calls.append(self) or place(self, *args))
 
     evaluation = machine.run(make_job(count=30, **change))
 

@@ -44,7 +44,12 @@ def records(state):
 
 def digest(state):
     def in_order(value):
-        return {**msgspec.to_builtins(value), "cores": sorted(value.cores), "ports": sorted(value.ports)}
+        return [
+            value.cpu_mhz,
+            value.memory_mb,
+            value.disk_mb,
+            *map(sorted, (value.cores, value.ports, value.devices, value.numa_memory_mb.items())),
+        ]
 
     seen = contents(state)
     seen["usage"] = list(map(in_order, seen["usage"]))

@@ -12,8 +12,9 @@ from corral.api.archives.nomad.jobs import Jobs
 from corral.api.archives.nomad.report import Unfit
 from corral.api.archives.nomad.values import Reader, unix_ns
 from corral.api.decoding import Json
-from corral.fsm.fit import Ask
+from corral.fsm.ask import Ask
 from corral.fsm.records.allocation import (
+    AllocatedDevices,
     AllocatedPort,
     AllocatedResources,
     Allocation,
@@ -37,6 +38,7 @@ class _Cpu(Record, frozen=True):
 
 class _TaskHolding(Record, frozen=True):
     cpu: _Cpu = _Cpu()
+    devices: tuple[AllocatedDevices, ...] = ()
     networks: tuple[Network, ...] = ()
 
 
@@ -164,19 +166,20 @@ def _ended_by_itself(task: TaskState) -> bool:
 
 
 def _resources(group: TaskGroup, holding: _Holding) -> AllocatedResources:
-    """The amounts as corral counts them for this group, with the cores and ports that Nomad picked."""
+    """The amounts as corral counts them, with the cores, devices and ports that Nomad picked."""
     base = Ask.of(group).base
     tasks = []
     for task in base.tasks:
-        cpu = holding.tasks.get(task.name, _TaskHolding()).cpu
-        pinned = replace(task, cpu_mhz=cpu.cpu_shares, cores=cpu.reserved_cores)
-        tasks.append(pinned if pinned.cores else task)
+        held = holding.tasks.get(task.name, _TaskHolding())
+        mhz = held.cpu.cpu_shares if held.cpu.reserved_cores else task.cpu_mhz
+        tasks.append(replace(task, cpu_mhz=mhz, cores=held.cpu.reserved_cores, devices=held.devices))
     return replace(
         base,
         cpu_mhz=base.cpu_mhz + sum(task.cpu_mhz for task in tasks if task.cores),
         tasks=tuple(tasks),
         cores=tuple(dict.fromkeys(core for task in tasks for core in task.cores)),
         ports=tuple(_ports(holding)),
+        devices=tuple((d.model, each) for task in tasks for d in task.devices for each in d.device_ids),
     )
 
 

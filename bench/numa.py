@@ -1,0 +1,138 @@
+"""What NUMA-aware placement costs. Run it with nothing else running: `.venv/bin/python bench/numa.py`
+
+rate     The same batch jobs with `require` and without cores, on 2,000 two-socket nodes, through three
+         real servers. Once on idle nodes, and once after a mix of jobs has left the nodes unlike.
+latency  Choosing cores, memory and GPUs on a machine of 24 NUMA nodes, under random arrivals and ends.
+"""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from random import Random
+
+import aiohttp
+import msgspec
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from corral.fsm.ask import Ask
+from corral.fsm.fit import Capacity, Usage
+from corral.fsm.fixups import canonical_node
+from corral.server.scheduler.assign import Assigner
+from support.api import job_json, node_json
+from support.machines import gpus, numa_job, numa_node
+from support.processes import Cluster
+
+NODES, JOBS, COUNT, ROUNDS = 2000, 40, 500, 3
+REQUESTS = 3000
+
+
+def resources(cores, memory_mb, *, pinned):
+    cpu = {"Cores": cores, "NUMA": {"Affinity": "require"}} if pinned else {"CPU": 1000 * cores}
+    return {"Resources": {**cpu, "MemoryMB": memory_mb}}
+
+
+async def placements_per_second(*, pinned, mixed):
+    machine = numa_node(cores=(32, 32), memory_mb=131_072, smt=2).node_resources
+    hardware = msgspec.json.decode(msgspec.json.encode(machine))
+    random = Random(0)
+
+    def jobs(prefix, count):
+        sizes = [
+            (random.randint(1, 4), random.randint(256, 4096)) if mixed else (2, 512) for _ in range(JOBS)
+        ]
+        return [
+            job_json(f"{prefix}{n}", Type="batch", count=count, task=resources(*size, pinned=pinned))
+            for n, size in enumerate(sizes)
+        ]
+
+    async def call(method, path, body=None):
+        async with http.request(method, f"{url}/v1/{path}", json=body, raise_for_status=True) as reply:
+            return await reply.json()
+
+    async def put_all(path, bodies, connections):
+        async def put_each(share):
+            for body in share:
+                await call("PUT", path, body)
+
+        await asyncio.gather(*(put_each(bodies[n::connections]) for n in range(connections)))
+
+    async def place(batch):
+        await put_all("jobs", [{"Job": job} for job in batch], 4)
+        for job in batch:
+            index, placed = 0, 0
+            while placed < job["TaskGroups"][0]["Count"]:
+                summary = await call("GET", f"job/{job['ID']}/summary?index={index}")
+                index, placed = summary["ModifyIndex"], summary["Summary"]["g"]["Starting"]
+
+    with tempfile.TemporaryDirectory() as root, redirect_stdout(StringIO()):
+        async with Cluster(Path(root), heartbeat_ttl="1h") as cluster, aiohttp.ClientSession() as http:
+            url = (await cluster.leader()).url
+            await put_all(
+                "nodes", [{"Node": node_json(f"n{n}", resources=hardware)} for n in range(NODES)], 32
+            )
+            if mixed:
+                await place(jobs("before", COUNT // 5))
+            started = time.perf_counter()
+            async with asyncio.timeout(300):
+                await place(jobs("job", COUNT))
+            return JOBS * COUNT / (time.perf_counter() - started)
+
+
+def choice_times_ms(policy):
+    """Blades of two sockets, four blades to a rack unit: three distances, as on an SGI UV."""
+    size = 24
+    distances = tuple(
+        tuple(
+            10 if a == b else 50 if a // 2 == b // 2 else 65 if a // 8 == b // 8 else 79 for b in range(size)
+        )
+        for a in range(size)
+    )
+    devices = [gpus(*[node for node in range(size) if node % 3] * 2)]
+    node = numa_node(cores=(16,) * size, memory_mb=32_768, smt=2, distances=distances, devices=devices)
+    capacity, usage, random = Capacity.of(canonical_node(node)), Usage(), Random(0)
+    held, times = [], []
+    for _ in range(REQUESTS):
+        while held and random.random() < 0.42:
+            usage.remove(held.pop(random.randrange(len(held))))
+        scale = random.choice([1, 2, 4, 8])
+        job = numa_job(
+            "job",
+            cores=random.randint(1, 16 * scale),
+            memory_mb=random.randint(1024, 32_768 * scale),
+            wants={"gpu": random.randint(1, scale)},
+            policy=policy,
+        )
+        started = time.perf_counter()
+        answer = Assigner(Ask.of(job.task_groups[0]), random).assign(capacity, usage)
+        times.append(1000 * (time.perf_counter() - started))
+        if not isinstance(answer, str):
+            usage.add(answer.resources)
+            held.append(answer.resources)
+    return times
+
+
+def main():
+    for mixed in (False, True):
+        rounds = [
+            [asyncio.run(placements_per_second(pinned=pinned, mixed=mixed)) for pinned in (False, True)]
+            for _ in range(ROUNDS)
+        ]
+        plain, pinned = map(statistics.median, zip(*rounds, strict=True))
+        label = "mixed sizes, used nodes" if mixed else "one size, idle nodes"
+        print(
+            f"rate     {label:24} plain {plain:,.0f}/s   require {pinned:,.0f}/s   ratio {pinned / plain:.2f}"
+        )
+    for policy in ("best-effort", "restricted", "single-numa-node", "numeric"):
+        times = choice_times_ms(policy)
+        p50, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
+        print(f"latency  {policy:24} p50 {p50:.2f} ms   p99 {p99:.2f} ms   worst {max(times):.2f} ms")
+
+
+if __name__ == "__main__":
+    main()

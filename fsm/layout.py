@@ -1,0 +1,84 @@
+"""A machine's cores, memory and devices by NUMA node, in the form that placement reads.
+
+NUMA ids may have gaps, so everything here goes by *position* in `Layout.node_ids`.
+"""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from corral.fsm.records.node import Core, DeviceGroup, DeviceLocality, Topology
+
+LOCAL_DISTANCE = 10
+REMOTE_DISTANCE = 20  # where the machine does not say
+
+
+class PhysicalCore(NamedTuple):
+    threads: tuple[int, ...]  # the ids that can be given out
+    whole: bool  # false if a sibling is disabled or reserved
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """Like machines share one, so its identity can stand for its contents."""
+
+    node_ids: tuple[int, ...]
+    distances: tuple[tuple[int, ...], ...]
+    memory_mb: tuple[int, ...] | None  # None where it is not tracked by NUMA node
+    physical_cores: tuple[tuple[PhysicalCore, ...], ...]  # performance cores first, then by id
+    core_ids: tuple[frozenset[int], ...]
+    position_of: Mapping[int, int]  # by NUMA id
+    position_of_core: Mapping[int, int]
+    physical_core_of: Mapping[int, PhysicalCore]
+
+    @classmethod
+    def of(cls, topology: Topology, usable: Set[int]) -> Self:
+        node_ids = tuple(sorted({*topology.nodes, *(core.node_id for core in topology.cores)})) or (0,)
+        count, as_listed = len(node_ids), node_ids == topology.nodes
+        position_of = {node_id: position for position, node_id in enumerate(node_ids)}
+
+        siblings: dict[object, list[Core]] = {}
+        for core in sorted(topology.cores, key=lambda core: (not core.grade, core.id)):
+            alone = core.physical_core_id is None
+            key = core.id if alone else (core.node_id, core.socket_id, core.physical_core_id)
+            siblings.setdefault(key, []).append(core)
+        physical: list[list[PhysicalCore]] = [[] for _ in node_ids]
+        for cores in siblings.values():
+            if threads := tuple(core.id for core in cores if core.id in usable):
+                physical[position_of[cores[0].node_id]].append(
+                    PhysicalCore(threads, len(threads) == len(cores))
+                )
+
+        distances, memory_mb = topology.distances, topology.node_memory_mb
+        if not as_listed or [len(row) for row in distances] != [count] * count:
+            distances = tuple(
+                tuple(LOCAL_DISTANCE if a == b else REMOTE_DISTANCE for b in node_ids) for a in node_ids
+            )
+        core_ids = tuple(frozenset(t for core in cores for t in core.threads) for cores in physical)
+        return cls(
+            node_ids=node_ids,
+            distances=distances,
+            memory_mb=memory_mb if as_listed and memory_mb and len(memory_mb) == count else None,
+            physical_cores=tuple(map(tuple, physical)),
+            core_ids=core_ids,
+            position_of=position_of,
+            position_of_core={core: position for position, ids in enumerate(core_ids) for core in ids},
+            physical_core_of={t: core for cores in physical for core in cores for t in core.threads},
+        )
+
+
+class DevicePool(NamedTuple):
+    """The healthy instances of one model, each with its position if that is known."""
+
+    group: DeviceGroup
+    instances: Mapping[str, int | None]
+
+    @classmethod
+    def of(cls, group: DeviceGroup, layout: Layout) -> Self:
+        def position(locality: DeviceLocality | None) -> int | None:
+            if locality is None or locality.numa_node is None:
+                return None
+            return layout.position_of.get(locality.numa_node)
+
+        healthy = (each for each in group.instances if each.healthy)
+        return cls(group, {each.id: position(each.locality) for each in healthy})

@@ -1,0 +1,158 @@
+"""Says why a job is not fully placed, by the same masks and the same fit that the scheduler uses."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from random import Random
+
+import numpy as np
+
+from corral.fsm.ask import Ask
+from corral.fsm.fit import Usage
+from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.base import Record
+from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.records.node import Node
+from corral.fsm.state import State
+from corral.server.scheduler.assign import Assigner
+from corral.server.scheduler.attributes import Mask
+from corral.server.scheduler.balance import Occupancy, balances, occupancy_of
+from corral.server.scheduler.feasibility import Requirements, rule_masks
+from corral.server.scheduler.fleet import Fleet
+from corral.server.scheduler.lack import describe_lack
+from corral.server.scheduler.operators import is_variable, resolve
+from corral.server.scheduler.placer import Pause, Placer
+
+CLOSEST = 3
+
+
+class Removal(Record, frozen=True):
+    rule: str
+    nodes: int
+
+
+class NearMiss(Record, frozen=True):
+    node_id: str
+    node_name: str
+    rule: str
+    lacks: str
+
+
+class GroupExplanation(Record, frozen=True):
+    count: int
+    live: int
+    queued: int
+    nodes: int
+    removed: list[Removal]  # in order; each node counts under the first rule that refuses it
+    nodes_with_room: int  # for one more allocation
+    closest: list[NearMiss]
+    could_ever_fit: bool  # all of `count`, if nothing else ran on the nodes that accept work
+    empty_cluster_holds: int  # of `count`
+
+
+def explainer(state: State, job: Job) -> Callable[[], dict[str, GroupExplanation]]:
+    """Copies what it needs now. The result does the work, and may be called on another thread."""
+    now, empty = State(), State()
+    nodes = dict(state.nodes.items())
+    now.capacity = empty.capacity = dict(state.capacity)
+    now.usage = {node_id: usage.copy() for node_id, usage in state.usage.items()}
+    live = [alloc for alloc in state.allocs_of_job(job.key) if alloc.live]
+    summary = state.summaries[job.key].summary
+
+    def explain() -> dict[str, GroupExplanation]:
+        now.nodes.update(nodes)
+        empty.nodes, empty.usage = now.nodes, {node_id: Usage() for node_id in nodes}
+        fleet, empty_fleet = Fleet(now), Fleet(empty)
+        occupancy, empty_occupancy = occupancy_of(fleet, live), occupancy_of(empty_fleet, [])
+        return {
+            group.name: _explain_group(
+                fleet,
+                job,
+                group,
+                occupancy,
+                live,
+                queued=summary[group.name].queued,
+                holds=_fill(empty_fleet, job, group, empty_occupancy),
+            )
+            for group in job.task_groups
+        }
+
+    return explain
+
+
+def _fill(fleet: Fleet, job: Job, group: TaskGroup, occupancy: Occupancy) -> int:
+    placer = Placer(fleet, 0, job, group, occupancy, Random(0))
+    placed = 0
+    while placed < group.count:
+        try:
+            if placer.place() is None:
+                break
+            placed += 1
+        except Pause:
+            placer.resume()
+    return placed
+
+
+def _explain_group(
+    fleet: Fleet,
+    job: Job,
+    group: TaskGroup,
+    occupancy: Occupancy,
+    live: Sequence[Allocation],
+    *,
+    queued: int,
+    holds: int,
+) -> GroupExplanation:
+    fleet.refresh()
+    rules = list(_rules(fleet, job, group, occupancy))
+    left = np.ones(len(fleet), dtype=np.bool_)
+    removed: Counter[str] = Counter()
+    for label, passes in rules:
+        removed[label] += int(np.count_nonzero(left & ~passes))
+        left &= passes
+
+    ask = Ask.of(group)
+    assigner = Assigner(ask, Random(0))
+    short: list[tuple[float, int, NearMiss]] = []
+    for row in np.flatnonzero(left).tolist():
+        node, capacity, usage = fleet.nodes[row], fleet.capacity[row], fleet.usage[row]
+        if isinstance(dimension := assigner.assign(capacity, usage), str):
+            removed[dimension] += 1
+            share, words = describe_lack(dimension, ask, capacity, usage, node.name)
+            short.append((share, row, NearMiss(node.id, node.name, dimension, words)))
+    closest = [miss for _, _, miss in sorted(short, key=lambda each: each[:2])[:CLOSEST]]
+
+    # After those that only lack room come those that break the fewest rules.
+    broken = np.sum([~passes for _, passes in rules], axis=0)
+    for row in sorted(np.flatnonzero(~left).tolist(), key=broken.item)[: CLOSEST - len(closest)]:
+        node, labels = fleet.nodes[row], [label for label, passes in rules if not passes[row]]
+        words = "; ".join(_describe_rule(label, job, group, node) for label in labels)
+        closest.append(NearMiss(node.id, node.name, labels[0], words))
+
+    return GroupExplanation(
+        count=group.count,
+        live=sum(alloc.group == group.name for alloc in live),
+        queued=queued,
+        nodes=len(fleet),
+        removed=[Removal(*each) for each in (+removed).items()],
+        nodes_with_room=len(fleet) - removed.total(),
+        closest=closest if queued or not holds else [],
+        could_ever_fit=holds == group.count,
+        empty_cluster_holds=holds,
+    )
+
+
+def _rules(fleet: Fleet, job: Job, group: TaskGroup, occupancy: Occupancy) -> Iterator[tuple[str, Mask]]:
+    yield from rule_masks(fleet, Requirements.of(job, group))
+    for balance in balances(fleet, job, group, occupancy):
+        yield balance.label, balance.scores > -inf
+
+
+def _describe_rule(label: str, job: Job, group: TaskGroup, node: Node) -> str:
+    for constraint in job.constraints_on(group):
+        if str(constraint) == label and is_variable(constraint.l_target):
+            value = resolve(constraint.l_target, node)
+            return f"needs {label}; {node.name} has {'none' if value is None else repr(value)}"
+    if not node.accepts_work and label.startswith("node is"):
+        return f"{node.name} is {node.status} and {node.scheduling_eligibility}"
+    return f"{node.name} is ruled out by {label}"

@@ -1,0 +1,223 @@
+"""CPU, memory and devices, each behind the same two questions. A new resource is one more provider."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from corral.fsm import fit
+from corral.fsm.ask import STAGES, Alignment, Ask, TaskAsk, peak
+from corral.fsm.fit import Capacity, Usage
+from corral.fsm.layout import DevicePool, PhysicalCore
+from corral.server.scheduler.numa import policies
+from corral.server.scheduler.numa.search import Supply
+
+
+@dataclass(slots=True)
+class Draft:
+    """What the tasks of one allocation have taken so far. A copy lets the allocator go back."""
+
+    cores: dict[int, tuple[int, ...]]  # by task
+    memory: dict[int, dict[int, int]]  # by task, then position
+    devices: dict[tuple[int, int], tuple[str, ...]]  # by (task, request)
+    taken_cores: set[int]  # by anyone, as is the next
+    taken_devices: set[tuple[str, str]]
+
+    @classmethod
+    def beside(cls, usage: Usage) -> Self:
+        return cls({}, {}, {}, usage.cores, usage.devices)
+
+    def take_devices(self, request: tuple[int, int], model: str, instances: Sequence[str]) -> None:
+        self.devices[request] = tuple(instances)
+        self.taken_devices = self.taken_devices.union((model, each) for each in instances)
+
+    def copy(self) -> "Draft":
+        return Draft(
+            self.cores.copy(), self.memory.copy(), self.devices.copy(), self.taken_cores, self.taken_devices
+        )
+
+
+class Provider(Protocol):
+    resource: str
+    dimension: str  # to name when it stands in the way
+
+    def supply(self, draft: Draft) -> Supply | None:
+        """What is wanted and what each NUMA node has, or None for no opinion."""
+
+    def take(self, draft: Draft, nodes: Sequence[int]) -> bool:
+        """From these nodes only, and by choice from the first. False if it is not there after all."""
+
+
+class CpuProvider:
+    resource, dimension = policies.CPU, fit.NUMA_CORES
+
+    def __init__(self, ask: Ask, alignment: Alignment, capacity: Capacity, *, slowest: bool) -> None:
+        """With `slowest`, it takes the cores that cost the least of the MHz budget."""
+        self._tasks = {each: ask.tasks[each] for each in alignment.tasks if ask.tasks[each].cores}
+        self._layout = capacity.layout
+        self._mhz = capacity.core_mhz if slowest else None
+        self._spares_whole_cores = any(task.full_cores for task in ask.tasks)
+
+    def supply(self, draft: Draft) -> Supply:
+        layout, wanted = self._layout, sum(task.cores for task in self._tasks.values())
+        if all(task.full_cores for task in self._tasks.values()):
+            capacity = [_count(_whole(cores, set())) for cores in layout.physical_cores]
+            free = [_count(_whole(cores, draft.taken_cores)) for cores in layout.physical_cores]
+        else:
+            capacity = [len(ids) for ids in layout.core_ids]
+            free = [len(ids - draft.taken_cores) for ids in layout.core_ids]
+        return Supply(self.resource, wanted, capacity, free)
+
+    def take(self, draft: Draft, nodes: Sequence[int]) -> bool:
+        by_node = [self._layout.physical_cores[node] for node in nodes]
+        if mhz := self._mhz:
+            by_node = [
+                tuple(sorted((c for cores in by_node for c in cores), key=lambda c: mhz[c.threads[0]]))
+            ]
+        for number, task in sorted(self._tasks.items(), key=lambda pair: not pair[1].full_cores):
+            chosen: list[int] = []
+            if task.full_cores:
+                whole = [each for cores in by_node for each in _whole(cores, draft.taken_cores)]
+                _take_whole(chosen, whole, task.cores)
+                if len(chosen) < task.cores:  # with the largest first, the sizes add up if they can
+                    chosen.clear()
+                    _take_whole(chosen, sorted(whole, key=lambda core: -len(core.threads)), task.cores)
+            else:
+                for cores in by_node:
+                    self._take_any(chosen, cores, draft.taken_cores, task.cores)
+            if len(chosen) < task.cores:
+                return False
+            draft.cores[number] = tuple(sorted(chosen))
+            draft.taken_cores = draft.taken_cores.union(chosen)
+        return True
+
+    def _take_any(
+        self, chosen: list[int], cores: Sequence[PhysicalCore], taken: set[int], wanted: int
+    ) -> None:
+        """Whole physical cores, then what is left of broken ones, so that as few as can be are shared."""
+        if self._spares_whole_cores:
+            cores = sorted(cores, key=set(_whole(cores, taken)).__contains__)
+        elif self._mhz is None:
+            whole = _whole(cores, taken)
+            if spare := _take_whole(chosen, whole, wanted):
+                cores = [*(core for core in cores if core not in whole), *spare]
+        for core in cores:
+            if len(chosen) >= wanted:
+                break
+            chosen += [each for each in core.threads if each not in taken and each not in chosen]
+        del chosen[wanted:]
+
+
+def _whole(cores: Iterable[PhysicalCore], taken: set[int]) -> list[PhysicalCore]:
+    return [core for core in cores if core.whole and taken.isdisjoint(core.threads)]
+
+
+def _count(cores: Iterable[PhysicalCore]) -> int:
+    return sum(len(core.threads) for core in cores)
+
+
+def _take_whole(chosen: list[int], cores: Iterable[PhysicalCore], wanted: int) -> list[PhysicalCore]:
+    """Returns those that were too large for what was still wanted."""
+    spare = []
+    for core in cores:
+        if len(chosen) == wanted:
+            break
+        if len(chosen) + len(core.threads) <= wanted:
+            chosen += core.threads
+        else:
+            spare.append(core)
+    return spare
+
+
+class MemoryProvider:
+    resource, dimension = policies.MEMORY, fit.NUMA_MEMORY
+
+    def __init__(self, ask: Ask, alignment: Alignment, capacity: Capacity, usage: Usage) -> None:
+        self._ask = ask
+        self._members = alignment.tasks
+        self._layout = capacity.layout
+        self._usage = usage
+
+    def supply(self, draft: Draft) -> Supply | None:
+        if self._layout.memory_mb is None:
+            return None
+        tasks = [self._ask.tasks[each] for each in self._members]
+        free = [self._free(draft, task) for task in tasks]
+        wanted = peak(tasks, [task.memory_mb for task in tasks])
+        return Supply(self.resource, wanted, self._layout.memory_mb, list(map(min, *free, free[0])))
+
+    def take(self, draft: Draft, nodes: Sequence[int]) -> bool:
+        """In step with the task's cores as far as there is room, and the rest in order."""
+        # Sidecars first: they need the same room in every stage.
+        for number in sorted(self._members, key=lambda each: -len(self._ask.tasks[each].stages)):
+            task = self._ask.tasks[number]
+            free = self._free(draft, task)
+            cores = Counter(self._layout.position_of_core[core] for core in draft.cores.get(number, ()))
+            held = {
+                node: min(free[node], task.memory_mb * cores[node] // (task.cores or 1)) for node in nodes
+            }
+            missing = task.memory_mb - sum(held.values())
+            for node in sorted(nodes, key=lambda node: not cores[node]):
+                more = min(missing, free[node] - held[node])
+                held[node] += more
+                missing -= more
+            if missing:
+                return False
+            draft.memory[number] = {node: mb for node, mb in sorted(held.items()) if mb}
+        return True
+
+    def _free(self, draft: Draft, task: TaskAsk) -> list[int]:
+        """Beside those of the allocation's other tasks that run at the same time as this one."""
+        layout = self._layout
+        if layout.memory_mb is None:
+            return [task.memory_mb] * len(layout.node_ids)
+        own = [[0] * len(layout.node_ids) for _ in STAGES]
+        for number, held in draft.memory.items():
+            for stage in self._ask.tasks[number].stages:
+                for node, mb in held.items():
+                    own[stage][node] += mb
+        used = self._usage.numa_memory_mb
+        return [
+            max(0, mb - used.get(node_id, 0) - max(own[stage][node] for stage in task.stages))
+            for node, (node_id, mb) in enumerate(zip(layout.node_ids, layout.memory_mb, strict=True))
+        ]
+
+
+class DeviceProvider:
+    """The requests of one alignment that draw on the same instances."""
+
+    dimension = fit.NUMA_DEVICES
+
+    def __init__(
+        self, pool: DevicePool, counts: dict[tuple[int, int], int], size: int, *, insist: bool
+    ) -> None:
+        """Unless it must `insist`, it has no opinion when the instances of known locality will not do."""
+        self.resource = f"{pool.group.id} {min(counts)}"
+        self._pool = pool
+        self._counts = counts
+        self._size = size
+        self._insist = insist
+
+    def supply(self, draft: Draft) -> Supply | None:
+        capacity, free = [0] * self._size, [0] * self._size
+        for instance, node in self._pool.instances.items():
+            if node is not None:
+                capacity[node] += 1
+                free[node] += (self._pool.group.id, instance) not in draft.taken_devices
+        wanted = sum(self._counts.values())
+        return Supply(self.resource, wanted, capacity, free) if self._insist or sum(free) >= wanted else None
+
+    def take(self, draft: Draft, nodes: Sequence[int]) -> bool:
+        model = self._pool.group.id
+        free = [
+            instance
+            for wanted_node in nodes
+            for instance, node in self._pool.instances.items()
+            if node == wanted_node and (model, instance) not in draft.taken_devices
+        ]
+        for request, count in self._counts.items():
+            if len(free) < count:
+                return False
+            draft.take_devices(request, model, free[:count])
+            del free[:count]
+        return True
