@@ -3,9 +3,11 @@
 rate     The same batch jobs with `require` and without cores, on 2,000 two-socket nodes, through three
          real servers. Once on idle nodes, and once after a mix of jobs has left the nodes unlike.
 latency  Choosing cores, memory and GPUs on a machine of 24 NUMA nodes, under random arrivals and ends.
+         An argument names a JSON file with another layout, as `support.machines.sample_node` reads it.
 """
 
 import asyncio
+import json
 import statistics
 import sys
 import tempfile
@@ -25,7 +27,7 @@ from corral.fsm.fit import Capacity, Usage
 from corral.fsm.fixups import canonical_node
 from corral.server.scheduler.assign import Assigner
 from support.api import job_json, node_json
-from support.machines import gpus, numa_job, numa_node
+from support.machines import gpus, node_with, numa_job, numa_node, sample_node
 from support.processes import Cluster
 
 NODES, JOBS, COUNT, ROUNDS = 2000, 40, 500, 3
@@ -84,17 +86,22 @@ async def placements_per_second(*, pinned, mixed):
             return JOBS * COUNT / (time.perf_counter() - started)
 
 
-def choice_times_ms(policy):
-    """Blades of two sockets, four blades to a rack unit: three distances, as on an SGI UV."""
-    size = 24
-    distances = tuple(
-        tuple(
-            10 if a == b else 50 if a // 2 == b // 2 else 65 if a // 8 == b // 8 else 79 for b in range(size)
-        )
-        for a in range(size)
-    )
-    devices = [gpus(*[node for node in range(size) if node % 3] * 2)]
-    node = numa_node(cores=(16,) * size, memory_mb=32_768, smt=2, distances=distances, devices=devices)
+def large_machine(path):
+    """Two GPUs on two of every three NUMA nodes. The default has blades of two sockets, in three racks."""
+    if path:
+        topology = sample_node(json.loads(Path(path).read_text())).node_resources.processors.topology
+    else:
+
+        def distance(a, b):
+            return 10 if a == b else 50 if a // 2 == b // 2 else 65 if a // 8 == b // 8 else 79
+
+        distances = tuple(tuple(distance(a, b) for b in range(24)) for a in range(24))
+        node = numa_node(cores=(16,) * 24, memory_mb=32_768, smt=2, distances=distances)
+        topology = node.node_resources.processors.topology
+    return node_with("large", topology, [gpus(*[each for each in topology.nodes if each % 3] * 2)])
+
+
+def choice_times_ms(node, policy):
     capacity, usage, random = Capacity.of(canonical_node(node)), Usage(), Random(0)
     held, times = [], []
     for _ in range(REQUESTS):
@@ -129,7 +136,7 @@ def main():
             f"rate     {label:24} plain {plain:,.0f}/s   require {pinned:,.0f}/s   ratio {pinned / plain:.2f}"
         )
     for policy in ("best-effort", "restricted", "single-numa-node", "numeric"):
-        times = choice_times_ms(policy)
+        times = choice_times_ms(large_machine(sys.argv[1] if sys.argv[1:] else None), policy)
         p50, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
         print(f"latency  {policy:24} p50 {p50:.2f} ms   p99 {p99:.2f} ms   worst {max(times):.2f} ms")
 

@@ -80,3 +80,16 @@ def numa_job(name, *tasks, count=1, scope="", **task):
     """A batch job of these tasks, or else of one that is made from the keywords."""
     group = {"tasks": tasks or (numa_task(**task),), "numa_scope": scope}
     return make_job(name, type="batch", count=count, group=group)
+
+
+def outcome(machine, job):
+    """The first task as placed, or the dimensions that stopped it."""
+    evaluation = machine.run(job)
+    if evaluation.failed_groups:
+        metrics = evaluation.failed_groups["g"]
+        return " ".join([*metrics.dimension_exhausted, *metrics.constraint_filtered])
+    return machine.live(job.id)[0].resources.tasks[0]
+
+
+def device_ids(task):
+    return task if isinstance(task, str) else [each for given in task.devices for each in given.device_ids]
