@@ -57,6 +57,7 @@ class Leader:
         self._state = state
         self._insist = partial(insist, propose, clock)
         self._collect = partial(keep_collecting, state, self._insist, clock, retention)
+        self._tasks: list[asyncio.Task[None]] = []
         self.fleet = Fleet(state)
         self.broker = Broker(clock)
         self.blocked: BlockedEvals[Demand] = BlockedEvals(
@@ -71,23 +72,30 @@ class Leader:
     async def run(self) -> None:
         """Until it is cancelled."""
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(asyncio.wait_for(self.blocked.enable(), None))
+            async with asyncio.TaskGroup() as group:
+                work = (
+                    asyncio.wait_for(self.blocked.enable(), None),
+                    self.worker.run(),
+                    self.heartbeats.run(),
+                    self._cancel(self.broker.superseded.take, "superseded by a newer evaluation"),
+                    self._cancel(self.blocked.duplicates, "a newer evaluation has taken over"),
+                    self._fail_exhausted(),
+                    self._collect(),
+                )
+                self._tasks = list(map(group.create_task, work))
                 self._route(self._state.open_evals())
                 # The last leader may have died between a change and the wake-up that it called for.
                 self.blocked.capacity_changed(None, self._state.index)
-                tasks.create_task(self.worker.run())
-                tasks.create_task(self.heartbeats.run())
-                tasks.create_task(
-                    self._cancel(self.broker.superseded.take, "superseded by a newer evaluation")
-                )
-                tasks.create_task(self._cancel(self.blocked.duplicates, "a newer evaluation has taken over"))
-                tasks.create_task(self._fail_exhausted())
-                tasks.create_task(self._collect())
         finally:
             self.worker.close()
             self.blocked.disable()
             self.broker.close()
+
+    def halt(self) -> None:
+        """Once effects stop coming, no part may take another step. Cancelling `run` is a turn too late."""
+        self.blocked.disable()
+        for task in self._tasks:
+            task.cancel()
 
     def on_effects(self, effects: Effects) -> None:
         state = self._state

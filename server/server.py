@@ -168,6 +168,8 @@ class Server:
         return outcome
 
     def _on_leadership(self, leading: bool) -> None:
+        if self.leader is not None:
+            self.leader.halt()
         self._replica.on_effects = self.leader = None
         if self._leading is not None:
             self._leading.cancel()

@@ -10,6 +10,7 @@ from corral.fsm.handlers import nodes
 from corral.fsm.records.node import Core, Processors, Topology
 from corral.server.errors import Unavailable
 from corral.server.forwarding import PATIENCE_S
+from corral.server.scheduler import worker
 from support import reference
 from support.builders import SECRET, make_job, make_node
 from support.cluster import ADDRESSES, TRAILING_ENTRIES, Cluster
@@ -194,3 +195,20 @@ async def test_r3_every_stored_job_is_placed_though_leaders_die_at_random_moment
         assert {(len(cluster.evals(job)), len(cluster.allocs(job))) for job in stored} == {(1, 2)}
         reference.check_at_rest(cluster.state, cluster.clock.time_ns())
         assert len({digest(server.state) for server in cluster.servers.values()}) == 1
+
+
+@virtual_time
+async def test_a_deposed_leader_schedules_nothing_more_though_work_was_ready(monkeypatch):
+    planned = []
+    monkeypatch.setattr(worker, "make_plan", lambda *args: planned.append(args))
+    async with Cluster() as cluster:
+        server = cluster.leader
+        broker = server.leader.broker
+        enqueue = broker.enqueue
+        # In the very turn in which the scheduler is woken, as when a long pause ends.
+        monkeypatch.setattr(broker, "enqueue", lambda each: (enqueue(each), server._on_leadership(False)))
+
+        await server.write(RegisterJob(make_job()))
+        await asyncio.sleep(0.01)
+
+        assert planned == []
