@@ -36,7 +36,6 @@ class _Follower:
     told_commit_index: int = 0
     confirmed_round: int = 0
     heartbeat_at: float = 0.0
-    awaits_snapshot: bool = False
     stored_index: int = 0
     counted_at: float = float("-inf")  # When it last answered without abstaining.
     abstention: int = 0  # The last that it showed, and the entry that was written in answer.
@@ -67,6 +66,8 @@ class Replication:
         self._followers = {
             peer: _Follower(cursor=self._first_index) for peer in journal.members if peer != address
         }
+        # By address, since a transfer outlasts a removal. Two to one server would break each other off.
+        self._awaiting_snapshot: set[str] = set()
         self._round = 0
         self._now = 0.0
         self._take_over_at = 0.0
@@ -169,13 +170,12 @@ class Replication:
 
     def on_snapshot_delivered(self, peer: str, last_index: int) -> None:
         # This counts for nothing towards a commit: only the answer to the next append does.
-        if follower := self._followers.get(peer):
-            follower.awaits_snapshot = False
+        self._awaiting_snapshot.discard(peer)
+        if peer in self._followers:
             self._start_over(peer, last_index + 1)
 
     def on_snapshot_failed(self, peer: str) -> None:
-        if follower := self._followers.get(peer):
-            follower.awaits_snapshot = False
+        self._awaiting_snapshot.discard(peer)
 
     def _admit_when_safe(
         self, peer: str, follower: _Follower, reply: Accepted | Rejected | Confirmed
@@ -222,12 +222,12 @@ class Replication:
 
     def _serve(self, peer: str, follower: _Follower, *, heartbeat: bool) -> None:
         journal = self._journal
-        if not follower.awaits_snapshot and guards.needs_snapshot(follower.cursor, journal):
-            follower.awaits_snapshot = True
+        if peer not in self._awaiting_snapshot and guards.needs_snapshot(follower.cursor, journal):
+            self._awaiting_snapshot.add(peer)
             self._send_snapshot(peer)
-        if heartbeat and (follower.awaits_snapshot or follower.confirmed_round < self._round):
+        if heartbeat and (peer in self._awaiting_snapshot or follower.confirmed_round < self._round):
             self._links.send(peer, Confirm(self.term, self._round))
-        if follower.awaits_snapshot:
+        if peer in self._awaiting_snapshot:
             return
 
         while (

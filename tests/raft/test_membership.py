@@ -269,3 +269,20 @@ async def test_a_retired_server_votes_but_never_leads_again():
             await cluster.converged()
 
         assert [gained for _, gained in old.leadership] == [True, False]
+
+
+@virtual_time
+async def test_adding_a_server_again_does_not_start_a_second_transfer_beside_the_first():
+    async with Cluster("a", trailing_entries=0, snapshot_chunk_bytes=1) as cluster:
+        leader = await cluster.leader()
+        await write(leader, 200)
+        await leader.raft.snapshot()
+        joining = await cluster.start("b", join=["a"])
+        given_up = asyncio.create_task(leader.raft.changes.add("b"))
+        await until(lambda: "snapshot.part" in joining.disk.names())
+        given_up.cancel()
+        await asyncio.sleep(0)
+
+        await asyncio.wait_for(leader.raft.changes.add("b"), 20)
+
+        assert joining.commands == leader.commands
