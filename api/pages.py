@@ -57,10 +57,18 @@ def keys_between(table: SortedDict[K, Any], low: K, high: K, start: K | None, re
     return table.irange(low, high, reverse=reverse)
 
 
-def scan_by_name(table: SortedDict[str, R], prefix: str, token: str, reverse: bool) -> Iterator[R]:
-    return map(
-        table.__getitem__, keys_between(table, prefix, prefix + LAST_CHARACTER, token or None, reverse)
-    )
+def list_by_name(
+    table: Callable[[State], SortedDict[str, R]],
+    prefix: str,
+    name: Callable[[R], str],
+    view: Callable[[R], Any] = lambda row: row,
+) -> Listing[R]:
+    def scan(state: State, token: str, reverse: bool) -> Iterator[R]:
+        rows = table(state)
+        names = keys_between(rows, prefix, prefix + LAST_CHARACTER, token or None, reverse)
+        return map(rows.__getitem__, names)
+
+    return Listing(scan, name, view)
 
 
 def creation_token(record: Created) -> str:

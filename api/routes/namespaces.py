@@ -8,7 +8,7 @@ from corral.api.call import Call
 from corral.api.decoding import Decoder
 from corral.api.findings import Findings, invalid, quoted
 from corral.api.inert import NO_EFFECT, inert_paths
-from corral.api.pages import Listing, scan_by_name
+from corral.api.pages import list_by_name
 from corral.api.reads import Missing, Reading, whole_table
 from corral.api.replies import write_reply
 from corral.fsm.commands import DeleteNamespace, PutNamespace
@@ -42,12 +42,7 @@ async def delete(call: Call) -> web.Response:
 
 
 def list_namespaces(call: Call, state: State) -> Reading:
-    prefix = call.text("prefix")
-    listing: Listing[Namespace] = Listing(
-        scan=lambda state, token, reverse: scan_by_name(state.namespaces, prefix, token, reverse),
-        token=lambda namespace: namespace.name,
-        view=lambda namespace: namespace,
-    )
+    listing = list_by_name(lambda state: state.namespaces, call.text("prefix"), lambda each: each.name)
     return whole_table(state, "namespaces", listing)
 
 

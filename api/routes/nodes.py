@@ -7,14 +7,14 @@ from corral.api.call import Call
 from corral.api.decoding import Decoder
 from corral.api.findings import invalid, quoted
 from corral.api.node_requests import read_heartbeat, read_node, read_reports
-from corral.api.pages import Listing, scan_by_name
+from corral.api.pages import list_by_name
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
 from corral.api.replies import json_reply, write_reply
 from corral.api.views.allocations import alloc_view
 from corral.api.views.nodes import node_stub, node_view
 from corral.fsm.commands import Refused, RegisterNode, ReportAllocs, SetNodeEligibility
 from corral.fsm.records.base import SECOND, Record
-from corral.fsm.records.node import Eligibility, Node
+from corral.fsm.records.node import Eligibility
 from corral.fsm.state import State
 
 JOIN_KEY_HEADER = "X-Corral-Join-Key"
@@ -67,12 +67,8 @@ async def set_eligibility(call: Call) -> web.Response:
 
 
 def list_nodes(call: Call, state: State) -> Reading:
-    prefix = call.text("prefix").lower()
-    listing: Listing[Node] = Listing(
-        scan=lambda state, token, reverse: scan_by_name(state.nodes, prefix, token, reverse),
-        token=lambda node: node.id,
-        view=partial(node_stub, resources=call.flag("resources"), os=call.flag("os")),
-    )
+    view = partial(node_stub, resources=call.flag("resources"), os=call.flag("os"))
+    listing = list_by_name(lambda state: state.nodes, call.text("prefix").lower(), lambda node: node.id, view)
     return whole_table(state, "nodes", listing)
 
 
