@@ -68,7 +68,7 @@ class Assigner:
                 self._known[situation] = answer
         if not isinstance(answer, str) and usage.cpu_mhz + answer.resources.cpu_mhz > capacity.cpu_mhz:
             answer = allocate(capacity.cpu_mhz - usage.cpu_mhz - ask.base.cpu_mhz)
-        self.effort += 1 + 10 * (allocator.attempts + len(allocator.requests)) + allocator.steps // 3
+        self.effort += allocator.effort
         return answer
 
 

@@ -12,6 +12,7 @@ from corral.fsm.records.node import Core, Topology
 from corral.fsm.records.resources import DeviceRequest
 from corral.fsm.records.rules import Constraint
 from corral.fsm.records.task import Lifecycle
+from corral.server.scheduler.numa import exact
 from corral.server.scheduler.numa.allocator import Allocator
 from support.leading import Leading
 from support.machine import Machine
@@ -339,3 +340,17 @@ def test_n2_a_small_init_task_does_not_crowd_out_the_main_one():
         machine.run(numa_job(name, init, numa_task("main", 26, affinity="require")))
 
     assert [machine.live(name)[0].resources.tasks[1].numa_nodes for name in ("one", "two")] == [(0,), (1,)]
+
+
+@pytest.mark.parametrize(("limit", "placed"), [(None, True), ("MAX_SECONDS", False), ("MAX_LOTS", False)])
+def test_a_split_that_only_the_solver_finds_waits_once_that_is_past_a_limit(monkeypatch, limit, placed):
+    if limit:
+        monkeypatch.setattr(exact, limit, 0)
+    machine = Machine(numa_node(cores=(8, 8), memory_mb=1000))
+    # Taken greedily, the wide task leaves all the free cores on one node and all the memory on the other.
+    tasks = [numa_task("wide", 10, 1000, policy="restricted")]
+    tasks += (numa_task(name, 3, 500, policy="restricted") for name in "ab")
+
+    machine.run(numa_job("web", *tasks))
+
+    assert bool(machine.live()) == placed

@@ -1,13 +1,14 @@
 """Random placements and releases on one machine, judged from the records alone and by brute force."""
 
 from collections import Counter
-from itertools import combinations, product
+from itertools import pairwise
 from random import Random
 
 import pytest
 
 from corral.fsm import snapshot
 from corral.fsm.commands import StopJob
+from support.brute_force import Books, allowed_width, bound, brute_force_places
 from support.invariants import contents
 from support.machine import Machine
 from support.machines import gpus, numa_job, numa_node, numa_task, sample_machines, sample_node
@@ -26,94 +27,9 @@ OWN_MACHINES = {
     "uneven": numa_node(
         cores=(8, 4, 12, 0), memory_mb=(900, 4000, 2000, 5000), ids=(0, 2, 33, 255), devices=[gpus(2, 33)]
     ),
+    "four nodes": numa_node(cores=(6, 8, 8, 4), memory_mb=2000, smt=2, devices=[gpus(0, 1, 1, 2, 3, 3)]),
     "twelve nodes": numa_node(cores=(4,) * 12, smt=2, devices=[gpus(*range(0, 12, 2))]),
 }
-
-
-class Books:
-    """What is free on each NUMA node, counted afresh from the live allocations."""
-
-    def __init__(self, node, tasks):
-        topology = node.node_resources.processors.topology
-        self.nodes = topology.nodes
-        self.home = {core.id: core.node_id for core in topology.cores}
-        self.siblings = {}
-        for core in topology.cores:
-            self.siblings.setdefault((core.socket_id, core.physical_core_id), set()).add(core.id)
-        self.models = {group.id: group for group in node.node_resources.devices}
-        self.home |= {
-            (m, i.id): i.locality.numa_node for m, group in self.models.items() for i in group.instances
-        }
-        self.memory = Counter(dict(zip(self.nodes, topology.node_memory_mb, strict=True)))
-        self.taken = Counter()
-        for task in tasks:
-            self.taken.update([*task.cores, *((d.model, i) for d in task.devices for i in d.device_ids)])
-            self.memory.subtract(dict(zip(task.numa_nodes, task.numa_memory_mb, strict=True)))
-
-    def cores(self, full):
-        """Units that can be taken, by their first id and size."""
-        units = self.siblings.values() if full else ({core} for ids in self.siblings.values() for core in ids)
-        return [(min(unit), len(unit)) for unit in units if not any(self.taken[core] for core in unit)]
-
-    def free(self, wants):
-        """For each resource, and for each model that would serve, (wanted, amounts by node)."""
-        cores = Counter()
-        for core, size in self.cores(bool(wants.numa and wants.numa.full_cores)):
-            cores[self.home[core]] += size
-        devices = [
-            [
-                (
-                    request.count,
-                    Counter(self.home[m, i.id] for i in group.instances if not self.taken[m, i.id]),
-                )
-                for m, group in self.models.items()
-                if group.type == request.name
-            ]
-            for request in wants.devices
-        ]
-        return [
-            [(wants.cores, cores), (wants.memory_mb, self.memory), *models] for models in product(*devices)
-        ]
-
-    def masks(self, width):
-        return combinations(self.nodes, width)
-
-
-def least(wanted, amounts):
-    largest = sorted(amounts.values(), reverse=True)
-    return next((count for count in range(1, len(largest) + 1) if sum(largest[:count]) >= wanted), 99)
-
-
-def bound(wants, resources):
-    """Those of a task's resources that its block holds to few nodes."""
-    numa = wants.numa
-    if numa is None or {numa.affinity, numa.policy} & {"none", "prefer", "best-effort"}:
-        return []
-    with_devices = numa.devices or numa.policy in ("restricted", "single-numa-node")
-    return resources if with_devices else resources[:2] if numa.affinity or numa.policy else []
-
-
-def allowed_width(wants, idle):
-    if wants.numa.affinity == "require" or wants.numa.policy == "single-numa-node":
-        return 1
-    return max(least(*each) for each in bound(wants, idle))
-
-
-def brute_force_places(wants, books, idle_books):
-    full = bool(wants.numa and wants.numa.full_cores)
-    for free, idle in zip(books.free(wants), idle_books.free(wants), strict=True):
-        held = bound(wants, free)
-        if any(amounts.total() < wanted for wanted, amounts in free):
-            continue
-        for mask in books.masks(allowed_width(wants, idle)) if held else [books.nodes]:
-            sums = {0}
-            for _, size in (unit for unit in books.cores(full) if books.home[unit[0]] in mask):
-                sums |= {total + size for total in sums}
-            if wants.cores in sums and all(
-                sum(amounts[n] for n in mask) >= wanted for wanted, amounts in held
-            ):
-                return True
-    return False
 
 
 def check_placed(wants, task, idle_books):
@@ -160,15 +76,14 @@ def play(node, seed, steps):
             live[step] = placed[0]
             for wanted, given in zip(tasks, placed[0].resources.tasks, strict=True):
                 check_placed(wanted.resources, given, idle_books)
+            if len(before.nodes) <= 4:  # or else brute force could pass by never placing anything
+                assert brute_force_places([t.resources for t in tasks], before, idle_books)
             after = Books(node, [task for alloc in live.values() for task in alloc.resources.tasks])
             assert max(after.taken.values()) == 1 and min(after.memory.values()) >= 0
         else:
             machine.do(StopJob("default", f"job{step}"))
-            if len(tasks) == 1 and len(before.nodes) <= 4:
-                assert not brute_force_places(tasks[0].resources, before, idle_books), (
-                    step,
-                    tasks[0].resources,
-                )
+            if len(before.nodes) <= 4:
+                assert not brute_force_places([t.resources for t in tasks], before, idle_books), (step, tasks)
     assert min(outcomes[True], outcomes[False]) > steps / 50
     machine.schedule()
     assert contents(snapshot.restore(snapshot.capture(machine.state))) == contents(machine.state)
@@ -186,22 +101,55 @@ def test_streams_on_the_sample_machines(number):
     play(sample_node(list(sample_machines().values())[number]), number, 400)
 
 
-def test_tasks_that_each_need_one_node_are_placed_whenever_any_arrangement_holds_them():
-    random = Random(0)
-    for _ in range(300):
-        cores = tuple(random.randint(2, 9) for _ in range(random.randint(2, 4)))
-        asks = [(random.randint(1, 6), random.randint(1, 8) * 1024) for _ in range(random.randint(2, 4))]
-        machine = Machine(numa_node(cores=cores))
+def shares(random, total, count):
+    cuts = [0, *sorted(random.sample(range(1, total), count - 1)), total]
+    return [after - before for before, after in pairwise(cuts)]
 
-        machine.run(
-            numa_job("web", *(numa_task(f"t{n}", *ask, affinity="require") for n, ask in enumerate(asks)))
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_group_that_nearly_fills_a_machine_is_placed_exactly_when_brute_force_can(seed):
+    random, outcomes = Random(seed), Counter()
+    for _ in range(200):
+        smt, count = random.choice([1, 2]), random.randint(2, 4)
+        cores = tuple(smt * random.randint(2, 5) for _ in range(random.randint(2, 4)))
+        homes = [random.randrange(len(cores)) for _ in range(5)]
+        node = numa_node(cores=cores, memory_mb=1000, smt=smt, devices=[gpus(*homes)])
+        machine, books = Machine(node), Books(node, [])
+        amounts = zip(
+            shares(random, sum(cores) - random.randint(0, min(2, sum(cores) - count)), count),
+            shares(random, len(cores) * random.choice([100, 700, 1000]) // 10, count),
+            strict=True,
         )
+        tasks = []
+        for number, (threads, tens) in enumerate(amounts):
+            block = dict(random.choice([*BLOCKS, *[{"policy": "restricted"}] * 8]))
+            block |= {"full_cores": True} if threads % smt == 0 and random.random() < 0.4 else {}
+            wants = {"gpu": random.randint(1, 2)} if random.random() < 0.4 else {}
+            tasks.append(numa_task(f"t{number}", threads, 10 * tens, wants=wants, **block))
 
-        def holds(homes, asks=asks, cores=cores):
-            loads = [[a for a, home in zip(asks, homes, strict=True) if home == n] for n in range(len(cores))]
-            return all(
-                sum(c for c, _ in load) <= has and sum(m for _, m in load) <= 8192
-                for load, has in zip(loads, cores, strict=True)
-            )
+        machine.run(numa_job("web", *tasks))
 
-        assert bool(machine.live()) == any(map(holds, product(range(len(cores)), repeat=len(asks))))
+        assert bool(machine.live()) == brute_force_places([t.resources for t in tasks], books, books), tasks
+        outcomes[bool(machine.live())] += 1
+        for alloc in machine.live():
+            for wanted, given in zip(tasks, alloc.resources.tasks, strict=True):
+                check_placed(wanted.resources, given, books)
+    assert min(outcomes[True], outcomes[False]) > 20
+
+
+@pytest.mark.parametrize("each_node", [2, 3, 4])
+def test_many_tasks_that_were_cut_from_a_machine_fill_it_again(each_node):
+    random = Random(0)
+    for _ in range(15):
+        sizes = [
+            size
+            for _ in range(4)
+            for size in zip(shares(random, 24, each_node), shares(random, 64, each_node), strict=True)
+        ]
+        random.shuffle(sizes)
+        machine = Machine(numa_node(cores=(24,) * 4, memory_mb=64 * 128))
+        tasks = (numa_task(f"t{n}", c, 128 * m, affinity="require") for n, (c, m) in enumerate(sizes))
+
+        machine.run(numa_job("web", *tasks))
+
+        assert machine.live(), sizes

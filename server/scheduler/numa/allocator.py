@@ -1,7 +1,8 @@
 """Chooses an allocation's cores, memory and devices on one machine.
 
 The strictest and largest tasks go first, so that a small one does not take the one place where a large
-one could run. If a task still finds no place, the one before it tries its next best.
+one could run. If a task still finds no place, the one before it tries its next best. If that fails
+too, and might have gone otherwise, `exact.py` places all the tasks at once.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -15,9 +16,11 @@ from corral.fsm.layout import DevicePool
 from corral.fsm.records.allocation import AllocatedDevices
 from corral.fsm.records.resources import BEST_EFFORT, NO_POLICY, NUMERIC, RESTRICTED, SINGLE_NUMA_NODE
 from corral.server.scheduler.devices import pools_for, weight_of
+from corral.server.scheduler.numa.exact import Demand, Solver
 from corral.server.scheduler.numa.hints import mask_of, positions
-from corral.server.scheduler.numa.policies import Decision, decide
+from corral.server.scheduler.numa.policies import ALIGNED, Decision, decide
 from corral.server.scheduler.numa.providers import (
+    Claim,
     CpuProvider,
     DeviceProvider,
     Draft,
@@ -26,7 +29,7 @@ from corral.server.scheduler.numa.providers import (
 )
 from corral.server.scheduler.numa.search import MAX_STEPS, Search, Supply, ideal_width
 
-MAX_ATTEMPTS = 256  # going back, on one machine
+MAX_ATTEMPTS = 64  # going back, on one machine
 MAX_MODEL_CHOICES = 16  # where several models of device would serve
 ALTERNATIVES = 6  # every mask of one width, on up to four NUMA nodes
 
@@ -42,10 +45,17 @@ class Allocator:
     def __init__(self, ask: Ask, capacity: Capacity, usage: Usage) -> None:
         self.ask, self.capacity, self.usage = ask, capacity, usage
         self.attempts = self.steps = 0  # what it has cost
+        self.solver = Solver()
         self.requests = {
             (t, r): each for t, task in enumerate(ask.tasks) for r, each in enumerate(task.devices)
         }
         self._pools: Pools = {key: pools_for(each, capacity, usage) for key, each in self.requests.items()}
+
+    @property
+    def effort(self) -> int:
+        """Roughly, in tens of microseconds."""
+        searching = 10 * (self.attempts + len(self.requests)) + self.steps // 3
+        return 1 + searching + int(self.solver.seconds * 100_000)
 
     def situation(self) -> Hashable:
         """Equal for two machines on which the outcome is the same, but for the ids of devices."""
@@ -114,6 +124,7 @@ class _Attempt:
         self._usage = allocator.usage
         self._within_mhz = within_mhz
         self._deepest = -1
+        self._guessed = False  # whether it has passed over another way, so that a failure proves nothing
         # The choosiest request goes first, and the others take last what it could use.
         by_choice = sorted(pools, key=lambda request: (len(pools[request].instances), request))
         self._pools = {request: _sparing(pools[request], pools.values()) for request in by_choice}
@@ -130,8 +141,11 @@ class _Attempt:
     def run(self) -> tuple[Pin, ...] | None:
         start = Draft.beside(self._usage)
         if self._pools and not self._take_other_devices(start.copy()):
-            return None  # there are too few, wherever they are
-        draft = self._place(0, start)
+            self._guessed, draft = True, None  # too few devices, or one request is in another's way
+        else:
+            draft = self._place(0, start.copy())
+        if draft is None and self._guessed and (len(self._ask.tasks) > 1 or len(self._pools) > 1):
+            draft = self._place_all_at_once(start)
         self._allocator.steps += sum(search.steps for search in self._searches)
         return tuple(self._pin(draft, task) for task in range(len(self._ask.tasks))) if draft else None
 
@@ -167,13 +181,49 @@ class _Attempt:
                 tried.add(amounts)
             self._allocator.attempts += 1
             decision = decide(alignment.policy, [hints], (1 << self._size) - 1)
-            if not decision.admit or self._allocator.attempts > MAX_ATTEMPTS + len(self._order):
+            if not decision.admit:
                 break  # the later ones are no better
+            is_spent = self._allocator.attempts > MAX_ATTEMPTS + len(self._order)
+            self._guessed |= is_spent or mask.bit_count() > 1 or not self._by_amounts_alone
+            if is_spent:
+                break
             placed = draft.copy()
             if not (cause := self._take(placed, providers, supplies, decision, mask)):
                 yield placed
         if depth > self._deepest:
             self._deepest, self.dimension = depth, cause or self._blame(alignment, search, supplies)
+
+    def _place_all_at_once(self, draft: Draft) -> Draft | None:
+        claims: list[tuple[Claim, int | None]] = []
+        widths = []
+        for number, alignment in enumerate(self._order):
+            providers = self._providers(alignment)
+            widths.append(self._widest(alignment, [s for each in providers if (s := each.supply(draft))]))
+            for provider in providers:
+                is_held = alignment.policy != NUMERIC or provider.resource in ALIGNED
+                claims += ((claim, number if is_held else None) for claim in provider.claims(draft))
+        bound = {request for alignment in self._order for request in alignment.devices}
+        for request, pool in self._pools.items():
+            if request not in bound:
+                counts = {request: self._allocator.requests[request].count}
+                loose = DeviceProvider(pool, counts, self._size, insist=False)
+                claims += ((claim, None) for claim in loose.claims(draft))
+
+        claims.sort(key=lambda each: -max((lot.unit for lot in each[0].lots), default=0))
+        demands = [Demand(claim.wanted, claim.lots, held) for claim, held in claims]
+        shares = self._allocator.solver.share_out(demands, widths, self._within_mhz)
+        if shares is None:
+            return None
+        for (claim, _), amounts in zip(claims, shares, strict=True):
+            claim.settle(amounts)
+        return draft
+
+    def _widest(self, alignment: Alignment, supplies: Sequence[Supply]) -> int:
+        """The most nodes that its policy lets it use."""
+        if alignment.policy == NUMERIC:
+            supplies = [each for each in supplies if each.resource in ALIGNED]
+        width = {SINGLE_NUMA_NODE: 1, BEST_EFFORT: self._size, NO_POLICY: self._size}.get(alignment.policy)
+        return min(width or ideal_width(supplies), self._size)
 
     def _take(
         self,
@@ -214,11 +264,7 @@ class _Attempt:
         pool = self._pools[requests[0]]
         counts = {(task, number): self._ask.tasks[task].devices[number].count for task, number in requests}
         is_located = any(node is not None for node in pool.instances.values())
-        insist = (
-            alignment is not None
-            and alignment.policy != BEST_EFFORT
-            and (alignment.by_affinity or is_located)
-        )
+        insist = alignment.policy != BEST_EFFORT and (alignment.by_affinity or is_located)
         return DeviceProvider(pool, counts, self._size, insist=insist)
 
     def _take_other_devices(self, draft: Draft) -> bool:
@@ -245,8 +291,7 @@ class _Attempt:
     def _blame(self, alignment: Alignment, search: Search, supplies: Mapping[Provider, Supply]) -> str:
         """The first resource that cannot be had together with those before it."""
         wanted = list(supplies.values())
-        width = {SINGLE_NUMA_NODE: 1, BEST_EFFORT: self._size, NO_POLICY: self._size}.get(alignment.policy)
-        width = min(width or ideal_width(wanted), self._size)
+        width = self._widest(alignment, wanted)
         for count, provider in enumerate(supplies, 1):
             if not search.covering(wanted[:count], width):
                 return provider.dimension

@@ -1,15 +1,18 @@
-"""CPU, memory and devices, each behind the same two questions. A new resource is one more provider."""
+"""CPU, memory and devices, each behind the same three questions. A new resource is one more provider."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from functools import partial
+from itertools import compress
+from typing import NamedTuple, Protocol, Self
 
 from corral.fsm import fit
 from corral.fsm.ask import STAGES, Alignment, Ask, TaskAsk, peak
 from corral.fsm.fit import Capacity, Usage
 from corral.fsm.layout import DevicePool, PhysicalCore
 from corral.server.scheduler.numa import policies
+from corral.server.scheduler.numa.exact import Lot
 from corral.server.scheduler.numa.search import Supply
 
 
@@ -27,6 +30,10 @@ class Draft:
     def beside(cls, usage: Usage) -> Self:
         return cls({}, {}, {}, usage.cores, usage.devices)
 
+    def take_cores(self, task: int, cores: Sequence[int]) -> None:
+        self.cores[task] = tuple(sorted(cores))
+        self.taken_cores = self.taken_cores.union(cores)
+
     def take_devices(self, request: tuple[int, int], model: str, instances: Sequence[str]) -> None:
         self.devices[request] = tuple(instances)
         self.taken_devices = self.taken_devices.union((model, each) for each in instances)
@@ -35,6 +42,14 @@ class Draft:
         return Draft(
             self.cores.copy(), self.memory.copy(), self.devices.copy(), self.taken_cores, self.taken_devices
         )
+
+
+class Claim(NamedTuple):
+    """What one task wants of one resource, and everywhere that it could come from."""
+
+    wanted: int
+    lots: Sequence[Lot]
+    settle: Callable[[Sequence[int]], None]  # takes this much from each lot into the draft
 
 
 class Provider(Protocol):
@@ -46,6 +61,17 @@ class Provider(Protocol):
 
     def take(self, draft: Draft, nodes: Sequence[int]) -> bool:
         """From these nodes only, and by choice from the first. False if it is not there after all."""
+
+    def claims(self, draft: Draft) -> Iterator[Claim]:
+        """For when all tasks are placed at once. Those with the largest units are settled first."""
+
+
+class _Kind(NamedTuple):
+    """Free threads of one kind can stand in for one another."""
+
+    node: int
+    whole_size: int  # of their physical cores, or 0 if part of each is gone
+    mhz: int
 
 
 class CpuProvider:
@@ -87,9 +113,29 @@ class CpuProvider:
                     self._take_any(chosen, cores, draft.taken_cores, task.cores)
             if len(chosen) < task.cores:
                 return False
-            draft.cores[number] = tuple(sorted(chosen))
-            draft.taken_cores = draft.taken_cores.union(chosen)
+            draft.take_cores(number, chosen)
         return True
+
+    def claims(self, draft: Draft) -> Iterator[Claim]:
+        alike: dict[_Kind, list[int]] = {}  # siblings stay side by side
+        for node, cores in enumerate(self._layout.physical_cores):
+            for core in cores:
+                size = len(core.threads) if _whole([core], draft.taken_cores) else 0
+                for thread in core.threads:
+                    if thread not in draft.taken_cores:
+                        kind = _Kind(node, size, self._mhz[thread] if self._mhz else 0)
+                        alike.setdefault(kind, []).append(thread)
+
+        def settle(task: int, kinds: Sequence[_Kind], amounts: Sequence[int]) -> None:
+            chosen: list[int] = []
+            for kind, amount in zip(kinds, amounts, strict=True):
+                chosen += [each for each in alike[kind] if each not in draft.taken_cores][:amount]
+            draft.take_cores(task, chosen)
+
+        for number, task in self._tasks.items():
+            units = {kind: unit for kind in alike if (unit := kind.whole_size if task.full_cores else 1)}
+            lots = [Lot(k.node, {k: len(alike[k])}, unit, k.mhz * unit) for k, unit in units.items()]
+            yield Claim(task.cores, lots, partial(settle, number, list(units)))
 
     def _take_any(
         self, chosen: list[int], cores: Sequence[PhysicalCore], taken: set[int], wanted: int
@@ -166,6 +212,20 @@ class MemoryProvider:
             draft.memory[number] = {node: mb for node, mb in sorted(held.items()) if mb}
         return True
 
+    def claims(self, draft: Draft) -> Iterator[Claim]:
+        def settle(task: int, amounts: Sequence[int]) -> None:
+            draft.memory[task] = {node: mb for node, mb in enumerate(amounts) if mb}
+
+        for number in self._members:
+            task = self._ask.tasks[number]
+            # Where memory is not counted by node, tasks do not compete for it.
+            rivals = self.resource if self._layout.memory_mb else number
+            lots = [
+                Lot(node, {(rivals, node, stage): free for stage in task.stages})
+                for node, free in enumerate(self._free(draft, task))
+            ]
+            yield Claim(task.memory_mb, lots, partial(settle, number))
+
     def _free(self, draft: Draft, task: TaskAsk) -> list[int]:
         """Beside those of the allocation's other tasks that run at the same time as this one."""
         layout = self._layout
@@ -221,3 +281,18 @@ class DeviceProvider:
             draft.take_devices(request, model, free[:count])
             del free[:count]
         return True
+
+    def claims(self, draft: Draft) -> Iterator[Claim]:
+        model = self._pool.group.id
+        free = {
+            instance: node
+            for instance, node in self._pool.instances.items()
+            if (model, instance) not in draft.taken_devices and (node is not None or not self._insist)
+        }
+
+        def settle(request: tuple[int, int], amounts: Sequence[int]) -> None:
+            draft.take_devices(request, model, list(compress(free, amounts)))
+
+        lots = [Lot(node, {(model, instance): 1}) for instance, node in free.items()]
+        for request, count in self._counts.items():
+            yield Claim(count, lots, partial(settle, request))

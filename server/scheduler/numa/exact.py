@@ -1,0 +1,119 @@
+"""Shares a machine out among all of a group's tasks at once, as an integer program.
+
+The allocator places one task after another, which is quick and nearly always enough. It comes here when
+that fails without proving anything: the tasks may fit if one of them is split over its nodes in another
+way, or in an arrangement that it had no time to reach.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import highspy
+
+# For one machine. The problem is bin packing, and the solver holds the loop that also serves Raft.
+MAX_SECONDS = 0.15
+MAX_LOTS = 512
+
+_OPTIONS: Mapping[str, bool | int | float] = {
+    "output_flag": False,
+    "threads": 1,
+    "mip_feasibility_tolerance": 1e-9,  # or a node that is "not used" could still lend a megabyte
+    # These pay only on problems far larger than ours. Without them it is two to five times as quick.
+    "mip_allow_cut_separation_at_nodes": False,
+    "mip_allow_restart": False,
+    "mip_heuristic_run_feasibility_jump": False,
+    "mip_heuristic_run_rens": False,
+    "mip_heuristic_run_rins": False,
+    "mip_heuristic_run_root_reduced_cost": False,
+    "mip_pool_soft_limit": 1,
+}
+
+
+class Lot(NamedTuple):
+    """One place from which a demand can be met, in any number of units."""
+
+    node: int | None
+    stocks: Mapping[Hashable, int]  # what it draws on, in common with other lots, and how much each has
+    unit: int = 1
+    mhz: int = 0  # the cost of a unit
+
+
+class Demand(NamedTuple):
+    wanted: int
+    lots: Sequence[Lot]
+    alignment: int | None  # whose nodes it must keep to
+
+
+class Solver:
+    """For one machine. Its runs share MAX_SECONDS."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def share_out(
+        self, demands: Sequence[Demand], widths: Sequence[int], mhz: int | None
+    ) -> list[list[int]] | None:
+        """How much each demand gets from each lot, with each alignment on as few nodes as can be."""
+        if sum(len(each.lots) for each in demands) > MAX_LOTS or not all(each.lots for each in demands):
+            return None
+        program, counts = _program(demands, widths, mhz)
+        # Once the nodes are chosen, megabytes and threads nearly always come out whole by themselves.
+        # To branch on them from the start can take a hundred times as long.
+        values = self._run(program)
+        if values and any(abs(each - round(each)) > 1e-6 for each in values):
+            for column in range(len(values)):
+                program.changeColIntegrality(column, highspy.HighsVarType.kInteger)
+            values = self._run(program)
+        if not values:
+            return None
+        return [[round(values[count]) * unit for count, unit in units.items()] for units in counts]
+
+    def _run(self, program: highspy.Highs) -> list[float] | None:
+        if self.seconds >= MAX_SECONDS:
+            return None
+        before = program.getRunTime()
+        program.setOptionValue("time_limit", MAX_SECONDS - self.seconds)
+        program.run()
+        self.seconds += program.getRunTime() - before
+        is_solved = program.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible
+        return list(program.getSolution().col_value) if is_solved else None
+
+
+def _program(
+    demands: Sequence[Demand], widths: Sequence[int], mhz: int | None
+) -> tuple[highspy.Highs, list[dict[int, int]]]:
+    """Also, for each demand, the column that counts the units from each lot, and their size."""
+    program = highspy.Highs()  # type: ignore[no-untyped-call]
+    for name, value in _OPTIONS.items():
+        program.setOptionValue(name, value)
+
+    def at_most(limit: int, terms: Mapping[int, int], *, exactly: bool = False) -> None:
+        least = limit if exactly else -highspy.kHighsInf
+        program.addRow(least, limit, len(terms), list(terms), list(terms.values()))
+
+    uses: list[dict[int, int]] = [{} for _ in widths]  # for each alignment, a 0 or 1 for each node
+    drawn: dict[tuple[Hashable, int], dict[int, int]] = {}
+    costs: dict[int, int] = {}
+    counts: list[dict[int, int]] = []
+    for demand in demands:
+        units: dict[int, int] = {}
+        for lot in demand.lots:
+            most = min(demand.wanted, *lot.stocks.values()) // lot.unit
+            count = (program.addIntegral if lot.unit > 1 else program.addVariable)(0, most).index
+            units[count], costs[count] = lot.unit, lot.mhz
+            for stock in lot.stocks.items():
+                drawn.setdefault(stock, {})[count] = lot.unit
+            if demand.alignment is not None and lot.node is not None:
+                nodes = uses[demand.alignment]
+                if lot.node not in nodes:
+                    nodes[lot.node] = program.addBinary(obj=1).index
+                at_most(0, {count: 1, nodes[lot.node]: -most})
+        at_most(demand.wanted, units, exactly=True)
+        counts.append(units)
+    for (_, amount), terms in drawn.items():
+        at_most(amount, terms)
+    for width, nodes in zip(widths, uses, strict=True):
+        at_most(width, dict.fromkeys(nodes.values(), 1))
+    if mhz is not None:
+        at_most(mhz, costs)
+    return program, counts
