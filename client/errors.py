@@ -3,4 +3,19 @@ class AgentError(Exception):
 
 
 class StartError(Exception):
-    """A task cannot start, and trying again here would not help. The message becomes a task event."""
+    """A task cannot start. The message becomes a task event.
+
+    Unless it is `transient`, trying again on this node would not help, so the restart policy is skipped.
+    """
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+class Escape(ValueError):
+    """A path, or a link on it, leads out of the directory that it must stay in."""
+
+
+class NotRunning(Exception):
+    """What was asked needs a task that runs. The message is meant for the user."""

@@ -15,6 +15,8 @@ from corral.config.values import Address
 DEFAULT_HTTP = Address("127.0.0.1", 4646)
 DEFAULT_RAFT = Address("127.0.0.1", 4647)
 DEFAULT_SYSFS = Path("/sys")
+DEFAULT_CGROUPS = Path("/sys/fs/cgroup")
+DEFAULT_DOCKER = Path("/var/run/docker.sock")
 
 
 class SettingsError(Exception):
@@ -117,3 +119,31 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
         tuple[str, ...], Setting(read_pci_types, "TYPE,...", "Which PCI devices to offer. Default: gpu.")
     ] = ("gpu",)
     devices: Annotated[tuple[Device, ...], Setting(read_devices, "JSON", "More devices to offer.")] = ()
+    on_exit: Annotated[
+        str,
+        Setting(values.one_of("keep", "stop"), "WORD", "What becomes of tasks: keep or stop. Default: keep."),
+    ] = "keep"
+    pass_env: Annotated[
+        tuple[str, ...], Setting(values.words, "NAME,...", "More variables for tasks to inherit. * matches.")
+    ] = ()
+    cgroup_root: Annotated[
+        Path, Setting(values.path, "DIR", f"Where cgroups are mounted. Default: {DEFAULT_CGROUPS}.")
+    ] = DEFAULT_CGROUPS
+    keep_allocs: Annotated[
+        int, Setting(values.count, "N", "How many ended allocations keep their files. Default: 50.")
+    ] = 50
+    artifact_max_mb: Annotated[
+        int, Setting(values.count, "MB", "The largest artifact, packed or unpacked. Default: 102400.")
+    ] = 102_400
+    artifact_max_files: Annotated[
+        int, Setting(values.count, "N", "The most entries in an archive. Default: 100000.")
+    ] = 100_000
+    docker_socket: Annotated[
+        Path, Setting(values.path, "PATH", f"The container engine's socket. Default: {DEFAULT_DOCKER}.")
+    ] = DEFAULT_DOCKER
+    docker_privileged: Annotated[
+        bool, Setting(values.boolean, "BOOL", "Whether containers may be privileged. Default: false.")
+    ] = False
+    docker_host_paths: Annotated[
+        tuple[Path, ...], Setting(values.paths, "DIR,...", "What containers may mount. Default: nothing.")
+    ] = ()

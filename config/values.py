@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -41,11 +42,38 @@ def word(value: object) -> str:
     return found
 
 
+def words(value: object) -> tuple[str, ...]:
+    return tuple(map(word, items(value)))
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if text(value) not in choices:
+            raise ValueError(f'"{value}" is not one of {", ".join(choices)}')
+        return text(value)
+
+    return read
+
+
+def boolean(value: object) -> bool:
+    return value if isinstance(value, bool) else one_of("true", "false")(value) == "true"
+
+
+def count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,12}", spelt := str(value).strip()):
+        raise ValueError(f'"{spelt}" is not a whole number from 0 to 999999999999')
+    return int(spelt)
+
+
 def path(value: object) -> Path:
     try:
         return Path(word(value)).expanduser().absolute()
     except RuntimeError:
         raise ValueError(f'"{value}" names a home directory that is not known') from None
+
+
+def paths(value: object) -> tuple[Path, ...]:
+    return tuple(map(path, items(value)))
 
 
 def duration_s(value: object) -> float:

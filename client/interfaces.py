@@ -1,0 +1,112 @@
+"""All that the runners and drivers know of the rest of the agent."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from corral.client.confined import Owner
+from corral.client.store import Progress
+from corral.fsm.records.allocation import AllocatedDevices
+from corral.fsm.records.task import Artifact
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one task was given. With no `cores` it runs on the shared ones."""
+
+    cpu_mhz: int
+    memory_mb: int
+    cores: tuple[int, ...] = ()
+    memory_nodes: tuple[int, ...] = ()  # NUMA ids; none means any
+
+
+class Usage(NamedTuple):
+    """A reading of all of a task's processes. The times only ever grow."""
+
+    user_ns: int = 0
+    system_ns: int = 0
+    memory_bytes: int = 0  # what counts against its limit
+    rss_bytes: int = 0
+    cache_bytes: int = 0
+
+
+class Confinement(NamedTuple):
+    """What a new process does to itself before it becomes the task."""
+
+    join: tuple[str, ...] = ()  # it writes 0 to each of these files
+    affinity: tuple[int, ...] = ()
+
+
+class AllocStateHandler(Protocol):
+    def update(self, progress: Progress) -> None:
+        """It is on disk when this returns, and goes to the servers as soon as one takes it."""
+
+
+class CpuPartitions(Protocol):
+    """Each usable core is either shared or reserved. Cores that are not usable are ignored."""
+
+    @property
+    def shared(self) -> frozenset[int]:
+        """Where tasks without cores of their own run. Empty if this node pins nothing."""
+
+    def restore(self, cores: Collection[int]) -> None:
+        """Reserves in memory alone, so that a half-rebuilt set is never written."""
+
+    def reserve(self, cores: Collection[int]) -> None: ...
+
+    def release(self, cores: Collection[int]) -> None: ...
+
+    def follow(self, run_id: str, pid: int) -> None:
+        """Keeps the cpuset of this process, which another program made, equal to the shared cores."""
+
+    def unfollow(self, run_id: str) -> None: ...
+
+
+class ProcessWranglers(Protocol):
+    """Keeps hold of all the processes of each run. Every call is safe to repeat, also by a later agent."""
+
+    def setup(self, run_id: str, limits: Limits) -> Confinement:
+        """Raises OSError."""
+
+    def usage(self, run_id: str) -> Usage: ...
+
+    def ran_out_of_memory(self, run_id: str) -> bool: ...
+
+    async def destroy(self, run_id: str) -> None:
+        """Kills every descendant, and returns when they are gone."""
+
+    def runs(self) -> set[str]:
+        """Those that are not yet destroyed."""
+
+
+class EnvReplacer(Protocol):
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """The task's environment."""
+
+    @property
+    def root(self) -> Path:
+        """The allocation's directory."""
+
+    def look_up(self, name: str) -> str | None:
+        """A variable, or a property such as `attr.cpu.arch`."""
+
+    def expand(self, value: Any) -> Any:
+        """Fills in `${...}`, in text at any depth. An unknown name stays: it may be meant for a shell."""
+
+    def host_path(self, path: str) -> Path:
+        """A path of the job, filled in and taken from the task's directory. Raises Escape past `root`."""
+
+
+class ArtifactGetter(Protocol):
+    async def get(self, artifact: Artifact, env: EnvReplacer, owner: Owner | None) -> None:
+        """Raises StartError. It may be cancelled, and may be repeated over what an earlier call left."""
+
+
+class DeviceStatsReporter(Protocol):
+    async def latest(self, devices: Sequence[AllocatedDevices]) -> list[dict[str, Any]]:
+        """For just these instances, in the shape of Nomad's `DeviceStats`."""
+
+    def variables(self, devices: Sequence[AllocatedDevices]) -> dict[str, str]:
+        """What shows a task these devices and no others, such as CUDA_VISIBLE_DEVICES."""

@@ -1,0 +1,76 @@
+"""A task's output, in numbered files as Nomad keeps it: `TASK.stdout.0`, then `TASK.stdout.1`, and so on."""
+
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+log = logging.getLogger(__name__)
+
+STREAMS = ("stdout", "stderr")
+
+
+class LogSpec(msgspec.Struct, frozen=True):
+    directory: str
+    task: str
+    max_files: int  # 0 discards the output
+    max_bytes: int
+
+
+def log_path(directory: Path, task: str, stream: str, number: int) -> Path:
+    return directory / f"{task}.{stream}.{number}"
+
+
+def log_numbers(directory: Path, task: str, stream: str) -> list[int]:
+    """Of the files that exist, oldest first. Once there is a later file, an earlier one grows no more."""
+    try:
+        parts = [name.rpartition(".") for name in os.listdir(directory)]
+    except FileNotFoundError:
+        return []
+    return sorted(int(end) for stem, _, end in parts if stem == f"{task}.{stream}" and end.isdecimal())
+
+
+class RotatingLog:
+    """Goes on where the last writer of these files stopped. A full disk costs output, and not the task."""
+
+    def __init__(self, spec: LogSpec, stream: str) -> None:
+        self._spec, self._stream = spec, stream
+        self._directory = Path(spec.directory)
+        self._number = max(log_numbers(self._directory, spec.task, stream), default=0)
+        self._failing = False
+        self.write(b"")  # so that there is a file to read, even if it stays empty
+
+    def write(self, data: bytes) -> None:
+        if not self._spec.max_files:
+            return
+        try:
+            while data := self._append(data):
+                self._rotate()
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.warning("dropping the %s of task %s: %s", self._stream, self._spec.task, error)
+            self._failing = True
+
+    def _append(self, data: bytes) -> bytes:
+        """What did not fit. No file is held open, since a node may have thousands of quiet streams."""
+        with open(self._path(self._number), "ab", opener=_not_through_a_link) as file:
+            room = max(0, self._spec.max_bytes - file.tell())
+            file.write(data[:room])
+        return data[room:]
+
+    def _rotate(self) -> None:
+        self._number += 1
+        for number in log_numbers(self._directory, self._spec.task, self._stream):
+            if number <= self._number - self._spec.max_files:
+                with suppress(FileNotFoundError):
+                    self._path(number).unlink()
+
+    def _path(self, number: int) -> Path:
+        return log_path(self._directory, self._spec.task, self._stream, number)
+
+
+def _not_through_a_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
