@@ -183,7 +183,8 @@ def test_a_stored_job_submits_as_itself(kind, fields):
         (job_json(task={"Resources": {"CPU": 1, "Cores": 1}}), f"{TASK}.Resources", "both CPU and Cores"),
         (job_json(task={"Resources": {"CPU": 0}}), f"{TASK}.Resources.CPU", "at least 1"),
         (job_json(task={"Resources": {"MemoryMB": 9}}), f"{TASK}.Resources.MemoryMB", "at least 10"),
-        (job_json(task={"Config": {"comand": "x"}}), f"{TASK}.Config.command", 'holds "comand"'),
+        (job_json(task={"Config": {}}), f"{TASK}.Config.command", "is missing"),
+        (job_json(task={"Config": {"command": "x", "arg": []}}), f'{TASK}.Config["arg"]', 'mean "args"'),
         (job_json(task={"Config": {"command": ["x"]}}), f"{TASK}.Config.command", "string"),
         (job_json(TaskGroups=[group_json(f"g{n}") for n in range(1001)]), "Job.TaskGroups", "limit is 1000"),
         (
@@ -299,12 +300,11 @@ def test_all_faults_come_at_once_up_to_a_limit():
             f"{GROUP}.Networks[0].DynamicPorts[0].Value",
             "ReservedPorts",
         ),
-        (job_json(task={"Driver": "docker", "Config": {}}), f"{TASK}.Driver", "only raw_exec"),
+        (job_json(task={"Driver": "java", "Config": {}}), f"{TASK}.Driver", "only raw_exec and docker"),
         (job_json(Update={"MaxParallel": 1}), "Job.TaskGroups[0].Update", "does not act on it"),
         (job_json(group={"Migrate": {}}), "Job.TaskGroups[0].Migrate", "does not act on it"),
         (job_json(group={"BackoffLimit": 0}), "Job.TaskGroups[0].BackoffLimit", "does not act on it"),
         (job_json(task={"Vault": {}}), f"{TASK}.Vault", "does not act on it"),
-        (job_json(task={"Config": {"command": "x", "arg": []}}), f'{TASK}.Config["arg"]', 'mean "args"'),
         (job_json(Type="system"), "Job", "will not be run: corral does not run system jobs"),
     ],
 )

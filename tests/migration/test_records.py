@@ -204,10 +204,10 @@ def test_jobs_that_one_write_changed_get_an_index_each():
 
 
 def test_a_job_is_brought_within_what_corral_has():
-    state, report = imported((JOB, job(Priority=150, Region="eu", task={"Driver": "docker"})))
+    state, report = imported((JOB, job(Priority=150, Region="eu", task={"Driver": "java"})))
 
     assert (state.job(WEB).priority, state.job(WEB).region) == (100, "global")
-    words = "region", "priority", "docker"
+    words = "region", "priority", "java"
     assert all(word in line for word, line in zip(words, report, strict=True))
 
 

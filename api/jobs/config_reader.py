@@ -1,0 +1,162 @@
+"""Reads a task's Config into the record that declares it, and says what is wrong with it by name.
+
+A Config was usually written in HCL, so a block or a map may arrive as a list of maps, and a number may
+stand for text. At submission `${...}` is not yet filled in: such a value is judged on the node.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec.structs import FieldInfo
+
+from corral.api.findings import Findings, did_you_mean, quoted
+from corral.fsm.records.base import INERT
+
+_WHOLE = re.compile(r"[0-9]{1,19}")
+
+
+class Block(msgspec.Struct, frozen=True, kw_only=True):
+    """Its fields are str, bool, int, Mapping[str, str], other blocks, or tuples of text or blocks."""
+
+
+B = TypeVar("B", bound=Block)
+
+
+@dataclass(frozen=True)
+class Check:
+    """Annotates a field with a function that raises ValueError for a bad value."""
+
+    run: Callable[[Any], object]
+
+
+def read_config(shape: type[B], config: Mapping[str, Any]) -> B:
+    """For a Config that is filled in. Raises ValueError."""
+    errors = Findings()
+    block: B = _Reader("", errors, Findings(), filled_in=True).block(shape, config, "Config")
+    if causes := str(errors):
+        raise ValueError(causes.replace("\n", "; "))
+    return block
+
+
+def review_config(
+    shape: type[B], config: Mapping[str, Any], path: str, driver: str, errors: Findings, warnings: Findings
+) -> B:
+    """For a Config as it is submitted. What is wrong or not yet known is left blank in the result."""
+    block: B = _Reader(driver, errors, warnings, filled_in=False).block(shape, config, path)
+    return block
+
+
+@cache
+def _fields(shape: type[Block]) -> dict[str, FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(shape)}
+
+
+def _split(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The type, and its annotations."""
+    return (get_args(hint)[0], get_args(hint)[1:]) if get_origin(hint) is Annotated else (hint, ())
+
+
+def _as_text(value: object) -> object:
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+def _merged(value: object) -> dict[str, Any] | None:
+    maps = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, Mapping) for each in maps):
+        return None
+    return {key: inner for each in maps for key, inner in each.items()}
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Its methods give None for a value that they cannot read."""
+
+    driver: str
+    errors: Findings
+    warnings: Findings
+    filled_in: bool
+
+    def block(self, shape: type[Block], value: object, path: str) -> Any:
+        given = _merged(value)
+        if given is None or (isinstance(value, list | tuple) and len(value) > 1):
+            self.errors.add(path, "must be one block")
+            return None
+        fields = _fields(shape)
+        values: dict[str, Any] = {name: "" for name, field in fields.items() if field.required}
+        for name in values:
+            if given.get(name) in (None, ""):
+                self.errors.add(f"{path}.{name}", "is missing")
+        for key, inner in given.items():
+            if key not in fields:
+                hint = "" if self.errors.full else did_you_mean(key, fields)
+                self.errors.add(f"{path}[{quoted(key)}]", f"is an unknown key{hint}")
+            elif inner not in (None, ""):
+                read = self._value(fields[key].type, inner, f"{path}.{key}")
+                if read is not None:
+                    values[key] = read
+                if INERT in _split(fields[key].type)[1] and inner and read != fields[key].default:
+                    self.warnings.add(f"{path}.{key}", f"is stored, but {self.driver} does not act on it")
+        return shape(**values)
+
+    def _value(self, hint: Any, value: object, path: str) -> Any:
+        kind, notes = _split(hint)
+        if get_origin(kind) is tuple:
+            return self._list(get_args(kind)[0], value, path)
+        if get_origin(kind) is Mapping:
+            return self._map(get_args(kind)[1], value, path)
+        if issubclass(kind, Block):
+            return self.block(kind, value, path)
+        unknown = not self.filled_in and isinstance(value, str) and "${" in value
+        if unknown and kind is not str:
+            return None
+        try:
+            read = _scalar(kind, value)
+            for note in notes:
+                if isinstance(note, Check) and not unknown:
+                    note.run(read)
+        except ValueError as error:
+            self.errors.add(path, str(error))
+            return None
+        return read
+
+    def _list(self, hint: Any, value: object, path: str) -> tuple[Any, ...] | None:
+        of_text = _split(hint)[0] is str
+        if isinstance(value, Mapping) and not of_text:
+            value = [value]
+        if not isinstance(value, list | tuple) or (
+            of_text and not all(isinstance(each, str | int | float) for each in value)
+        ):
+            self.errors.add(path, f"must be a list of {'strings' if of_text else 'blocks'}")
+            return None
+        items = [self._value(hint, _as_text(each), f"{path}[{n}]") for n, each in enumerate(value)]
+        return tuple(each for each in items if each is not None)
+
+    def _map(self, hint: Any, value: object, path: str) -> dict[str, Any] | None:
+        given = _merged(value)
+        if given is None:
+            self.errors.add(path, "must be a map")
+            return None
+        return {
+            key: self._value(hint, _as_text(each), f"{path}[{quoted(key)}]") for key, each in given.items()
+        }
+
+
+def _scalar(kind: type, value: object) -> object:
+    """No message quotes the value, which may be a password."""
+    if kind is bool:
+        if _as_text(value) not in ("true", "false"):
+            raise ValueError("must be true or false")
+        return _as_text(value) == "true"
+    if kind is int:
+        spelt = _as_text(value)
+        if not isinstance(spelt, str) or not _WHOLE.fullmatch(spelt) or int(spelt) >= 2**63:
+            raise ValueError("must be a whole number, 0 or more")
+        return int(spelt)
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError("must be a string that holds no NUL")
+    return value
