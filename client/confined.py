@@ -11,7 +11,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol
 
 from corral.client.errors import Escape
 
@@ -23,11 +23,18 @@ class Owner(NamedTuple):
     gid: int
 
 
+class Readable(Protocol):
+    def read(self, size: int = ..., /) -> bytes: ...
+
+
 def resolve(root: Path, path: Path) -> Path:
     """Where `path` leads. `root` holds no links itself, and a relative `path` starts there. Raises Escape."""
     if "\0" in str(path):
         raise Escape("a path may hold no NUL")
-    real = Path(os.path.realpath(root / path))
+    try:
+        real = Path(os.path.realpath(root / path))
+    except RecursionError:
+        raise Escape("a path leads through too many links") from None
     if not real.is_relative_to(root):
         shown = path.relative_to(root) if path.is_relative_to(root) else path
         raise Escape(f'"{shown}" leads out of the allocation\'s directory')
@@ -65,20 +72,60 @@ def open_to_read(root: Path, path: Path) -> BinaryIO:
     raise OSError(f'"{real.relative_to(root)}" is not a regular file')
 
 
-def write(root: Path, path: Path, contents: BinaryIO, mode: int, owner: Owner | None = None) -> None:
+def write(
+    root: Path,
+    path: Path,
+    contents: Readable,
+    mode: int,
+    owner: Owner | None = None,
+    *,
+    modified_s: float | None = None,
+) -> None:
     """Replaces what was there in one step, and makes missing directories. Raises Escape or OSError."""
+    with (
+        _replacing(root, path, owner) as (parent, draft),
+        open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb") as file,
+    ):
+        shutil.copyfileobj(contents, file)
+        file.flush()
+        if modified_s is not None:
+            os.utime(file.fileno(), (modified_s, modified_s))
+        if owner:
+            os.fchown(file.fileno(), *owner)
+        os.fchmod(file.fileno(), mode)
+
+
+def symlink(root: Path, path: Path, target: str, owner: Owner | None = None) -> None:
+    """Only one that stays in `root`, whatever links this makes later. Raises Escape or OSError."""
+    folder, steps = resolve(root, path.parent), Path(target).parts
+    climbs = steps.count("..")
+    if target.startswith("/") or climbs > len(folder.relative_to(root).parts):
+        raise Escape("the link leads out of the allocation's directory")
+    if ".." in steps[climbs:]:  # where "a/.." leads changes when "a" becomes a link
+        raise Escape('a link may have ".." only at the start of its target')
+    resolve(root, folder / target)
+    with _replacing(root, folder / path.name, owner) as (parent, draft):
+        os.symlink(target, draft, dir_fd=parent)
+        if owner:
+            os.chown(draft, *owner, dir_fd=parent, follow_symlinks=False)
+
+
+def hard_link(root: Path, path: Path, existing: Path, owner: Owner | None = None) -> None:
+    """Only to a regular file: a symbolic link leads elsewhere from a new place. Raises Escape or OSError."""
+    with directory(root, existing.parent) as source, _replacing(root, path, owner) as (parent, draft):
+        os.link(existing.name, draft, src_dir_fd=source, dst_dir_fd=parent, follow_symlinks=False)
+        if not stat.S_ISREG(os.lstat(draft, dir_fd=parent).st_mode):
+            raise OSError("a hard link must be to a regular file")
+
+
+@contextmanager
+def _replacing(root: Path, path: Path, owner: Owner | None) -> Iterator[tuple[int, str]]:
+    """A directory and a free name in it. What is made under that name then takes the place of `path`."""
     draft = f".{secrets.token_hex(8)}"
     with directory(root, path.parent, create=True, owner=owner) as parent:
         try:
-            with open(
-                os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb"
-            ) as file:
-                shutil.copyfileobj(contents, file)
-                if owner:
-                    os.fchown(file.fileno(), *owner)
-                os.fchmod(file.fileno(), mode)
+            yield parent, draft
             os.rename(draft, path.name, src_dir_fd=parent, dst_dir_fd=parent)
-        except BaseException:
+        finally:  # a rename onto another name of the same file succeeds, and leaves both
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=parent)
-            raise

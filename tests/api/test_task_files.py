@@ -1,0 +1,105 @@
+import json
+
+import msgspec
+import pytest
+
+from corral.api.findings import Findings
+from corral.api.jobs.task_files import add_task_file_warnings, check_task_files
+from corral.fsm.records.task import Artifact, DispatchPayload, Task, Template
+from support.outside import SAMPLES, needs_outside_files
+
+URL = "https://me:hush@files.test/a.tgz"
+
+
+def artifact(source=URL, **fields):
+    return Task(artifacts=(Artifact(getter_source=source, **fields),))
+
+
+def template(text="x", dest_path="local/a", **fields):
+    return Task(templates=(Template(embedded_tmpl=text, dest_path=dest_path, **fields),))
+
+
+def findings(task):
+    errors, warnings = Findings(), Findings()
+    check_task_files(task, "T", errors)
+    add_task_file_warnings(task, "T", warnings)
+    assert "hush" not in f"{errors}{warnings}"
+    return str(errors), str(warnings)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        artifact(relative_dest="../alloc/data", getter_options={"checksum": "MD5:" + "A" * 32}),
+        artifact("${meta.url}", getter_options={"checksum": "${SUM}", "archive": "${KIND}"}),
+        artifact("https://files.test/a.zst?archive=false", relative_dest="/local/a"),
+        template('{{ env "A" }}', "${NOMAD_TASK_DIR}/../../alloc/a", perms="755"),
+        template("{{ .Theirs }}", left_delim="[[", right_delim="]]"),
+        Task(dispatch_payload=DispatchPayload("../../alloc/input")),
+    ],
+)
+def test_accepted(task):
+    assert findings(task) == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("task", "error"),
+    [
+        (artifact(""), "T.Artifacts[0].GetterSource: is missing"),
+        (artifact(getter_mode="folder"), 'GetterMode: "folder" is not one of'),
+        (artifact(relative_dest="../.."), 'RelativeDest: "../.." leads out'),
+        (artifact(relative_dest="/../../${A}"), "leads out"),
+        (artifact(getter_options={"checksum": "crc:00"}), "TYPE:HEX"),
+        (artifact(f"{URL}?checksum=sha1:{'0' * 39}"), "40 hexadecimal digits"),
+        (template(dest_path=""), "DestPath: is missing"),
+        (template(dest_path="local/../../../a"), "leads out"),
+        (template(perms="0648"), 'Perms: "0648" is not a file mode'),
+        (template(change_mode="reload"), 'ChangeMode: "reload" is not one of'),
+        (Task(templates=template().templates * 2), "Templates[1].DestPath: duplicate"),
+        (Task(dispatch_payload=DispatchPayload("../../../a")), "T.DispatchPayload.File: "),
+    ],
+)
+def test_refused(task, error):
+    assert error in findings(task)[0]
+
+
+@pytest.mark.parametrize(
+    ("task", "warning"),
+    [
+        (artifact(f"git::{URL}"), 'the scheme "git" is not supported'),
+        (artifact("git@files.test:a/b"), 'the scheme "git"'),
+        (artifact("s3://bucket/${A}"), 'the scheme "s3"'),
+        (artifact("me:hush@files.test/a"), "without a scheme"),
+        (artifact("https://files.test/a.tar.zst"), 'format "tar.zst"'),
+        (artifact(f"{URL}//sub"), "subdirectory"),
+        (artifact(getter_options={"checksum": f"file:{URL}"}), '"file:"'),
+        (template('\n{{ nomadVar "a" }}'), 'T.Templates[0].EmbeddedTmpl: line 2: "nomadVar"'),
+        (template("", source_path="../../a"), "SourcePath: "),
+        (template(source_path="a"), "both"),
+        (template(""), "T.Templates[0]: needs a SourcePath or an EmbeddedTmpl"),
+    ],
+)
+def test_stored_with_a_warning(task, warning):
+    errors, warnings = findings(task)
+    assert errors == ""
+    assert warning in warnings and warnings.endswith("The task will fail on the node")
+
+
+def test_setuid_is_warned_of():
+    assert "no setuid" in findings(template(perms="4755"))[1]
+
+
+@needs_outside_files
+def test_real_jobs_are_accepted():
+    jobs = [json.loads(path.read_text())["Job"] for path in SAMPLES.glob("jobs/*.expected.json")]
+    tasks = [task for job in jobs for group in job["TaskGroups"] for task in group.get("Tasks") or ()]
+    files = [
+        {
+            key: [{name: value for name, value in each.items() if value is not None} for each in task[key]]
+            for key in ("Artifacts", "Templates")
+            if task.get(key)
+        }
+        for task in tasks
+    ]
+    assert sum(map(bool, files)) > 10
+    assert {findings(msgspec.convert(each, Task))[0] for each in files} == {""}
