@@ -17,7 +17,7 @@ ID_WITH_SLASHES = "{id...}"
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """`path` is literal, ends with `{id}`, or is `/v1/NOUN/{id}/WORD`. PUT stands for POST too."""
+    """`path` is literal, ends with `{id}`, or is `/v1/NOUN[/NOUN]/{id}/WORD`. PUT stands for POST too."""
 
     method: str
     path: str
@@ -59,4 +59,7 @@ class Router:
                     methods = self._by_path.get(f"/v1/{noun}/{ID}{suffix}")
                 if methods is not None:
                     return methods, raw_id
+        second_noun, _, raw_id = before.partition("/")
+        if raw_id and "/" not in raw_id:
+            return self._by_path.get(f"/v1/{noun}/{second_noun}/{ID}/{last}"), raw_id
         return None, ""

@@ -4,6 +4,7 @@ from corral.api.reads import read
 from corral.api.router import Route, Router
 from corral.api.routes import (
     allocations,
+    client,
     cluster,
     evaluations,
     explain,
@@ -59,6 +60,21 @@ ROUTES = (
     Route("GET", "/v1/operator/snapshot", snapshots.save),
     Route("PUT", "/v1/operator/snapshot", snapshots.restore),
     Route("PUT", "/v1/system/gc", cluster.collect_garbage),
+    Route("GET", "/v1/client/fs/logs/{id}", client.to_alloc),
+    Route("GET", "/v1/client/fs/ls/{id}", client.to_alloc),
+    Route("GET", "/v1/client/fs/stat/{id}", client.to_alloc),
+    Route("GET", "/v1/client/fs/cat/{id}", client.to_alloc),
+    Route("GET", "/v1/client/fs/readat/{id}", client.to_alloc),
+    Route("GET", "/v1/client/fs/stream/{id}", client.to_alloc),
+    Route("GET", "/v1/client/allocation/{id}/stats", client.to_alloc),
+    Route("GET", "/v1/client/allocation/{id}/checks", client.to_alloc),
+    Route("PUT", "/v1/client/allocation/{id}/restart", client.to_alloc),
+    Route("PUT", "/v1/client/allocation/{id}/signal", client.to_alloc),
+    Route("GET", "/v1/client/allocation/{id}/gc", client.to_alloc),
+    Route("PUT", "/v1/client/allocation/{id}/gc", client.to_alloc),
+    Route("GET", "/v1/client/stats", client.to_node),
+    Route("GET", "/v1/client/gc", client.to_node),
+    Route("PUT", "/v1/client/gc", client.to_node),
 )
 
 # Nomad's other routes under a job. Unlisted, `job/web/plan` would be taken for a job named "web/plan".

@@ -1,0 +1,49 @@
+"""The routes that a node's agent answers. A server only finds the node."""
+
+from collections.abc import Callable
+
+from aiohttp import web
+
+from corral.api.call import Call
+from corral.api.findings import invalid
+from corral.api.relay import MAX_RELAYED_BODY_BYTES, MISDIRECTED, NODE_HEADER, describe_node, relay
+from corral.api.replies import HttpError
+from corral.fsm.records.node import Node
+from corral.fsm.state import State
+
+
+async def to_alloc(call: Call) -> web.StreamResponse:
+    def find(state: State) -> Node:
+        if (alloc := state.allocs.get(call.id)) is None:
+            raise HttpError(404, "alloc not found")
+        return _reachable(state, alloc.node_id)
+
+    return await _forward(call, find)
+
+
+async def to_node(call: Call) -> web.StreamResponse:
+    if not (node_id := call.text("node_id")):
+        raise invalid("This is a server, so say which node is meant, with ?node_id=")
+    return await _forward(call, lambda state: _reachable(state, node_id))
+
+
+async def _forward(call: Call, find: Callable[[State], Node]) -> web.StreamResponse:
+    if NODE_HEADER in call.request.headers:  # to pass it on again would never end
+        raise HttpError(MISDIRECTED, "This is a server, and the request was meant for a node")
+    try:
+        node = find(call.server.state)  # with no barrier, so that logs can be read without a leader
+    except HttpError:
+        await call.server.read_barrier()  # this server may only be behind
+        node = find(call.server.state)
+    body = b"".join([chunk async for chunk in call.stream(MAX_RELAYED_BODY_BYTES)])
+    return await relay(call.request, body, node)
+
+
+def _reachable(state: State, node_id: str) -> Node:
+    if (node := state.nodes.get(node_id)) is None:
+        raise HttpError(404, "node not found")
+    if node.status == "down":
+        raise HttpError(503, f"{describe_node(node)} is down")
+    if not node.http_addr:
+        raise HttpError(503, f"{describe_node(node)} has no HTTP address")
+    return node

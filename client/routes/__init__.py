@@ -1,0 +1,1 @@
+"""The agent's own HTTP routes. Servers pass the same routes on to it."""

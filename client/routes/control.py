@@ -1,0 +1,76 @@
+"""Restarts and signals tasks, shows their checks, and removes what ended allocations left."""
+
+from signal import Signals
+
+from aiohttp import web
+
+from corral.api.decoding import Decoder
+from corral.api.findings import did_you_mean, invalid, quoted
+from corral.api.replies import HttpError, json_reply
+from corral.client.errors import NotRunning
+from corral.client.routes.call import Call
+from corral.client.workloads import Workload
+from corral.fsm.records.base import Record
+
+
+class _Restart(Record, frozen=True):
+    task_name: str = ""
+    all_tasks: bool = False
+
+
+class _Signal(Record, frozen=True):
+    task: str = ""
+    signal: str = ""
+
+
+_RESTART, _SIGNAL = Decoder(_Restart), Decoder(_Signal)
+_DONE = {"Index": 0}  # clients decode the answer
+
+
+async def restart(call: Call) -> web.Response:
+    asked = _RESTART.decode(await call.request.read() or b"{}")  # python-nomad sends no body
+    if asked.task_name and asked.all_tasks:
+        raise invalid("TaskName and AllTasks cannot both be set")
+    _workload(call, asked.task_name).restart(asked.task_name, all_tasks=asked.all_tasks)
+    return json_reply(_DONE)
+
+
+async def send_signal(call: Call) -> web.Response:
+    asked = _SIGNAL.decode(await call.request.read())
+    number = _signal_named(asked.signal or "SIGKILL")  # the default that Nomad documents
+    await _workload(call, asked.task).signal(asked.task, number)
+    return json_reply(_DONE)
+
+
+async def checks(call: Call) -> web.Response:
+    workload = call.target().workload
+    return json_reply({result.id: result for result in workload.check_results()} if workload else {})
+
+
+async def collect_one(call: Call) -> web.Response:
+    target = call.target()
+    if target.workload:
+        raise HttpError(409, f"allocation {target.id} has not ended, so its files are kept")
+    await call.site.workloads.collect(target.id)
+    return web.Response()
+
+
+async def collect_all(call: Call) -> web.Response:
+    await call.site.workloads.collect()
+    return web.Response()
+
+
+def _workload(call: Call, task: str) -> Workload:
+    target = call.target()
+    if target.workload is None:
+        raise NotRunning(f"allocation {target.id} has ended")
+    if task:
+        target.check_task(task)
+    return target.workload
+
+
+def _signal_named(name: str) -> Signals:
+    full = f"SIG{name.upper().removeprefix('SIG')}"
+    if full not in Signals.__members__:
+        raise invalid(f"unknown signal {quoted(name)}{did_you_mean(full, Signals.__members__)}")
+    return Signals[full]

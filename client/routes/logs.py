@@ -1,0 +1,96 @@
+"""Reads the numbered files of a task's output as if they were one."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+from aiohttp import web
+
+from corral.api.findings import invalid, quoted
+from corral.api.replies import HttpError
+from corral.client.alloc_dir import AllocDir
+from corral.client.logs import STREAMS, log_numbers, log_path
+from corral.client.routes.call import Call
+from corral.client.routes.streams import CHUNK_BYTES, Frame, follow, send
+from corral.client.routes.tree import Missing, Tree
+
+
+async def read_logs(call: Call) -> web.StreamResponse:
+    target, task = call.target(), call.text("task")
+    if not task:
+        raise invalid("must provide task name, with ?task=")
+    target.check_task(task)
+    stream, following, plain = call.choice("type", STREAMS), call.flag("follow"), call.flag("plain")
+
+    def complete() -> bool:
+        workload = call.site.workloads.running(target.id)
+        return not following or workload is None or workload.is_dead(task)
+
+    reader, was_complete = _Reader(target.directory, task, stream), complete()
+    sizes = await asyncio.to_thread(reader.sizes)
+    reader.seek(sizes, call.start(sum(sizes.values())))
+    if not sizes and was_complete:
+        raise HttpError(404, f"task {quoted(task)} has no {stream} log: it has not started, or keeps none")
+    if not following:
+        reader.end = _Place(*max(sizes.items()))  # or a task that writes fast would keep the answer going
+    return await send(call.request, follow(reader.read, complete), plain=plain)
+
+
+class _Place(NamedTuple):
+    number: int
+    offset: int
+
+
+class _Reader:
+    """`sizes` and `read` block. What is rotated away before it is read is skipped."""
+
+    def __init__(self, directory: AllocDir, task: str, stream: str) -> None:
+        self._directory, self._task, self._stream = directory, task, stream
+        self._tree = Tree(directory)
+        self._at = _Place(0, 0)
+        self.end: _Place | None = None
+
+    def sizes(self) -> dict[int, int]:
+        """By the file's number, oldest first."""
+        sizes = {}
+        for number in self._numbers():
+            with suppress(Missing):
+                sizes[number] = self._tree.stat(self._path(number)).st_size
+        return sizes
+
+    def seek(self, sizes: dict[int, int], position: int) -> None:
+        for number, size in sizes.items():
+            self._at = _Place(number, position)
+            if position <= size:
+                return
+            position -= size
+
+    def read(self) -> Frame | None:
+        while self.end is None or self._at < self.end:
+            # Listed before reading: only a file that already had a successor is known to be whole.
+            later = [number for number in self._numbers() if number > self._at.number]
+            with suppress(Missing):
+                if frame := self._read_on():
+                    return frame
+            if not later:
+                break
+            self._at = _Place(later[0], 0)
+        return None
+
+    def _read_on(self) -> Frame | None:
+        number, offset = self._at
+        path = self._path(number)
+        left = self.end.offset - offset if self.end and self.end.number == number else CHUNK_BYTES
+        data, status = self._tree.read(path, offset, min(left, CHUNK_BYTES))
+        if status.st_size < offset:  # somebody emptied it
+            self._at = _Place(number, 0)
+            return self._read_on()
+        self._at = _Place(number, offset + len(data))
+        return Frame(data, path, self._at.offset) if data else None
+
+    def _numbers(self) -> list[int]:
+        return log_numbers(self._directory.logs, self._task, self._stream)
+
+    def _path(self, number: int) -> str:
+        folder = self._directory.logs.relative_to(self._directory.root)
+        return str(log_path(folder, self._task, self._stream, number))

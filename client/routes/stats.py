@@ -1,0 +1,119 @@
+"""What an allocation's tasks use, and what the node does."""
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+from corral.api.replies import json_reply
+from corral.client.alloc_dir import alloc_root
+from corral.client.interfaces import Usage
+from corral.client.routes import host
+from corral.client.routes.call import Call
+from corral.client.routes.meter import Meter
+from corral.client.routes.site import Site
+from corral.fsm.records.allocation import AllocatedDevices
+from corral.fsm.records.base import SECOND
+
+_PRIMING_S = 1.0
+
+
+class Statistics:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._allocs: Meter[Mapping[str, Usage]] = Meter()
+        self._cpus: Meter[dict[int, host.CpuTimes]] = Meter()
+        topology = site.node.node_resources.processors.topology
+        self._core_mhz = topology.total_mhz / len(topology.cores) if topology and topology.cores else 0.0
+
+    async def of_alloc(self, call: Call) -> web.Response:
+        target, only = call.target(), call.text("task")
+        if only:
+            target.check_task(only)
+        spent: dict[str, Usage] = {}
+        devices: dict[str, list[dict[str, Any]]] = {}
+        span_s = 1.0
+        if workload := target.workload:
+            before, after, span_s = await self._allocs.measure(target.id, workload.usage)
+            for task, usage in after.items():
+                if only in ("", task):
+                    spent[task] = _since(before.get(task, usage), usage)
+                    devices[task] = await self._site.devices.latest(workload.alloc.grant(task).devices)
+
+        def view(usage: Usage, device_stats: list[dict[str, Any]]) -> dict[str, Any]:
+            return {
+                "ResourceUsage": _usage_view(usage, span_s, self._core_mhz) | {"DeviceStats": device_stats},
+                "Timestamp": time.time_ns(),
+            }
+
+        total = Usage(*map(sum, zip(*spent.values(), strict=True)))
+        tasks = {task: view(usage, devices[task]) for task, usage in spent.items()}
+        return json_reply(view(total, [each for own in devices.values() for each in own]) | {"Tasks": tasks})
+
+    async def of_node(self, _: Call) -> web.Response:
+        every_device = [
+            AllocatedDevices(group.vendor, group.type, group.name, tuple(each.id for each in group.instances))
+            for group in self._site.node.node_resources.devices
+        ]
+        await self._prime_allocs()
+        (before, after, _span_s), levels, devices = await asyncio.gather(
+            self._cpus.measure("", partial(asyncio.to_thread, host.read_cpu_times)),
+            asyncio.to_thread(host.read_levels, self._site.data_dir),
+            self._site.devices.latest(every_device),
+        )
+        cpus = host.cpu_views(before, after, self._core_mhz)
+        return json_reply(
+            {
+                **levels,
+                "CPU": cpus,
+                "CPUTicksConsumed": sum(cpu["TotalTicks"] for cpu in cpus),
+                "DeviceStats": devices,
+                "Timestamp": time.time_ns(),
+            }
+        )
+
+    async def _prime_allocs(self) -> None:
+        """`nomad node status` goes on to ask for each allocation in turn. They then share one wait."""
+        with suppress(OSError):  # a timeout too
+            async with asyncio.timeout(_PRIMING_S):
+                for alloc_id in await asyncio.to_thread(os.listdir, alloc_root(self._site.data_dir)):
+                    if workload := self._site.workloads.running(alloc_id):
+                        await self._allocs.prime(alloc_id, workload.usage)
+                        await asyncio.sleep(0)
+
+
+def _since(before: Usage, after: Usage) -> Usage:
+    """The CPU time in between, with the memory of now. After a restart the times begin again."""
+    if after.user_ns + after.system_ns < before.user_ns + before.system_ns:
+        return after
+    return after._replace(
+        user_ns=max(0, after.user_ns - before.user_ns), system_ns=max(0, after.system_ns - before.system_ns)
+    )
+
+
+def _usage_view(spent: Usage, span_s: float, core_mhz: float) -> dict[str, Any]:
+    """100 percent is one whole core. The CLI prints only what `Measured` names."""
+    user, system = (100 * each / SECOND / span_s for each in (spent.user_ns, spent.system_ns))
+    return {
+        "CpuStats": {
+            "Measured": ["System Mode", "User Mode", "Percent"],
+            "Percent": user + system,
+            "SystemMode": system,
+            "UserMode": user,
+            "TotalTicks": (user + system) / 100 * core_mhz,
+            "ThrottledPeriods": 0,
+            "ThrottledTime": 0,
+        },
+        "MemoryStats": {
+            "Measured": ["RSS", "Cache", "Usage"],
+            "RSS": spent.rss_bytes,
+            "Cache": spent.cache_bytes,
+            "Usage": spent.memory_bytes,
+            **dict.fromkeys(("Swap", "MappedFile", "MaxUsage", "KernelUsage", "KernelMaxUsage"), 0),
+        },
+    }

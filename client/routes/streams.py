@@ -1,0 +1,62 @@
+"""Sends what files hold, and what is added to them, as raw bytes or as Nomad's frames."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from time import monotonic
+
+import msgspec
+from aiohttp import web
+
+from corral.api.relay import cut_off
+from corral.api.replies import JSON, HttpError
+from corral.fsm.records.base import Record
+
+log = logging.getLogger(__name__)
+
+TEXT = "text/plain; charset=utf-8"
+CHUNK_BYTES = 128 * 2**10
+POLL_S = 0.2
+HEARTBEAT_S = 1.0
+
+DELETED, TRUNCATED = "file deleted", "file truncated"
+
+
+class Frame(Record, frozen=True, omit_defaults=True):
+    """An empty one is a heartbeat."""
+
+    data: bytes = b""
+    file: str = ""
+    offset: int = 0  # in the file, after this data
+    file_event: str = ""
+
+
+async def follow(read: Callable[[], Frame | None], complete: Callable[[], bool]) -> AsyncIterator[Frame]:
+    """`read` runs in a thread, and gives None while there is nothing new."""
+    sent_at = monotonic()
+    while True:
+        was_complete = complete()  # asked first, or a task's last words could fall between the two
+        frame = await asyncio.to_thread(read)
+        if frame is None and was_complete:
+            return
+        if frame is None and monotonic() - sent_at < HEARTBEAT_S:
+            await asyncio.sleep(POLL_S)
+        else:
+            yield frame or Frame()
+            sent_at = monotonic()
+
+
+async def send(request: web.Request, frames: AsyncIterator[Frame], *, plain: bool) -> web.StreamResponse:
+    """At the caller's pace: the next frame is not read until there is room for it."""
+    reply = web.StreamResponse(headers={"Content-Type": TEXT if plain else JSON})
+    try:
+        await reply.prepare(request)
+        async for frame in frames:
+            if chunk := frame.data if plain else msgspec.json.encode(frame):
+                await reply.write(chunk)
+    except ConnectionError:
+        pass  # the caller has left
+    except (HttpError, OSError) as error:
+        log.warning("cannot finish the answer to %s: %s", request.rel_url.raw_path, error)
+        cut_off(request)
+    return reply

@@ -1,0 +1,97 @@
+"""The part of an allocation's directory that may be shown: all but the secrets of its tasks."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from corral.api.findings import quoted
+from corral.api.replies import HttpError
+from corral.client import confined
+from corral.client.alloc_dir import AllocDir
+from corral.client.errors import Escape
+
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_STATUS = {
+    errno.EACCES: 403,
+    errno.EPERM: 403,
+    errno.ELOOP: 400,
+    errno.ENAMETOOLONG: 400,
+}
+
+
+class Missing(HttpError):
+    def __init__(self, path: str) -> None:
+        super().__init__(404, f"{quoted(path)}: no such file or directory")
+
+
+class Tree:
+    """Its methods block, and raise HttpError. A path starts at the allocation's directory, even with "/"."""
+
+    def __init__(self, directory: AllocDir) -> None:
+        self._root, self._shared = directory.root, directory.shared.name
+
+    def stat(self, path: str) -> os.stat_result:
+        with self._find(path) as (parent, name, _):
+            return os.lstat(name, dir_fd=parent)
+
+    def open(self, path: str) -> BinaryIO:
+        with self._find(path) as (parent, name, _):
+            # Checked before, since opening a device can act on it, and after, in case it was swapped.
+            if stat.S_ISREG(os.lstat(name, dir_fd=parent).st_mode):
+                descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+                if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                    return open(descriptor, "rb")
+                os.close(descriptor)
+        raise HttpError(400, f"{quoted(path)} is not a regular file")
+
+    def read(self, path: str, offset: int, limit: int) -> tuple[bytes, os.stat_result]:
+        with self.open(path) as file:
+            return os.pread(file.fileno(), limit, offset), os.fstat(file.fileno())
+
+    def entries(self, path: str) -> list[tuple[str, os.stat_result]]:
+        """By name. A link is described, and not what it leads to."""
+        found = []
+        with self._find(path) as (parent, name, names), ExitStack() as opened:
+            if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+                raise HttpError(400, f"{quoted(path)} is not a directory")
+            folder = _enter(opened, name, parent)
+            for entry in sorted(os.listdir(folder)):
+                if not self._is_secret((*names, entry)):
+                    with suppress(FileNotFoundError):
+                        found.append((entry, os.lstat(entry, dir_fd=folder)))
+        return found
+
+    @contextmanager
+    def _find(self, path: str) -> Iterator[tuple[int, str, tuple[str, ...]]]:
+        """The open parent, the name within it, and all the names from the root."""
+        try:
+            names = confined.resolve(self._root, Path(path.lstrip("/"))).relative_to(self._root).parts
+            if self._is_secret(names):
+                raise HttpError(403, f"{quoted(path)}: the secrets of a task are not shown")
+            # Exactly the names that were checked are walked. The openers in `confined` resolve the path
+            # again, and so would follow a link to the secrets that was made just now.
+            *folders, last = names or (".",)
+            with ExitStack() as opened:
+                parent = _enter(opened, str(self._root), None)
+                for name in folders:
+                    parent = _enter(opened, name, parent)
+                yield parent, last, names
+        except Escape:
+            raise HttpError(403, f"{quoted(path)} leads out of the allocation's directory") from None
+        except (FileNotFoundError, NotADirectoryError):
+            raise Missing(path) from None
+        except OSError as error:
+            raise HttpError(_STATUS.get(error.errno or 0, 500), f"{quoted(path)}: {error.strerror}") from None
+
+    def _is_secret(self, names: tuple[str, ...]) -> bool:
+        return len(names) > 1 and names[0] != self._shared and names[1].lower() == "secrets"
+
+
+def _enter(opened: ExitStack, name: str, parent: int | None) -> int:
+    descriptor = os.open(name, _DIRECTORY, dir_fd=parent)
+    opened.callback(os.close, descriptor)
+    return descriptor

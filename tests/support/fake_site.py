@@ -1,0 +1,127 @@
+"""The agent's real HTTP routes and directories, with fakes for what would run there."""
+
+import json
+import socket
+import uuid
+from contextlib import asynccontextmanager
+
+import aiohttp
+from msgspec.structs import replace
+
+from corral.client.alloc_dir import AllocDir
+from corral.client.assignment import Assignment, Grant, TaskGrant
+from corral.client.errors import NotRunning
+from corral.client.interfaces import Usage
+from corral.client.routes import meter, streams
+from corral.client.routes.app import Site, serve_http
+from corral.config.values import Address
+from corral.fsm.fixups import canonical_resources
+from corral.fsm.records.allocation import AllocatedDevices
+from support.api import LOOPBACK, Api
+from support.builders import make_job, make_node, make_task
+
+GPU = AllocatedDevices("nvidia", "gpu", "T4", ("GPU-a",))
+
+
+def hurry(monkeypatch):
+    monkeypatch.setattr(streams, "POLL_S", 0.002)
+    monkeypatch.setattr(streams, "HEARTBEAT_S", 0.01)
+    monkeypatch.setattr(meter, "MIN_SPAN_S", 0.001)
+
+
+class FakeWorkload:
+    """Its tasks are "web", which has a GPU, and "side"."""
+
+    def __init__(self, alloc_id):
+        job = make_job(group={"tasks": (make_task("web"), make_task("side"))})
+        grant = Grant({"web": TaskGrant(devices=(GPU,))})
+        self.alloc = Assignment(alloc_id, "web.g[0]", job, "g", 1, grant)
+        self.dead, self.calls, self.checks = set(), [], []
+        self.readings = [{"web": Usage(), "side": Usage()}]  # the last one repeats
+
+    def is_dead(self, task):
+        return task in self.dead
+
+    def restart(self, task, *, all_tasks):
+        self._note("restart", task, all_tasks)
+
+    async def signal(self, task, number):
+        self._note("signal", task, number)
+
+    async def usage(self):
+        return self.readings.pop(0) if len(self.readings) > 1 else self.readings[0]
+
+    def check_results(self):
+        return self.checks
+
+    def _note(self, verb, task, detail):
+        if task in self.dead:
+            raise NotRunning(f'task "{task}" is not running')
+        self.calls.append((verb, task, detail))
+
+
+class FakeAgent:
+    """A node of four 1000 MHz cores with one allocation. It is its own Workloads and DeviceStatsReporter."""
+
+    def __init__(self, data_dir, node_id=None, alloc_id=None):
+        with socket.create_server((LOOPBACK, 0)) as probe:
+            self.address = Address(*probe.getsockname())
+        node = make_node("worker", id=node_id or str(uuid.uuid4()))
+        node = replace(node, node_resources=canonical_resources(node.node_resources))
+        self.site = Site(node, data_dir.resolve(), self, self, self._is_connected)
+        self.connected, self.health_checks, self.collected = True, 0, []
+        self.place(alloc_id or str(uuid.uuid4()))
+
+    def place(self, alloc_id):
+        self.id, self.workload = alloc_id, FakeWorkload(alloc_id)
+        self.directory = AllocDir(self.site.data_dir, alloc_id)
+        self.root = self.directory.root
+        for folder in ("alloc/logs", "web/local", "web/secrets"):
+            (self.root / folder).mkdir(parents=True)
+
+    def _is_connected(self):
+        self.health_checks += 1
+        return self.connected
+
+    def running(self, alloc_id):
+        return self.workload if alloc_id == self.id else None
+
+    async def collect(self, alloc_id=""):
+        self.collected.append(alloc_id)
+
+    async def latest(self, devices):
+        summary = {"Summary": {"IntNumeratorVal": 5, "Unit": "MiB"}}
+        return [
+            {
+                "Vendor": group.vendor,
+                "Type": group.type,
+                "Name": group.name,
+                "InstanceStats": dict.fromkeys(group.device_ids, summary),
+            }
+            for group in devices
+        ]
+
+    def log(self, number, data, stream="stdout"):
+        with open(self.directory.logs / f"web.{stream}.{number}", "ab") as file:
+            file.write(data)
+
+    @asynccontextmanager
+    async def serving(self):
+        async with serve_http(self.site, self.address), aiohttp.ClientSession() as session:
+            self.api = Api(None, self.address.url, session)
+            yield self
+
+    async def call(self, method, path, body=None, **options):
+        """`ID` in the path stands for the allocation's."""
+        return await self.api.call(method, path.replace("ID", self.id), body, **options)
+
+    def open(self, path):
+        return self.api.session.get(f"{self.address.url}/v1/{path.replace('ID', self.id)}")
+
+
+async def next_frame(reply, *, heartbeats=False):
+    """None at the end of the stream."""
+    while raw := await reply.content.readuntil(b"}"):
+        if (frame := json.loads(raw)) or heartbeats:
+            return frame
+    return None
