@@ -1,0 +1,1 @@
+"""Runs tasks in containers, through the Engine API that Docker and podman offer."""

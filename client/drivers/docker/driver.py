@@ -1,0 +1,178 @@
+"""The `docker` driver.
+
+Each run has a file in the state directory from just before its container is created until it is known to
+be gone. The file is empty until the container has started, and then holds the cursor of its output. So
+even while the engine is away, the driver knows which runs may have a container.
+"""
+
+import asyncio
+import json
+import re
+from collections.abc import Collection, Coroutine, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from corral.api.jobs.driver_configs import DockerConfig, read_docker
+from corral.client.drivers.docker.container import Container, container_name, inspect
+from corral.client.drivers.docker.engine import Engine, EngineError
+from corral.client.drivers.docker.images import Images
+from corral.client.drivers.docker.mounts import prepare_mounts
+from corral.client.drivers.docker.privileges import privileges_asked
+from corral.client.drivers.docker.request import NODE_LABEL, RUN_LABEL, Json, cpuset, describe
+from corral.client.drivers.driver import Handle, Health, Launch
+from corral.client.errors import StartError
+from corral.client.interfaces import CpuPartitions
+
+_SUFFIX = ".container"
+_PROBE_TIMEOUT_S = 4
+_STARTS_AT_ONCE = 8  # with hundreds, each would be slow enough to time out
+# podman reports these as faults of its own.
+_JOBS_FAULT = re.compile(r"executable file not found|no such file|permission denied|unable to find user")
+
+
+class Docker:
+    has_own_filesystem = True
+
+    def __init__(
+        self,
+        socket: Path,
+        *,
+        node_id: str,
+        state_dir: Path,
+        partitions: CpuPartitions,
+        allow_privileged: bool,
+        host_paths: Sequence[Path],
+    ) -> None:
+        self._node_id, self._state_dir, self._partitions = node_id, state_dir, partitions
+        self._allow_privileged, self._host_paths = allow_privileged, host_paths
+        self._engine = Engine(socket)
+        self._images = Images(self._engine)
+        self._start_slots = asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._starts: dict[str, asyncio.Task[None]] = {}
+        self._background: set[asyncio.Task[None]] = set()
+
+    async def close(self) -> None:
+        """Containers go on running."""
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._engine.close()
+
+    async def probe(self) -> Health:
+        try:
+            version = await self._engine.call("GET", "/version", timeout_s=_PROBE_TIMEOUT_S)
+        except EngineError as error:
+            return Health(str(error))
+        if not isinstance(version, dict) or "Version" not in version:
+            return Health("what answers at docker_socket is not a container engine")
+        attributes = {"driver.docker.version": str(version["Version"])}
+        if self._allow_privileged:
+            attributes["driver.docker.privileged.enabled"] = "true"
+        if self._host_paths:
+            attributes["driver.docker.volumes.enabled"] = "true"
+        return Health(attributes=attributes)
+
+    async def start(self, launch: Launch) -> Handle:
+        config = self._permitted_config(launch)
+        body = describe(config, launch, self._node_id)
+        prepare_mounts(config, launch, self._host_paths)  # a refusal should not wait for a pull
+        await self._images.provide(config, launch.tell)
+        async with self._start_slots:
+            # Links and the shared cores may both have changed during the wait.
+            body["HostConfig"]["Mounts"] = prepare_mounts(config, launch, self._host_paths)
+            body["HostConfig"] |= cpuset(launch.limits, self._partitions.shared)
+            # The engine goes on with a request whose sender has left, so `discard` must see it to its end.
+            starting = self._starts[launch.run_id] = self._spawn(self._create_and_start(launch.run_id, body))
+            starting.add_done_callback(lambda _: self._starts.pop(launch.run_id))
+            await asyncio.shield(starting)
+        container = Container(self._engine, launch, self._partitions, self._file(launch.run_id))
+        with suppress(EngineError):  # `wait` makes up for it
+            container.follow_shared_cores(await inspect(self._engine, launch.run_id))
+        return container
+
+    async def recover(self, launch: Launch) -> Handle | None:
+        file = self._file(launch.run_id)
+        state = None
+        try:
+            state = await inspect(self._engine, launch.run_id)
+            began = (state and not state.unstarted) or (file.exists() and file.stat().st_size)
+        except EngineError:
+            began = file.exists()  # if it did not, `wait` will say so
+        if not began:
+            await self.discard(launch.run_id)
+            return None
+        self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        container = Container(self._engine, launch, self._partitions, file)
+        container.follow_shared_cores(state)
+        return container
+
+    async def discard(self, run_id: str) -> None:
+        """If the run may have a container, this waits for an engine that is away."""
+        if starting := self._starts.get(run_id):
+            await asyncio.wait([starting])
+        self._partitions.unfollow(run_id)
+        if self._file(run_id).exists():
+            await self._engine.persist(lambda: self._remove(run_id))
+        else:
+            with suppress(EngineError):
+                await self._remove(run_id)
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        """What the engine cannot remove now is removed once it can."""
+        runs = {file.name.removesuffix(_SUFFIX) for file in self._state_dir.glob(f"*{_SUFFIX}")}
+        query = {"all": "1", "filters": json.dumps({"label": [f"{NODE_LABEL}={self._node_id}"]})}
+        with suppress(EngineError):
+            listed = await self._engine.call("GET", "/containers/json", query, timeout_s=_PROBE_TIMEOUT_S)
+            runs.update(each["Labels"][RUN_LABEL] for each in listed if RUN_LABEL in each["Labels"])
+        await asyncio.gather(*map(self._remove_now_or_later, runs.difference(keep)))
+
+    def _permitted_config(self, launch: Launch) -> DockerConfig:
+        try:
+            config = read_docker(launch.config)
+        except ValueError as error:
+            raise StartError(f"invalid docker config: {error}") from None
+        if not self._allow_privileged and (asked := ", ".join(privileges_asked(config))):
+            raise StartError(f"this node does not allow {asked}: its setting docker_privileged is off")
+        return config
+
+    async def _create_and_start(self, run_id: str, body: Json) -> None:
+        name = container_name(run_id)
+        try:
+            self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file(run_id).touch()
+            await self._engine.call("POST", "/containers/create", {"name": name}, body=body)
+            await self._engine.call("POST", f"/containers/{name}/start")
+        except OSError as error:
+            raise StartError(f"cannot record the container: {error}", transient=True) from None
+        except EngineError as error:
+            await self._remove_now_or_later(run_id)
+            final = error.status is not None and _JOBS_FAULT.search(str(error))
+            image_was_pruned = error.status == 404
+            transient = (error.may_pass or image_was_pruned) and not final
+            raise StartError(f"cannot start the container: {error}", transient=transient) from None
+
+    async def _remove_now_or_later(self, run_id: str) -> None:
+        try:
+            await self._remove(run_id)
+        except EngineError:
+            self._spawn(self._engine.persist(lambda: self._remove(run_id)))
+
+    async def _remove(self, run_id: str) -> None:
+        try:
+            await self._engine.call(
+                "DELETE", f"/containers/{container_name(run_id)}", {"force": "1", "v": "1"}
+            )
+        except EngineError as error:
+            if error.status != 404:
+                raise
+        self._file(run_id).unlink(missing_ok=True)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        return task
+
+    def _file(self, run_id: str) -> Path:
+        return self._state_dir / f"{run_id}{_SUFFIX}"

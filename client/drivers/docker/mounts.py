@@ -1,0 +1,90 @@
+"""Which of the node's files a container sees.
+
+The engine is root and follows links, and an earlier container may have left some. So it is given only
+paths that are resolved, and checked after that.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from corral.api.jobs.docker_values import PROPAGATIONS, read_volume
+from corral.api.jobs.driver_configs import BindOptions, DockerConfig, Mount
+from corral.client import confined
+from corral.client.drivers.driver import ALLOC_MOUNT, LOCAL_MOUNT, SECRETS_MOUNT, Launch
+from corral.client.errors import Escape, StartError
+
+_FOR_ANY_USER = 0o777  # which user an image runs as is not known here
+# podman joins a mount's fields into one line of CSV, where these would begin a field of their own.
+_SEPARATORS = frozenset(',"\r\n')
+
+
+def prepare_mounts(config: DockerConfig, launch: Launch, host_paths: Sequence[Path]) -> list[dict[str, Any]]:
+    """In the engine's shape. Makes the directories that are missing. Raises StartError."""
+    root = launch.directory.parent.resolve()
+    own = root / launch.directory.name
+    logs = Path(launch.logs.directory).resolve()
+    try:
+        shared, local, secrets = root / launch.shared_directory.name, own / "local", own / "secrets"
+        for path in (shared, local, secrets):
+            if confined.resolve(root, path) != path:
+                raise Escape(f'"{path.relative_to(root)}" has been replaced by a link')
+        mounts = [_bind(shared, ALLOC_MOUNT), _bind(local, LOCAL_MOUNT), _bind(secrets, SECRETS_MOUNT)]
+        for mount in _asked_for(config):
+            if mount.type == "tmpfs":
+                mounts.append(_tmpfs(mount))
+                continue
+            source = _source(mount, root, own, host_paths)
+            readonly = mount.readonly or source.is_relative_to(logs)
+            mounts.append(_bind(source, mount.target, readonly, mount.bind_options.propagation))
+    except (Escape, OSError) as error:
+        raise StartError(f"cannot prepare the container's mounts: {error}") from None
+
+    # The agent writes the logs. A container's root could otherwise put a link or a device in their place.
+    mounts += [
+        _bind(logs, f"{mount['Target'].rstrip('/')}/{logs.name}", readonly=True)
+        for mount in mounts
+        if mount.get("Source") == str(logs.parent)
+    ]
+    for path in (mount.get(end, "") for mount in mounts for end in ("Source", "Target")):
+        if _SEPARATORS.intersection(path):
+            raise StartError(f"cannot mount {path!r}: the path may hold no comma, quote or line break")
+    return mounts
+
+
+def _asked_for(config: DockerConfig) -> Iterator[Mount]:
+    for source, target, options in map(read_volume, config.volumes):
+        propagation = BindOptions(next((each for each in options if each in PROPAGATIONS), ""))
+        yield Mount(
+            type="bind", source=source, target=target, readonly="ro" in options, bind_options=propagation
+        )
+    yield from config.all_mounts
+
+
+def _source(mount: Mount, root: Path, own: Path, host_paths: Sequence[Path]) -> Path:
+    real = Path(os.path.realpath(own / mount.source))
+    if real == root and not mount.readonly:  # or its tasks' directories could be swapped for links
+        raise StartError(f'cannot mount "{mount.source}": the whole of an allocation only mounts read-only')
+    if real.is_relative_to(root):
+        if not real.exists():
+            with confined.directory(root, real, create=True) as descriptor:
+                os.fchmod(descriptor, _FOR_ANY_USER)
+    elif not any(real.is_relative_to(os.path.realpath(allowed)) for allowed in host_paths):
+        raise StartError(
+            f'cannot mount "{mount.source}": it is outside the allocation\'s directory, '
+            "and not under any of this node's docker_host_paths"
+        )
+    elif not real.exists():
+        raise StartError(f'cannot mount "{mount.source}": it does not exist on this node')
+    return real
+
+
+def _bind(source: Path, target: str, readonly: bool = False, propagation: str = "") -> dict[str, Any]:
+    mount = {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": readonly}
+    return mount | {"BindOptions": {"Propagation": propagation}} if propagation else mount
+
+
+def _tmpfs(mount: Mount) -> dict[str, Any]:
+    options = {"SizeBytes": mount.tmpfs_options.size, "Mode": mount.tmpfs_options.mode}
+    return {"Type": "tmpfs", "Target": mount.target, "ReadOnly": mount.readonly, "TmpfsOptions": options}

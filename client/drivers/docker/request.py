@@ -1,0 +1,127 @@
+"""Turns a task into the engine's description of a container."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from corral.api.findings import did_you_mean
+from corral.api.jobs.docker_values import read_image, read_ulimit
+from corral.api.jobs.driver_configs import DockerConfig
+from corral.client.drivers.docker.privileges import capabilities
+from corral.client.drivers.driver import Launch
+from corral.client.errors import StartError
+from corral.client.interfaces import Limits
+from corral.client.logs import LogSpec
+
+NODE_LABEL, RUN_LABEL, TASK_LABEL = "corral.node_id", "corral.run_id", "corral.task"
+
+_MB = 2**20
+_MIN_SHARES, _MAX_SHARES = 2, 262_144  # the kernel's
+_MIN_ENGINE_LOG_BYTES = 64 * _MB
+_CUDA, _NVIDIA = "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"
+
+Json = dict[str, Any]
+
+
+def describe(config: DockerConfig, launch: Launch, node_id: str) -> Json:
+    """All but its mounts and its cpuset. Raises StartError."""
+    ports = _ports(config, launch)
+    gpus = [each for each in launch.env.get(_CUDA, "").replace(" ", "").split(",") if each not in ("", "-1")]
+    host = {
+        "CpuShares": min(max(launch.limits.cpu_mhz, _MIN_SHARES), _MAX_SHARES),
+        "Memory": launch.limits.memory_mb * _MB,
+        "MemorySwap": launch.limits.memory_mb * _MB,  # memory and swap together
+        "PidsLimit": config.pids_limit,
+        "OomScoreAdj": config.oom_score_adj,
+        "ShmSize": config.shm_size,
+        "Ulimits": [_ulimit(name, text) for name, text in config.ulimit.items()],
+        "Sysctls": config.sysctl,
+        "LogConfig": _log_config(launch.logs),
+        "NetworkMode": config.network_mode,
+        "PortBindings": ports,
+        "ExtraHosts": config.extra_hosts,
+        "Dns": config.dns_servers,
+        "DnsSearch": config.dns_search_domains,
+        "DnsOptions": config.dns_options,
+        "Init": config.init,
+        "GroupAdd": config.group_add,
+        "ReadonlyRootfs": config.readonly_rootfs,
+        "Privileged": config.privileged,
+        **capabilities(config),
+        "SecurityOpt": config.security_opt,
+        "IpcMode": config.ipc_mode,
+        "PidMode": config.pid_mode,
+        "UsernsMode": config.userns_mode,
+        "UTSMode": config.uts_mode,
+        "Devices": [
+            {
+                "PathOnHost": device.host_path,
+                "PathInContainer": device.container_path or device.host_path,
+                "CgroupPermissions": device.cgroup_permissions,
+            }
+            for device in config.devices
+        ],
+        "DeviceRequests": [{"Driver": "nvidia", "DeviceIDs": gpus, "Capabilities": [["gpu"]]}]
+        if gpus
+        else [],
+    }
+    container = {
+        "Image": str(read_image(config.image)),
+        "Entrypoint": config.entrypoint,
+        "Cmd": [config.command, *config.args] if config.command else config.args,
+        "WorkingDir": config.work_dir,
+        "Env": [f"{name}={value}" for name, value in _environment(launch.env, gpus).items()],
+        "User": launch.user,
+        "Hostname": config.hostname,
+        "OpenStdin": config.interactive,
+        "Labels": {**config.labels, NODE_LABEL: node_id, RUN_LABEL: launch.run_id, TASK_LABEL: launch.task},
+        "ExposedPorts": {port: {} for port in ports},
+        "Healthcheck": config.healthchecks.disable and {"Test": ["NONE"]},
+        "HostConfig": _without_blanks(host),
+    }
+    return _without_blanks(container)
+
+
+def cpuset(limits: Limits, shared: Collection[int]) -> Json:
+    sets = {"CpusetCpus": limits.cores or shared, "CpusetMems": limits.memory_nodes}
+    return {key: ",".join(map(str, sorted(ids))) for key, ids in sets.items() if ids}
+
+
+def _without_blanks(fields: Json) -> Json:
+    """What is left out is the image's or the engine's to choose. An empty Entrypoint would clear it."""
+    return {key: value for key, value in fields.items() if value}
+
+
+def _ports(config: DockerConfig, launch: Launch) -> dict[str, list[Json]]:
+    granted = {port.label: port for port in launch.ports}
+    bindings: dict[str, list[Json]] = {}
+    for label in dict.fromkeys(config.ports):
+        if label not in granted:
+            raise StartError(f'Config.ports: the group has no port "{label}"{did_you_mean(label, granted)}')
+        port = granted[label]
+        for protocol in ("tcp", "udp"):
+            inside = f"{port.to if port.to > 0 else port.value}/{protocol}"
+            bindings.setdefault(inside, []).append({"HostIp": port.host_ip, "HostPort": str(port.value)})
+    has_own_network = config.network_mode not in ("host", "none") and ":" not in config.network_mode
+    return bindings if has_own_network else {}
+
+
+def _environment(env: Mapping[str, str], gpus: list[str]) -> Mapping[str, str]:
+    if _CUDA not in env:
+        return env
+    # Inside there are only the task's GPUs, numbered from 0. A UUID is the same everywhere.
+    inside = [str(number) if gpu.isdecimal() else gpu for number, gpu in enumerate(gpus)]
+    # CUDA's images set the second to "all", which NVIDIA's runtime obeys.
+    return {**env, _CUDA: ",".join(inside), _NVIDIA: ",".join(gpus) or "void"}
+
+
+def _ulimit(name: str, text: str) -> Json:
+    soft, hard = read_ulimit(text)
+    return {"Name": name, "Soft": soft, "Hard": hard}
+
+
+def _log_config(logs: LogSpec) -> Json:
+    """The engine's own log holds the output while the agent is away. Not every kind can be read back."""
+    if not logs.max_files:
+        return {"Type": "none"}
+    size = max(logs.max_files * logs.max_bytes, _MIN_ENGINE_LOG_BYTES)
+    return {"Type": "json-file", "Config": {"max-size": str(size), "max-file": "2"}}
