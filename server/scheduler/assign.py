@@ -1,5 +1,7 @@
 """Chooses the particular cores, memory, devices and ports for an allocation on one node."""
 
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from itertools import chain
 from random import Random
 from typing import NamedTuple
@@ -15,6 +17,27 @@ from corral.server.scheduler.numa.hints import total_distance
 # For spanning NUMA nodes at all: enough to outweigh bin-packing. Up to 1 more is for how far apart they are.
 SPAN_PENALTY = 1.5
 
+SOLVER_EFFORT = 15_000  # for one plan, over all its groups and nodes
+MAX_FAILURES = 4096  # the oldest makes way
+
+
+@dataclass(slots=True)
+class Budget:
+    """What the solver may still spend. A machine that it begins on is seen through."""
+
+    # The dimension, by question. This outlives the budget, so that the next one is spent on new questions.
+    failures: dict[Hashable, str] = field(default_factory=dict)
+    effort: int = SOLVER_EFFORT
+
+    @property
+    def is_spent(self) -> bool:
+        return self.effort <= 0
+
+    def remember(self, question: Hashable, dimension: str) -> None:
+        self.failures[question] = dimension
+        if len(self.failures) > MAX_FAILURES:
+            del self.failures[next(iter(self.failures))]
+
 
 class Assignment(NamedTuple):
     resources: AllocatedResources
@@ -26,12 +49,15 @@ class Assignment(NamedTuple):
 class Assigner:
     """For one ask. It works the pins out once for machines that are alike and alike in use."""
 
-    def __init__(self, ask: Ask, random: Random) -> None:
+    def __init__(self, ask: Ask, random: Random, budget: Budget | None = None) -> None:
         self._ask = ask
+        self._budget = budget or Budget()
         self._random = random
         self._plain = None if ask.exclusive else Assignment(ask.base)
         self.effort = 0  # roughly, tens of microseconds spent on cores and devices
+        self.put_off = 0  # how often the solver was wanted, but the budget was spent
         self._known: dict[object, Assignment | str] = {}
+        self._solved: dict[object, Assignment] = {}  # since there may be no budget to find them again
 
     def assign(self, capacity: Capacity, usage: Usage) -> Assignment | str:
         """What fits, or else the dimension that is exhausted."""
@@ -53,23 +79,44 @@ class Assigner:
 
     def _pinned(self, capacity: Capacity, usage: Usage) -> Assignment | str:
         """Without its ports."""
-        ask, allocator = self._ask, Allocator(self._ask, capacity, usage)
-
-        def allocate(within_mhz: int | None = None) -> Assignment | str:
-            pins = allocator.allocate(within_mhz=within_mhz)
-            if isinstance(pins, str):
-                return pins
-            return Assignment(fit.with_pins(ask, capacity, pins), pins, (), _penalty(ask, capacity, pins))
-
+        ask = self._ask
+        allocator = Allocator(ask, capacity, usage, may_solve=not self._budget.is_spent)
         situation = allocator.situation()
         if (answer := self._known.get(situation)) is None:
-            answer = allocate()
+            answer = self._allocate(allocator, situation, None)
             if isinstance(answer, str) or not ask.device_count:  # the ids of devices are each machine's own
                 self._known[situation] = answer
         if not isinstance(answer, str) and usage.cpu_mhz + answer.resources.cpu_mhz > capacity.cpu_mhz:
-            answer = allocate(capacity.cpu_mhz - usage.cpu_mhz - ask.base.cpu_mhz)
+            answer = self._allocate(allocator, situation, capacity.cpu_mhz - usage.cpu_mhz - ask.base.cpu_mhz)
         self.effort += allocator.effort
+        self._budget.effort -= allocator.solver.effort
         return answer
+
+    def _allocate(
+        self, allocator: Allocator, situation: Hashable, within_mhz: int | None
+    ) -> Assignment | str:
+        ask, capacity, solver = self._ask, allocator.capacity, allocator.solver
+        question = ask, situation, within_mhz
+        if allocator.has_rivals and (
+            known := self._budget.failures.get(question)
+            or self._solved.get((question, _device_ids(capacity)))
+        ):
+            return known
+        pins = allocator.allocate(within_mhz=within_mhz)
+        if isinstance(pins, str):
+            if solver.put_off:
+                self.put_off += 1
+            elif solver.effort or solver.gave_up:
+                self._budget.remember(question, pins)
+            return pins
+        answer = Assignment(fit.with_pins(ask, capacity, pins), pins, (), _penalty(ask, capacity, pins))
+        if solver.effort:
+            self._solved[question, _device_ids(capacity)] = answer
+        return answer
+
+
+def _device_ids(capacity: Capacity) -> Hashable:
+    return tuple(each for pool in capacity.devices.values() for each in pool.instances)
 
 
 def _penalty(ask: Ask, capacity: Capacity, pins: tuple[Pin, ...]) -> float:

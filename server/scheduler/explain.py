@@ -14,12 +14,13 @@ from corral.fsm.records.base import Record
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node import Node
 from corral.fsm.state import State
-from corral.server.scheduler.assign import Assigner
+from corral.server.scheduler.assign import Assigner, Budget
 from corral.server.scheduler.attributes import Mask
 from corral.server.scheduler.balance import Occupancy, balances, occupancy_of
 from corral.server.scheduler.feasibility import Requirements, rule_masks
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.lack import describe_lack
+from corral.server.scheduler.numa.allocator import UNDECIDED
 from corral.server.scheduler.operators import is_variable, resolve
 from corral.server.scheduler.placer import Pause, Placer
 
@@ -46,8 +47,9 @@ class GroupExplanation(Record, frozen=True):
     removed: list[Removal]  # in order; each node counts under the first rule that refuses it
     nodes_with_room: int  # for one more allocation
     closest: list[NearMiss]
-    could_ever_fit: bool  # all of `count`, if nothing else ran on the nodes that accept work
-    empty_cluster_holds: int  # of `count`
+    # All of `count`, if nothing else ran on the nodes that accept work. None if the search gave up.
+    could_ever_fit: bool | None
+    empty_cluster_holds: int  # of `count`; at least, if the search gave up
 
 
 def explainer(state: State, job: Job) -> Callable[[], dict[str, GroupExplanation]]:
@@ -64,6 +66,7 @@ def explainer(state: State, job: Job) -> Callable[[], dict[str, GroupExplanation
         empty.nodes, empty.usage = now.nodes, {node_id: Usage() for node_id in nodes}
         fleet, empty_fleet = Fleet(now), Fleet(empty)
         occupancy, empty_occupancy = occupancy_of(fleet, live), occupancy_of(empty_fleet, [])
+        budget, empty_budget = Budget(fleet.failures), Budget(fleet.failures)
         return {
             group.name: _explain_group(
                 fleet,
@@ -71,8 +74,9 @@ def explainer(state: State, job: Job) -> Callable[[], dict[str, GroupExplanation
                 group,
                 occupancy,
                 live,
+                budget,
                 queued=summary[group.name].queued,
-                holds=_fill(empty_fleet, job, group, empty_occupancy),
+                if_empty=_fill(empty_fleet, job, group, empty_occupancy, empty_budget),
             )
             for group in job.task_groups
         }
@@ -80,17 +84,21 @@ def explainer(state: State, job: Job) -> Callable[[], dict[str, GroupExplanation
     return explain
 
 
-def _fill(fleet: Fleet, job: Job, group: TaskGroup, occupancy: Occupancy) -> int:
-    placer = Placer(fleet, 0, job, group, occupancy, Random(0))
+def _fill(
+    fleet: Fleet, job: Job, group: TaskGroup, occupancy: Occupancy, budget: Budget
+) -> tuple[int, bool | None]:
+    """How many it places, and whether all fit."""
+    placer = Placer(fleet, 0, job, group, occupancy, Random(0), budget)
     placed = 0
     while placed < group.count:
         try:
             if placer.place() is None:
-                break
+                gave_up = UNDECIDED in (placer.explain(1).dimension_exhausted or ())
+                return placed, None if gave_up else False
             placed += 1
         except Pause:
             placer.resume()
-    return placed
+    return placed, True
 
 
 def _explain_group(
@@ -99,10 +107,12 @@ def _explain_group(
     group: TaskGroup,
     occupancy: Occupancy,
     live: Sequence[Allocation],
+    budget: Budget,
     *,
     queued: int,
-    holds: int,
+    if_empty: tuple[int, bool | None],
 ) -> GroupExplanation:
+    holds, could_ever_fit = if_empty
     fleet.refresh()
     rules = list(_rules(fleet, job, group, occupancy))
     left = np.ones(len(fleet), dtype=np.bool_)
@@ -112,7 +122,7 @@ def _explain_group(
         left &= passes
 
     ask = Ask.of(group)
-    assigner = Assigner(ask, Random(0))
+    assigner = Assigner(ask, Random(0), budget)
     short: list[tuple[float, int, NearMiss]] = []
     for row in np.flatnonzero(left).tolist():
         node, capacity, usage = fleet.nodes[row], fleet.capacity[row], fleet.usage[row]
@@ -137,7 +147,7 @@ def _explain_group(
         removed=[Removal(*each) for each in (+removed).items()],
         nodes_with_room=len(fleet) - removed.total(),
         closest=closest if queued or not holds else [],
-        could_ever_fit=holds == group.count,
+        could_ever_fit=could_ever_fit,
         empty_cluster_holds=holds,
     )
 

@@ -55,6 +55,7 @@ class Fleet:
         self._attributes: dict[Hashable, Attribute] = {}
         self._free_ports: dict[StaticPort, Mask] = {}
         self._derived: dict[Hashable, Any] = {}
+        self.failures: dict[Hashable, str] = {}  # for each `assign.Budget` in turn
         for node in state.nodes.values():
             self.put_node(node)
 

@@ -7,6 +7,7 @@ from corral.fsm.ask import Alignment, Ask
 from corral.fsm.fit import Capacity, Usage, port_is_free
 from corral.fsm.records.resources import BEST_EFFORT, NO_POLICY, SINGLE_NUMA_NODE, DeviceRequest
 from corral.server.scheduler.devices import allowed_instances
+from corral.server.scheduler.numa.allocator import UNDECIDED
 from corral.server.scheduler.numa.providers import CpuProvider, Draft, MemoryProvider
 from corral.server.scheduler.numa.search import Supply, ideal_width
 
@@ -28,6 +29,8 @@ def describe_lack(dimension: str, ask: Ask, capacity: Capacity, usage: Usage, na
     if dimension in amounts:
         wanted, free, unit = amounts[dimension]
         return _share(wanted, free), f"needs {wanted} {unit}; {name} has {max(0, free)} free"
+    if dimension == UNDECIDED:
+        return 0.0, f"its tasks may fit together on {name}, but the search for a way gave up"
     if dimension == fit.DEVICES:
         return _devices(ask, capacity, usage, name)
     if dimension == fit.PORT_COLLISION:

@@ -21,7 +21,7 @@ from corral.fsm.ask import Ask
 from corral.fsm.records.allocation import AllocatedResources, Allocation
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
-from corral.server.scheduler.assign import SPAN_PENALTY, Assigner, Assignment
+from corral.server.scheduler.assign import SPAN_PENALTY, Assigner, Assignment, Budget
 from corral.server.scheduler.balance import Occupancy, balances
 from corral.server.scheduler.feasibility import Requirements, Scores, affinity_scores, feasible
 from corral.server.scheduler.fleet import (
@@ -41,6 +41,7 @@ RESCHEDULE_PENALTY = 3.5
 # In `Assigner.effort`: before a Pause, and before a pick stops looking for a better aligned node.
 EFFORT_PER_TURN = 1000
 EFFORT_FOR_ALIGNMENT = 20_000
+EFFORT_PER_PASS = 200  # of the event loop, to make up for a turn that ran over
 
 _Number = TypeVar("_Number", float, Scores)
 
@@ -57,7 +58,14 @@ class Pause(Exception):
 
 class Placer:
     def __init__(
-        self, fleet: Fleet, plan: int, job: Job, group: TaskGroup, occupancy: Occupancy, random: Random
+        self,
+        fleet: Fleet,
+        plan: int,
+        job: Job,
+        group: TaskGroup,
+        occupancy: Occupancy,
+        random: Random,
+        budget: Budget,
     ) -> None:
         """It claims room in `fleet` for `plan`, and keeps `occupancy` up to date."""
         self.ask = Ask.of(group)
@@ -66,7 +74,7 @@ class Placer:
         self._job, self._group, self._occupancy = job, group, occupancy
         self._count = group.count
         self._need = Need.of(self.ask)
-        self._assigner = Assigner(self.ask, random)
+        self._assigner = Assigner(self.ask, random, budget)
         self._pause_at = EFFORT_PER_TURN
         self._occupied = occupancy[group.name]
         # Replacements that failed since the last success. A job of thousands has few kinds of them.
@@ -85,6 +93,12 @@ class Placer:
         self._set_back: list[int] = []  # for their alignment, since the last pick
         self._picked_at = self._assigner.effort
         self._scores = self._score_all()
+
+    @property
+    def passes_owed(self) -> int:
+        """To the event loop. To answer a message takes it several, so one after each solve is too few."""
+        over = self._assigner.effort - self._pause_at
+        return 0 if over + EFFORT_PER_TURN < EFFORT_PER_PASS else 1 + max(0, over) // EFFORT_PER_PASS
 
     def resume(self) -> None:
         """Usage may have changed meanwhile, which each pick checks anyway. If nodes have, it starts over."""

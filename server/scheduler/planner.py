@@ -1,6 +1,7 @@
 """Makes the plan for one evaluation."""
 
 from collections.abc import Callable, Generator
+from itertools import repeat
 from random import Random
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from corral.fsm.records.evaluation import Evaluation, PlacementMetrics
 from corral.fsm.records.job import Job
 from corral.fsm.records.rules import DISTINCT_PROPERTY
 from corral.fsm.state import State
-from corral.server.scheduler.assign import Assignment
+from corral.server.scheduler.assign import Assignment, Budget
 from corral.server.scheduler.balance import Occupancy, occupancy_of
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.placer import Pause, Placer
@@ -55,7 +56,7 @@ def _patiently(placer: Placer, pick: Callable[[T], P], argument: T) -> Generator
         try:
             return pick(argument)
         except Pause:
-            yield
+            yield from repeat(None, placer.passes_owed)
             placer.resume()
 
 
@@ -70,6 +71,7 @@ class _Planner:
         self._token = token
         self._random = random
         self._changes_left = MAX_CHANGES
+        self._budget = Budget(fleet.failures)
         self._partial = False
         self._occupancy: Occupancy = {}
         self._updates: list[str] = []
@@ -114,7 +116,9 @@ class _Planner:
         )
 
     def _may_change(self) -> bool:
-        self._partial = self._partial or self._changes_left <= 0
+        # A plan that is getting somewhere leaves the rest to the next, which has a new budget.
+        is_spent = self._budget.is_spent and self._changes_left < MAX_CHANGES
+        self._partial = self._partial or self._changes_left <= 0 or is_spent
         return not self._partial
 
     def _plan_group(self, job: Job, changes: GroupChanges) -> Generator[None, None, None]:
@@ -122,7 +126,9 @@ class _Planner:
         wanted = self._queued[name] = len(changes.outdated) + len(changes.vacancies)
         if not wanted or not self._may_change():
             return
-        placer = Placer(self._fleet, self._token, job, changes.group, self._occupancy, self._random)
+        placer = Placer(
+            self._fleet, self._token, job, changes.group, self._occupancy, self._random, self._budget
+        )
         successions: dict[int, Succession] = {}
         placements = Placements(name, placer.feasible.metrics, [], [], [], [], successions)
         changes_before = self._changes_left
@@ -163,8 +169,9 @@ class _Planner:
         if placements.indexes:
             self._placements.append(placements)
         self._queued[name] = wanted - (changes_before - self._changes_left)
-        if self._queued[name] and not self._partial:
+        if self._queued[name] and self._may_change():
             self._fail(job, changes, placer)
+        yield from repeat(None, placer.passes_owed)
 
     def _fail(self, job: Job, changes: GroupChanges, placer: Placer) -> None:
         group = changes.group

@@ -12,12 +12,13 @@ from corral.fsm.ask import Ask
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobKey, TaskGroup
 from corral.fsm.state import State
-from corral.server.scheduler.assign import Assigner
+from corral.server.scheduler.assign import Assigner, Budget
 from corral.server.scheduler.attributes import Mask
 from corral.server.scheduler.balance import balances, occupancy_of
 from corral.server.scheduler.feasibility import Requirements, feasible
 from corral.server.scheduler.fleet import FREE_CPU, SLOWEST_CORE, Fleet, StaticPort
 from corral.server.scheduler.need import Need
+from corral.server.scheduler.numa.allocator import UNDECIDED
 from corral.server.scheduler.placer import EFFORT_PER_TURN
 
 
@@ -123,14 +124,14 @@ class FreeRoom:
                 enough &= allowed[: self._size]
         rows = np.flatnonzero(enough)
         if ask := group.exact:
-            assigner = Assigner(ask, self._random)
+            assigner = Assigner(ask, self._random, Budget(fleet.failures, effort=0))
 
             def may_fit(row: int) -> bool:
-                """Once it has cost too much to find out, the scheduler can, which is able to pause."""
-                is_costly = assigner.effort > EFFORT_PER_TURN
-                return is_costly or not isinstance(
-                    assigner.assign(fleet.capacity[row], fleet.usage[row]), str
-                )
+                """What is costly to find out is left to the scheduler, which is able to pause."""
+                if assigner.effort > EFFORT_PER_TURN:
+                    return True
+                answer = assigner.assign(fleet.capacity[row], fleet.usage[row])
+                return not isinstance(answer, str) or (answer == UNDECIDED and assigner.put_off > 0)
 
             return np.fromiter(islice(filter(may_fit, rows.tolist()), most), np.intp)
         return rows[:most]

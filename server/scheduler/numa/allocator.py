@@ -27,11 +27,13 @@ from corral.server.scheduler.numa.providers import (
     MemoryProvider,
     Provider,
 )
-from corral.server.scheduler.numa.search import MAX_STEPS, Search, Supply, ideal_width
+from corral.server.scheduler.numa.search import MAX_STEPS, Search, Supply, ideal_width, least_width
 
 MAX_ATTEMPTS = 64  # going back, on one machine
 MAX_MODEL_CHOICES = 16  # where several models of device would serve
 ALTERNATIVES = 6  # every mask of one width, on up to four NUMA nodes
+
+UNDECIDED = "numa-undecided"  # in place of a dimension: no room was found, but there may be some
 
 _STRICTNESS = (SINGLE_NUMA_NODE, RESTRICTED, NUMERIC, BEST_EFFORT, NO_POLICY)
 
@@ -42,20 +44,21 @@ Pools = Mapping[Request, Sequence[DevicePool]]
 class Allocator:
     """For one ask on one machine."""
 
-    def __init__(self, ask: Ask, capacity: Capacity, usage: Usage) -> None:
+    def __init__(self, ask: Ask, capacity: Capacity, usage: Usage, *, may_solve: bool) -> None:
         self.ask, self.capacity, self.usage = ask, capacity, usage
         self.attempts = self.steps = 0  # what it has cost
-        self.solver = Solver()
+        self.solver = Solver(capacity.layout.distances, may_run=may_solve)
         self.requests = {
             (t, r): each for t, task in enumerate(ask.tasks) for r, each in enumerate(task.devices)
         }
+        self.has_rivals = len(ask.tasks) > 1 or len(self.requests) > 1  # or else the solver cannot help
         self._pools: Pools = {key: pools_for(each, capacity, usage) for key, each in self.requests.items()}
 
     @property
     def effort(self) -> int:
         """Roughly, in tens of microseconds."""
         searching = 10 * (self.attempts + len(self.requests)) + self.steps // 3
-        return 1 + searching + int(self.solver.seconds * 100_000)
+        return 1 + searching + self.solver.effort
 
     def situation(self) -> Hashable:
         """Equal for two machines on which the outcome is the same, but for the ids of devices."""
@@ -90,7 +93,9 @@ class Allocator:
                 extra_nodes = sum(mask.bit_count() - 1 for mask in spread_of(self.ask, self.capacity, pins))
                 found = [min([*found, (dislike, extra_nodes, pins)], key=lambda each: each[:2])]
             dimension = attempt.dimension
-        return found[0][2] if found else dimension
+        if found:
+            return found[0][2]
+        return UNDECIDED if self.solver.gave_up else dimension
 
     def _model_choices(self, chosen: dict[Request, DevicePool]) -> Iterator[dict[Request, DevicePool]]:
         """A model for each request, such that no model is asked for more than it has free."""
@@ -144,7 +149,7 @@ class _Attempt:
             self._guessed, draft = True, None  # too few devices, or one request is in another's way
         else:
             draft = self._place(0, start.copy())
-        if draft is None and self._guessed and (len(self._ask.tasks) > 1 or len(self._pools) > 1):
+        if draft is None and self._guessed and self._allocator.has_rivals:
             draft = self._place_all_at_once(start)
         self._allocator.steps += sum(search.steps for search in self._searches)
         return tuple(self._pin(draft, task) for task in range(len(self._ask.tasks))) if draft else None
@@ -194,13 +199,21 @@ class _Attempt:
             self._deepest, self.dimension = depth, cause or self._blame(alignment, search, supplies)
 
     def _place_all_at_once(self, draft: Draft) -> Draft | None:
-        claims: list[tuple[Claim, int | None]] = []
+        providers_of = [self._providers(alignment) for alignment in self._order]
         widths = []
-        for number, alignment in enumerate(self._order):
-            providers = self._providers(alignment)
-            widths.append(self._widest(alignment, [s for each in providers if (s := each.supply(draft))]))
+        for alignment, providers in zip(self._order, providers_of, strict=True):
+            held = (each for each in providers if _is_held(alignment, each))
+            supplies = [supply for each in held if (supply := each.supply(draft))]
+            widths.append(self._widest(alignment, supplies))
+            if any(least_width(each.wanted, each.free) > widths[-1] for each in supplies):
+                return None  # it does not fit even by itself
+        if not self._allocator.solver.takes_on(widths):
+            return None
+
+        claims: list[tuple[Claim, int | None]] = []
+        for number, (alignment, providers) in enumerate(zip(self._order, providers_of, strict=True)):
             for provider in providers:
-                is_held = alignment.policy != NUMERIC or provider.resource in ALIGNED
+                is_held = _is_held(alignment, provider)
                 claims += ((claim, number if is_held else None) for claim in provider.claims(draft))
         bound = {request for alignment in self._order for request in alignment.devices}
         for request, pool in self._pools.items():
@@ -307,6 +320,11 @@ class _Attempt:
             )
         node_ids = tuple(self._layout.node_ids[node] for node in memory)
         return Pin(draft.cores.get(task, ()), node_ids, tuple(memory.values()), tuple(devices))
+
+
+def _is_held(alignment: Alignment, provider: Provider) -> bool:
+    """Whether the resource must keep to the alignment's nodes."""
+    return alignment.policy != NUMERIC or provider.resource in ALIGNED
 
 
 def _sparing(pool: DevicePool, pools: Iterable[DevicePool]) -> DevicePool:

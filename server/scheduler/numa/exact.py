@@ -3,28 +3,41 @@
 The allocator places one task after another, which is quick and nearly always enough. It comes here when
 that fails without proving anything: the tasks may fit if one of them is split over its nodes in another
 way, or in an arrangement that it had no time to reach.
+
+The problem is bin packing, and the solver holds the loop that also serves Raft. So it gets only small
+programs, and few branches for each. Every limit counts work and not time, so that its results repeat.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import highspy
 
-# For one machine. The problem is bin packing, and the solver holds the loop that also serves Raft.
-MAX_SECONDS = 0.15
-MAX_LOTS = 512
+from corral.server.scheduler.numa.hints import Distances
+
+# HiGHS cannot limit its work before the first branch, so only the size of a program bounds that.
+MAX_SIZE = 256  # alignments, with those that may span counted twice, times the square of the NUMA nodes
+MAX_LOTS = 192
+MAX_PAIRS = 36  # of NUMA nodes, over all alignments. With more, it ignores distances
+MAX_BRANCHES = 150
+EFFORT_PER_MACHINE = 3000  # after which it begins no other program
 
 _OPTIONS: Mapping[str, bool | int | float] = {
     "output_flag": False,
     "threads": 1,
+    "mip_max_nodes": MAX_BRANCHES,
     "mip_feasibility_tolerance": 1e-9,  # or a node that is "not used" could still lend a megabyte
     # These pay only on problems far larger than ours. Without them it is two to five times as quick.
     "mip_allow_cut_separation_at_nodes": False,
     "mip_allow_restart": False,
+    "mip_find_analytic_centre": False,
     "mip_heuristic_run_feasibility_jump": False,
     "mip_heuristic_run_rens": False,
     "mip_heuristic_run_rins": False,
     "mip_heuristic_run_root_reduced_cost": False,
+    "mip_lp_age_limit": 0,
+    "mip_pool_age_limit": 0,
     "mip_pool_soft_limit": 1,
 }
 
@@ -45,18 +58,36 @@ class Demand(NamedTuple):
 
 
 class Solver:
-    """For one machine. Its runs share MAX_SECONDS."""
+    """For one machine."""
 
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    def __init__(self, distances: Distances, *, may_run: bool) -> None:
+        self.effort = 0  # roughly, in tens of microseconds
+        self.gave_up = False  # so that to have found nothing proves nothing
+        self.put_off = False  # it gave up only because it may not run
+        self._distances = distances
+        self._may_run = may_run
+
+    def takes_on(self, widths: Sequence[int]) -> bool:
+        """Asked first, since even to state a program costs."""
+        size = sum(min(width, 2) for width in widths) * len(self._distances) ** 2
+        within_limits = size <= MAX_SIZE and self.effort < EFFORT_PER_MACHINE
+        if within_limits and self._may_run:
+            return True
+        self.gave_up, self.put_off = True, within_limits
+        return False
 
     def share_out(
         self, demands: Sequence[Demand], widths: Sequence[int], mhz: int | None
     ) -> list[list[int]] | None:
-        """How much each demand gets from each lot, with each alignment on as few nodes as can be."""
-        if sum(len(each.lots) for each in demands) > MAX_LOTS or not all(each.lots for each in demands):
+        """How much each demand gets from each lot, with each alignment on few nodes, and close ones."""
+        lots = sum(len(each.lots) for each in demands)
+        self.effort += 3 * lots
+        if not all(each.lots for each in demands):
             return None
-        program, counts = _program(demands, widths, mhz)
+        if lots > MAX_LOTS:
+            self.gave_up = True
+            return None
+        program, counts = _program(demands, widths, mhz, self._distances)
         # Once the nodes are chosen, megabytes and threads nearly always come out whole by themselves.
         # To branch on them from the start can take a hundred times as long.
         values = self._run(program)
@@ -69,18 +100,17 @@ class Solver:
         return [[round(values[count]) * unit for count, unit in units.items()] for units in counts]
 
     def _run(self, program: highspy.Highs) -> list[float] | None:
-        if self.seconds >= MAX_SECONDS:
-            return None
-        before = program.getRunTime()
-        program.setOptionValue("time_limit", MAX_SECONDS - self.seconds)
         program.run()
-        self.seconds += program.getRunTime() - before
-        is_solved = program.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible
-        return list(program.getSolution().col_value) if is_solved else None
+        info = program.getInfo()
+        self.effort += 100 + 2 * max(0, info.simplex_iteration_count)
+        if info.primal_solution_status == highspy.kSolutionStatusFeasible:
+            return list(program.getSolution().col_value)
+        self.gave_up |= program.getModelStatus() != highspy.HighsModelStatus.kInfeasible
+        return None
 
 
 def _program(
-    demands: Sequence[Demand], widths: Sequence[int], mhz: int | None
+    demands: Sequence[Demand], widths: Sequence[int], mhz: int | None, distances: Distances
 ) -> tuple[highspy.Highs, list[dict[int, int]]]:
     """Also, for each demand, the column that counts the units from each lot, and their size."""
     program = highspy.Highs()  # type: ignore[no-untyped-call]
@@ -112,8 +142,15 @@ def _program(
         counts.append(units)
     for (_, amount), terms in drawn.items():
         at_most(amount, terms)
+    apart = {(a, b): distances[a][b] + distances[b][a] for a, b in combinations(range(len(distances)), 2)}
+    nearest, total = min(apart.values(), default=0), sum(apart.values())
     for width, nodes in zip(widths, uses, strict=True):
         at_most(width, dict.fromkeys(nodes.values(), 1))
+        # To use both of a distant pair costs too, but all such pairs together less than one more node.
+        for a, b in combinations(sorted(nodes), 2):
+            if width > 1 and len(widths) * len(apart) <= MAX_PAIRS and apart[a, b] > nearest:
+                both = program.addVariable(0, 1, obj=(apart[a, b] - nearest) / total).index
+                at_most(1, {nodes[a]: 1, nodes[b]: 1, both: -1})
     if mhz is not None:
         at_most(mhz, costs)
     return program, counts
