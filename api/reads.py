@@ -40,6 +40,7 @@ class Rows(Generic[R]):
 
     records: Sequence[R]
     view: Callable[[R], Any]
+    is_partial: bool = False  # it has only what changed since the caller's index
 
 
 @dataclass(slots=True)
@@ -131,7 +132,9 @@ async def _reply(call: Call, reading: Reading) -> web.StreamResponse:
     match reading.result:
         case Missing(message):
             return text_reply(404, message, headers)
-        case Rows(records, view):
+        case Rows(records, view, is_partial):
+            if is_partial:
+                headers["X-Corral-Partial"] = "true"
             return await list_reply(call.request, records, view, headers)
         case Listing() as listing:
             records, next_token = await take_page(call, listing)

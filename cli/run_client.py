@@ -8,7 +8,7 @@ import click
 from corral.cli.lifetime import describe, raise_open_file_limit, start_logging, stop_requested
 from corral.client.agent import Agent
 from corral.client.errors import AgentError
-from corral.client.routes import serve_http
+from corral.client.routes.app import serve_http
 from corral.config.settings import ClientSettings
 
 
@@ -28,7 +28,7 @@ async def _serve(settings: ClientSettings) -> None:
     async with AsyncExitStack() as running:
         agent = await running.enter_async_context(Agent.open(settings))
         try:
-            await running.enter_async_context(serve_http(agent, settings.http))
+            await running.enter_async_context(serve_http(agent.site, settings.http))
         except OSError as error:
             raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
         await agent.run(until=stop)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from typing import Self
 
 import aiohttp
@@ -11,22 +11,27 @@ import msgspec
 
 from corral.client.alloc_dir import alloc_root
 from corral.client.allocations import Allocations
+from corral.client.assembly import assemble
 from corral.client.assignment import read_list
-from corral.client.drivers.raw_exec import RawExec
 from corral.client.errors import AgentError
-from corral.client.fingerprint import fingerprint
+from corral.client.fingerprint import with_drivers
+from corral.client.host import Host
+from corral.client.old_directories import OldDirectories
 from corral.client.reporter import Reporter
+from corral.client.routes.app import Site
 from corral.client.servers import TIMEOUT_S, Answer, Servers
+from corral.client.state import StateHandler
 from corral.client.store import Store
-from corral.client.task_runner import Host
 from corral.config.settings import ClientSettings
 from corral.fsm.records.base import SECOND, Record
+from corral.fsm.records.node import Node
 
 log = logging.getLogger(__name__)
 
 _WAIT_S = 30  # of a blocking query
 _PAUSE_S = 0.1  # after a list with no news, in case the server did not wait
 _RETRY_S = 1.0
+_PROBE_S = 10.0  # between looks at the drivers
 _FAREWELL_S = 3.0  # for the last reports; any that miss it go out at the next start
 
 
@@ -35,12 +40,15 @@ class _Lease(Record, frozen=True):
 
 
 class Agent:
-    def __init__(self, host: Host, store: Store, servers: Servers) -> None:
-        self.node = host.node
+    def __init__(self, settings: ClientSettings, host: Host, store: Store, servers: Servers) -> None:
+        self._host = host
         self._servers = servers
+        self._stops_tasks = settings.on_exit == "stop"
         self._work = asyncio.TaskGroup()
         self._reporter = Reporter(servers, store.identity)
-        self._allocations = Allocations(host, store, send=self._reporter.send, spawn=self._work.create_task)
+        self._old = OldDirectories(alloc_root(host.data_dir), settings.keep_allocs)
+        state = StateHandler(store, self._reporter.send)
+        self._allocations = Allocations(host, state, self._old, spawn=self._work.create_task)
         self._ttl_s = 0.0
         self._lease_ends = 0.0
 
@@ -48,28 +56,37 @@ class Agent:
     @asynccontextmanager
     async def open(cls, settings: ClientSettings) -> AsyncIterator[Self]:
         """Claims the data directory. Raises AgentError or OSError."""
-        data_dir = settings.data_dir.resolve()  # strays are known by this path, however it was spelt before
-        with Store.open(data_dir) as store, closing(RawExec(alloc_root(data_dir))) as raw_exec:
-            drivers = {"raw_exec": raw_exec}
-            host = Host(fingerprint(settings, store.identity, list(drivers)), data_dir, drivers)
-            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http:
-                yield cls(host, store, Servers(http, settings.servers, settings.join_key))
+        data_dir = settings.data_dir.resolve()  # no path of a task may lead out of it, so it holds no link
+        with Store.open(data_dir) as store:
+            async with (
+                assemble(settings, data_dir, store.identity) as host,
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http,
+            ):
+                agent = cls(settings, host, store, Servers(http, settings.servers, settings.join_key))
+                await agent._probe_drivers()
+                yield agent
 
     @property
-    def connected(self) -> bool:
-        """Whether the servers still count on this node."""
-        return asyncio.get_running_loop().time() < self._lease_ends
+    def node(self) -> Node:
+        return self._host.node
+
+    @property
+    def site(self) -> Site:
+        """What its HTTP routes serve."""
+        return Site(self.node, self._host.data_dir, self._allocations, self._host.devices, self._is_connected)
 
     async def run(self, until: asyncio.Event) -> None:
-        """Ends every task before it returns. Raises AgentError if the servers refuse the node."""
-        await self._allocations.recover()
+        """Raises AgentError if the servers refuse the node."""
         try:
             async with self._work:
-                loops = [self._work.create_task(each) for each in (self._take_part(), self._reporter.run())]
+                await self._allocations.recover()
+                duties = (self._take_part(), self._reporter.run(), self._watch_drivers(), self._old.run())
+                loops = list(map(self._work.create_task, duties))
                 await until.wait()
-                log.info("%s is stopping, and so are its tasks", self.node.name)
+                fate = "so are its tasks" if self._stops_tasks else "its tasks run on"
+                log.info("%s is stopping, and %s", self.node.name, fate)
                 # Heartbeats go on meanwhile, or the tasks would be replaced while they still run.
-                await self._allocations.close()
+                await self._allocations.close(stop_tasks=self._stops_tasks)
                 try:
                     await asyncio.wait_for(self._reporter.flushed(), _FAREWELL_S)
                 except TimeoutError:
@@ -78,6 +95,22 @@ class Agent:
                     each.cancel()
         except ExceptionGroup as group:
             raise _first(group) from None
+
+    def _is_connected(self) -> bool:
+        """Whether the servers still count on this node."""
+        return asyncio.get_running_loop().time() < self._lease_ends
+
+    async def _probe_drivers(self) -> None:
+        found = {name: await driver.probe() for name, driver in self._host.drivers.items()}
+        self._host.node = with_drivers(self.node, found)
+
+    async def _watch_drivers(self) -> None:
+        while True:
+            await asyncio.sleep(_PROBE_S)
+            before = self.node
+            await self._probe_drivers()
+            if self.node != before:
+                await self._register()
 
     async def _take_part(self) -> None:
         while True:
@@ -120,7 +153,7 @@ class Agent:
         """These reads are linearizable, so a lower index means that the cluster's history was reset."""
         path, seen = f"/v1/node/{self.node.id}/allocations?namespace=*", 0
         while True:
-            blocking = f"{path}&index={seen}&wait={_WAIT_S}s"
+            blocking = f"{path}&index={seen}&wait={_WAIT_S}s&changes=true"
             # The next server may be a recovered one, which would sit on an index that it has never reached.
             answer = await self._servers.call("GET", blocking, retry_path=path, timeout_s=_WAIT_S + TIMEOUT_S)
             if answer.status != 200:
@@ -131,7 +164,7 @@ class Agent:
                 except msgspec.DecodeError as error:
                     log.error("cannot read this node's allocations: %s", error)
                 else:
-                    self._allocations.reconcile(listed)
+                    self._allocations.reconcile(listed, is_partial=answer.is_partial)
                     if answer.state_index != seen:
                         seen = answer.state_index
                         continue

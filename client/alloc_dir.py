@@ -5,9 +5,9 @@ DATA/alloc/ID/TASK/{local,secrets,tmp}   one task's own, and its working directo
 """
 
 import os
-import pwd
 from pathlib import Path
 
+from corral.client.confined import Owner
 from corral.client.errors import StartError
 
 _PASSABLE = 0o711  # a task of another user can go through, but not list what else is here
@@ -27,11 +27,11 @@ class AllocDir:
     def task(self, name: str) -> Path:
         return self.root / name
 
-    def log(self, task: str, stream: str) -> Path:
-        return self.logs / f"{task}.{stream}.0"
+    def prepare(self, task: str, owner: Owner | None, *, mounted: bool) -> None:
+        """Before a task first starts. Raises StartError or OSError.
 
-    def prepare(self, task: str, owner: pwd.struct_passwd | None) -> None:
-        """Once for each task, before it first starts. Raises StartError or OSError."""
+        What is `mounted` in a container is open to any user there, and hidden on the machine by its parent.
+        """
         if task in ("", ".", "..", self.shared.name) or "/" in task or "\0" in task:
             raise StartError(f'"{task}" cannot be the name of a task\'s directory')
         for folder in (self.root.parent, self.root):
@@ -42,14 +42,18 @@ class AllocDir:
             for folder in (self.shared / "data", self.shared / "tmp", self.shared):
                 _make(folder, _SHARED)
 
-        own = [self.task(task) / name for name in ("", "local", "secrets", "tmp")]
-        for folder in own:
-            _make(folder, 0o700)
-        if owner is not None:
-            for folder in reversed(own):  # the parent last: whoever owns it can replace what is in it
-                os.chown(folder, owner.pw_uid, owner.pw_gid)
+        _make(self.task(task), 0o700)
+        for name in ("local", "secrets", "tmp"):
+            _make(self.task(task) / name, 0o777 if mounted else 0o700, owner)
+        _make(self.task(task), 0o700, owner)  # last: whoever owns it can replace what is in it
 
 
-def _make(folder: Path, mode: int) -> None:
+def _make(folder: Path, mode: int, owner: Owner | None = None) -> None:
     folder.mkdir(mode=0o700, exist_ok=True)
-    folder.chmod(mode)  # whatever the umask
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        os.fchmod(descriptor, mode)  # whatever the umask
+        if owner is not None:
+            os.fchown(descriptor, *owner)
+    finally:
+        os.close(descriptor)

@@ -1,45 +1,60 @@
-"""One allocation: the order in which its tasks start and end.
+"""One allocation: its tasks, started and ended in the order of their lifecycles.
 
-    prestart -> main -> poststart -> (all but sidecars end) -> kill the rest -> poststop
-
-A stop, a failed task or the death of the leader goes straight to killing the rest.
+Cancelling `run` leaves the tasks as they are. The order is worked out from their states alone, so a later
+agent goes through the same steps, and passes at once over those that are done.
 """
 
 import asyncio
+import signal
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from corral.client.assignment import Assignment
+from corral.client.checks import CheckResult
+from corral.client.errors import NotRunning
+from corral.client.host import Host
+from corral.client.interfaces import AllocStateHandler, Usage
+from corral.client.monitor import Monitor
 from corral.client.reports import Report, event
 from corral.client.restarts import is_sidecar
 from corral.client.store import Progress
-from corral.client.task_runner import Host, TaskRunner
+from corral.client.task_runner import Order, TaskRunner
 from corral.fsm.records.allocation import TaskEvent
 
 
 class AllocRunner:
-    def __init__(self, alloc: Assignment, host: Host, on_change: Callable[[Progress], None]) -> None:
+    def __init__(self, alloc: Assignment, host: Host, state: AllocStateHandler) -> None:
         self.alloc = alloc
         self.begun = False  # set by whoever is about to call `run`
+        self.stopping = False  # the servers have given its room away, though its tasks may still be using it
         self._tasks = [TaskRunner(task.name, alloc, host, self._publish) for task in alloc.group.tasks]
-        self._on_change = on_change
+        self._monitor = Monitor(alloc, self._tasks, host, self._publish)
+        self._state = state
         self._changed = asyncio.Event()
-        self._stopped = False
         self._abandoned = False
+        self._rewound = False
+        self._winding_up = False
 
-    @property
-    def stopping(self) -> bool:
-        """The servers have given its room away, though its tasks may still be using it."""
-        return self._stopped
+    def restore(self, progress: Progress) -> None:
+        self._monitor.health = progress.report.deployment_status
+        for runner in self._tasks:
+            runner.state = progress.report.task_states[runner.name]
+            runner.bookmark = progress.bookmarks[runner.name]
+            runner.is_active = bool(runner.bookmark.run_id)
 
     def update(self, alloc: Assignment) -> None:
-        self.alloc = alloc
-        for runner in self._tasks:
-            if any(task.name == runner.name for task in alloc.group.tasks):
+        if {task.name for task in alloc.group.tasks} == {runner.name for runner in self._tasks}:
+            self.alloc = alloc
+            for runner in self._tasks:
                 runner.alloc = alloc
+            self._monitor.update(alloc)
+            if self.begun:
+                self._publish()
 
     def stop(self) -> None:
         """It is no longer wanted, so it ends as complete."""
-        self._stopped = True
+        self.stopping = True
         self._changed.set()
         if not self.begun:
             self._kill(self._tasks, event("Killing", "The allocation was stopped before it started"))
@@ -50,37 +65,81 @@ class AllocRunner:
         self._changed.set()
         self._kill(self._stage("poststop") if self.begun else self._tasks, self._abandonment())
 
+    def is_dead(self, task: str) -> bool:
+        return all(runner.dead for runner in self._tasks if task in ("", runner.name))
+
+    def restart(self, task: str, *, all_tasks: bool) -> None:
+        if self._winding_up or self._interruption():
+            raise NotRunning("the allocation is stopping")
+        if all_tasks and not task and self.begun:
+            self._rewound = True
+            for runner in self._working:
+                runner.order(Order.REWIND, event("Restart Signaled", "User requested all tasks to restart"))
+            return
+        for runner in self._running(task):
+            runner.order(Order.RESTART, event("Restart Signaled", "User requested task to restart"))
+
+    async def signal(self, task: str, number: signal.Signals) -> None:
+        for runner in self._running(task):
+            if handle := runner.handle:
+                runner.note(event("Signaling", f"Task being sent signal {number.name}"))
+                self._publish()
+                await handle.send(number)
+
+    async def usage(self) -> dict[str, Usage]:
+        return {each.name: await handle.usage() for each in self._tasks if (handle := each.handle)}
+
+    def check_results(self) -> list[CheckResult]:
+        return self._monitor.results()
+
     async def run(self) -> None:
-        self._publish()  # on record before any task starts, so that no later agent starts it again
-        prestart, main, poststart, poststop = map(self._stage, ("prestart", "main", "poststart", "poststop"))
-        working = prestart + main + poststart
-        sidecars = [runner for runner in working if is_sidecar(runner.task)]
-        essential = [runner for runner in working if runner not in sidecars]
-        stages: list[tuple[list[TaskRunner], Callable[[], bool]]] = [
-            (prestart, lambda: all(each.has_started if each in sidecars else each.dead for each in prestart)),
-            (main, lambda: all(each.has_started for each in main)),
-            (poststart, lambda: all(each.dead for each in essential)),
-        ]
+        self._publish()
         async with asyncio.TaskGroup() as running:
-            for stage, passed in stages:
-                if self._interruption() is None:
-                    for runner in stage:
-                        running.create_task(runner.run())
-                    await self._until(passed, unless=self._interruption)
+            for runner in self._tasks:
+                if runner.is_active:
+                    running.create_task(runner.run())
+            monitoring = running.create_task(self._monitor.run())
+            await self._work(running)
+            while self._rewound and not self._interruption():
+                await self._until(lambda: not any(each.is_active for each in self._working))
+                self._rewound = False
+                await self._work(running)
+            monitoring.cancel()
+            await self._wind_up()
+            self._begin(self._stage("poststop"), running)
 
-            reason = self._interruption() or event("Main Tasks Dead", "Main tasks in the group died")
-            self._kill([runner for runner in working if not runner.has_started], reason)
-            # The leader first and sidecars last, since each may need the others while it shuts down.
-            for wave in ([runner for runner in working if runner.task.leader], essential, sidecars):
-                self._kill(wave, reason)
-                await self._until_dead(wave)
+    async def _work(self, running: asyncio.TaskGroup) -> None:
+        prestart, main, poststart = map(self._stage, ("prestart", "main", "poststart"))
+        stages: list[tuple[list[TaskRunner], Callable[[], bool]]] = [
+            (
+                prestart,
+                lambda: all(each.has_started if is_sidecar(each.task) else each.dead for each in prestart),
+            ),
+            (main, lambda: all(each.has_started for each in main)),
+            (poststart, lambda: all(each.dead or is_sidecar(each.task) for each in self._working)),
+        ]
+        for stage, passed in stages:
+            if self._rewound or self._interruption():
+                return
+            self._begin(stage, running)
+            await self._until(passed, unless=lambda: self._rewound or self._interruption())
 
-            for runner in poststop:
-                running.create_task(runner.run())
+    async def _wind_up(self) -> None:
+        self._winding_up, working = True, self._working
+        reason = self._interruption() or event("Main Tasks Dead", "Main tasks in the group died")
+        self._kill([runner for runner in working if not runner.has_started], reason)
+        # The leader first and sidecars last, since each may need the others while it shuts down.
+        leaders = [runner for runner in working if runner.task.leader]
+        for wave in (leaders, [runner for runner in working if not is_sidecar(runner.task)], working):
+            self._kill(wave, reason)
+            await self._until_dead(wave)
+
+    async def _until_dead(self, runners: Sequence[TaskRunner]) -> None:
+        await self._until(lambda: all(runner.dead for runner in runners))
 
     def _interruption(self) -> TaskEvent | None:
         """Why the tasks must end before their time, if they must."""
-        if self._stopped:
+        if self.stopping:
             return event("Killing", "The allocation is no longer wanted")
         if self._abandoned:
             return self._abandonment()
@@ -92,7 +151,11 @@ class AllocRunner:
         return None
 
     def _abandonment(self) -> TaskEvent:
-        return event("Killing", "The node agent is stopping", fails_task=not self._stopped)
+        return event("Killing", "The node agent is stopping", fails_task=not self.stopping)
+
+    @property
+    def _working(self) -> list[TaskRunner]:
+        return [each for hook in ("prestart", "main", "poststart") for each in self._stage(hook)]
 
     def _stage(self, hook: str) -> list[TaskRunner]:
         return [
@@ -101,12 +164,20 @@ class AllocRunner:
             if (each.task.lifecycle.hook if each.task.lifecycle else "main") == hook
         ]
 
+    def _running(self, task: str) -> list[TaskRunner]:
+        if found := [each for each in self._tasks if each.handle and task in ("", each.name)]:
+            return found
+        raise NotRunning(f'task "{task}" is not running' if task else "no task of the allocation is running")
+
+    def _begin(self, runners: Sequence[TaskRunner], running: asyncio.TaskGroup) -> None:
+        for runner in runners:
+            if not runner.is_active and not runner.dead:
+                runner.is_active = True
+                running.create_task(runner.run())
+
     def _kill(self, runners: Sequence[TaskRunner], reason: TaskEvent) -> None:
         for runner in runners:
-            runner.kill(reason)
-
-    async def _until_dead(self, runners: Sequence[TaskRunner]) -> None:
-        await self._until(lambda: all(runner.dead for runner in runners))
+            runner.order(Order.KILL, reason)
 
     async def _until(self, done: Callable[[], bool], unless: Callable[[], object] = lambda: None) -> None:
         while not done() and not unless():
@@ -115,6 +186,8 @@ class AllocRunner:
 
     def _publish(self) -> None:
         self._changed.set()
+        self._monitor.look()
         report = Report.of(self.alloc.id, {runner.name: runner.state for runner in self._tasks})
-        handles = {each.name: (each.task.driver, each.handle.token) for each in self._tasks if each.handle}
-        self._on_change(Progress(report, handles))
+        report = replace(report, deployment_status=self._monitor.health)
+        bookmarks = {runner.name: runner.bookmark for runner in self._tasks}
+        self._state.update(Progress(report) if report.ended else Progress(report, self.alloc, bookmarks))

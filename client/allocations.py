@@ -13,9 +13,12 @@ import msgspec
 
 from corral.client.alloc_runner import AllocRunner
 from corral.client.assignment import Listing, read_assignment
-from corral.client.reports import Report, after, dead, event
-from corral.client.store import Progress, Store
-from corral.client.task_runner import Host
+from corral.client.host import Host
+from corral.client.old_directories import OldDirectories
+from corral.client.reports import Report
+from corral.client.state import StateHandler
+from corral.client.store import Progress
+from corral.fsm.records.allocation import ClientStatus
 
 log = logging.getLogger(__name__)
 
@@ -24,79 +27,92 @@ class Allocations:
     def __init__(
         self,
         host: Host,
-        store: Store,
+        state: StateHandler,
+        old: OldDirectories,
         *,
-        send: Callable[[Report], None],
-        spawn: Callable[[Coroutine[Any, Any, None]], object],
+        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
         self._host = host
-        self._store = store
-        self._send = send
+        self._state = state
+        self._old = old
         self._spawn = spawn
-        self._reports: dict[str, Report] = {}  # the latest of each allocation in the store
         self._runners: dict[str, AllocRunner] = {}  # those that have not ended, in order of arrival
-        self._one_ended = asyncio.Event()
+        self._unfinished: set[str] = set()  # by the servers' account
+        self._running: set[asyncio.Task[None]] = set()
         self._turn = asyncio.Lock()
         self._closed = False
 
-    async def recover(self) -> None:
-        """Ends whatever an earlier agent left running, and reports all that it may not have."""
-        stored = self._store.load()
-        await self._clear_drivers([handle for each in stored for handle in each.handles.values()])
-        lost = event("Killed", "The node agent died before the task had finished", fails_task=True)
-        for progress in stored:
-            tasks = {
-                name: state if state.state == "dead" else dead(after(state, lost))
-                for name, state in progress.report.task_states.items()
-            }
-            self._record(
-                progress if progress.report.ended else Progress(Report.of(progress.report.id, tasks))
-            )
+    def running(self, alloc_id: str) -> AllocRunner | None:
+        return self._runners.get(alloc_id)
 
-    def reconcile(self, listed: Sequence[tuple[Listing, msgspec.Raw]]) -> None:
+    async def collect(self, alloc_id: str = "") -> None:
+        await self._old.remove(alloc_id)
+
+    async def recover(self) -> None:
+        """Takes back what an earlier agent left, and ends any run that is on no record."""
+        run_ids: set[str] = set()
+        for progress in self._state.load():
+            if alloc := progress.alloc:
+                runner = self._runners[alloc.id] = AllocRunner(alloc, self._host, self._state)
+                runner.restore(progress)
+                self._host.partitions.restore(alloc.allocated_resources.cores)
+                run_ids.update(each.run_id for each in progress.bookmarks.values())
+            elif not progress.report.ended:
+                self._end(progress.report.id, "failed", "The node agent has no record of how to run it")
+        for name, driver in self._host.drivers.items():
+            if self._host.node.drivers[name].healthy:
+                await driver.sweep(keep=run_ids)
+        self._host.partitions.reserve(())  # the sets are whole now, so they can be written
+        self._old.find(in_use=self._runners)
+        for runner in self._runners.values():
+            self._begin(runner)
+
+    def reconcile(self, listed: Sequence[tuple[Listing, msgspec.Raw]], *, is_partial: bool) -> None:
         if self._closed:
             return
+        if not is_partial:
+            self._unfinished.clear()
         for listing, raw in listed:
-            self._reconcile_one(listing, raw)
-        unfinished = {listing.id for listing, _ in listed if not listing.ended}
-        for alloc_id in (self._reports.keys() | self._runners.keys()) - unfinished:
-            if runner := self._runners.get(alloc_id):
-                runner.stop()
+            if listing.ended:
+                self._unfinished.discard(listing.id)
             else:
-                self._store.forget(alloc_id)
-                del self._reports[alloc_id]
+                self._unfinished.add(listing.id)
+                self._reconcile_one(listing, raw)
+        for alloc_id in (self._state.reports.keys() | self._runners.keys()) - self._unfinished:
+            if runner := self._runners.get(alloc_id):
+                self._stop(runner)
+            else:
+                self._state.forget(alloc_id)
         self._start_what_fits()
+        self._host.in_step.set()
 
-    async def close(self) -> None:
-        """Returns when no task is left."""
+    async def close(self, *, stop_tasks: bool) -> None:
         self._closed = True
-        for runner in list(self._runners.values()):
-            runner.abandon()
-        while self._runners:
-            self._one_ended.clear()
-            await self._one_ended.wait()
-        await self._clear_drivers([])
+        if stop_tasks:
+            for runner in self._runners.values():
+                runner.abandon()
+        else:
+            for each in self._running:
+                each.cancel()
+        if self._running:
+            await asyncio.wait(self._running)
 
     def _reconcile_one(self, listing: Listing, raw: msgspec.Raw) -> None:
-        if listing.ended:
-            return
-        runner, report = self._runners.get(listing.id), self._reports.get(listing.id)
+        runner, report = self._runners.get(listing.id), self._state.reports.get(listing.id)
         if report is not None and report.client_status != listing.client_status:
-            self._send(report)  # an old report, held up in a frozen server, can land after a newer one
+            self._state.send_again(listing.id)  # an old report, held up in a frozen server, can land last
 
         if runner is not None and not listing.wanted:
-            runner.stop()
+            self._stop(runner)
         elif runner is not None:
             if runner.alloc.alloc_modify_index != listing.alloc_modify_index:
                 self._accept(listing, raw)
         elif report is not None:
             pass  # it has ended here, and the servers are about to hear
         elif not listing.wanted:
-            self._record(Progress(Report(listing.id, "complete", "Stopped before it started")))
+            self._end(listing.id, "complete", "Stopped before it started")
         elif listing.client_status == "running":
-            self._record(
-                Progress(Report(listing.id, "failed", "The node agent has no record of starting it"))
-            )
+            self._end(listing.id, "failed", "The node agent has no record of starting it")
         else:
             self._accept(listing, raw)
 
@@ -107,52 +123,56 @@ class Allocations:
         except msgspec.DecodeError as error:
             log.error("cannot read allocation %s: %s", listing.id, error)
             if runner is None:
-                self._record(
-                    Progress(Report(listing.id, "failed", f"The node agent cannot read it: {error}"))
-                )
+                self._end(listing.id, "failed", f"The node agent cannot read it: {error}")
             return
         if runner is None:
-            self._runners[alloc.id] = AllocRunner(alloc, self._host, self._record)
+            self._runners[alloc.id] = AllocRunner(alloc, self._host, self._state)
         else:
             runner.update(alloc)
 
+    def _stop(self, runner: AllocRunner) -> None:
+        runner.stop()
+        if not runner.begun:
+            del self._runners[runner.alloc.id]
+
+    def _end(self, alloc_id: str, status: ClientStatus, why: str) -> None:
+        self._state.update(Progress(Report(alloc_id, status, why)))
+
     def _start_what_fits(self) -> None:
         """The servers give room away as soon as they stop an allocation, before its tasks have let it go."""
+        if not (waiting := [runner for runner in self._runners.values() if not runner.begun]):
+            return
         begun = [runner for runner in self._runners.values() if runner.begun]
         stopping = [runner for runner in begun if runner.stopping]
         still_held = {claim for runner in stopping for claim in runner.alloc.claims()}
         total = self._host.node.node_resources
-        free_mhz = total.cpu.cpu_shares - sum(each.alloc.allocated_resources.cpu_mhz for each in begun)
-        free_mb = total.memory.memory_mb - sum(each.alloc.allocated_resources.memory_mb for each in begun)
+        free_mhz, free_mb = total.cpu.cpu_shares, total.memory.memory_mb
+        for runner in begun if stopping else ():
+            held = runner.alloc.allocated_resources
+            free_mhz, free_mb = free_mhz - held.cpu_mhz, free_mb - held.memory_mb
 
-        for runner in [runner for runner in self._runners.values() if not runner.begun]:
+        for runner in waiting:
             needs = runner.alloc.allocated_resources
             short = needs.cpu_mhz > free_mhz or needs.memory_mb > free_mb
             if stopping and (short or still_held & runner.alloc.claims()):
                 continue
             free_mhz, free_mb = free_mhz - needs.cpu_mhz, free_mb - needs.memory_mb
-            runner.begun = True
-            self._spawn(self._run(runner))
+            self._host.partitions.reserve(needs.cores)
+            self._begin(runner)
+
+    def _begin(self, runner: AllocRunner) -> None:
+        runner.begun = True
+        self._running.add(running := self._spawn(self._run(runner)))
+        running.add_done_callback(self._running.discard)
 
     async def _run(self, runner: AllocRunner) -> None:
-        # A start holds the loop for a fork and an fsync. Hundreds in one turn would hold up a heartbeat.
+        cores = runner.alloc.allocated_resources.cores
+        # A start holds the loop for a few syncs. Hundreds in one turn would hold up a heartbeat.
         async with self._turn:
             await asyncio.sleep(0)
         await runner.run()
+        self._host.partitions.release(cores)
+        del self._runners[runner.alloc.id]
+        self._old.add(runner.alloc.id)
         if not self._closed:
             self._start_what_fits()
-
-    def _record(self, progress: Progress) -> None:
-        report = progress.report
-        self._store.save(progress)
-        before, self._reports[report.id] = self._reports.get(report.id), report
-        if before is None or before.client_status != report.client_status:
-            log.info("allocation %s is %s", report.id, report.client_status)
-        self._send(report)
-        if report.ended:
-            self._runners.pop(report.id, None)
-            self._one_ended.set()
-
-    async def _clear_drivers(self, handles: Sequence[tuple[str, str]]) -> None:
-        for name, driver in self._host.drivers.items():
-            await driver.clear([token for owner, token in handles if owner == name])

@@ -12,7 +12,7 @@ from corral.fsm.records.task import Task
 
 
 class Listing(Record, frozen=True):
-    """Enough to tell whether the rest needs reading. Every list repeats every allocation, job and all."""
+    """Enough to tell whether the rest needs reading. A list has whole allocations, job and all."""
 
     id: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f-]{36}\Z")]  # it becomes a path
     alloc_modify_index: int
@@ -37,9 +37,14 @@ class Memory(Record, frozen=True):
     memory_mb: int = 0
 
 
+class Numa(Record, frozen=True):
+    nodes: tuple[int, ...] = ()
+
+
 class TaskGrant(Record, frozen=True):
     cpu: Cpu = Cpu()
     memory: Memory = Memory()
+    numa: Numa = Numa()
     devices: tuple[AllocatedDevices, ...] = ()
 
 
@@ -65,6 +70,10 @@ class Grant(Record, frozen=True):
     @property
     def memory_mb(self) -> int:
         return sum(task.memory.memory_mb for task in self.tasks.values())
+
+    @property
+    def cores(self) -> set[int]:
+        return {core for task in self.tasks.values() for core in task.cpu.reserved_cores}
 
 
 class Assignment(Record, frozen=True):
@@ -99,7 +108,7 @@ class Assignment(Record, frozen=True):
         return {
             ("name", self.job.namespace, self.name),
             *(("port", port.value) for port in granted.shared.ports),
-            *(("core", core) for task in granted.tasks.values() for core in task.cpu.reserved_cores),
+            *(("core", core) for core in granted.cores),
             *(
                 (d.model, each)
                 for task in granted.tasks.values()

@@ -1,32 +1,38 @@
 """What a task is told: its environment, and the values of `${...}` in its job."""
 
-import pwd
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
+from corral.client import confined
 from corral.client.alloc_dir import AllocDir
 from corral.client.assignment import Assignment
+from corral.client.drivers.driver import ALLOC_MOUNT, LOCAL_MOUNT, SECRETS_MOUNT
 from corral.config.values import Address
 from corral.fsm.idset import format_idset
 from corral.fsm.records.node import Node
 
-ALLOC_DIR = "NOMAD_ALLOC_DIR"
+RUN_ID = "CORRAL_RUN_ID"
 
-_WITHHELD_PREFIXES = ("CORRAL_", "NOMAD_")
-_WITHHELD = frozenset(
-    [
-        "AWS_ACCESS_KEY_ID",
-        "AWS_SECRET_ACCESS_KEY",
-        "AWS_SESSION_TOKEN",
-        "CONSUL_HTTP_TOKEN",
-        "CONSUL_TOKEN",
-        "GOOGLE_APPLICATION_CREDENTIALS",
-        "VAULT_TOKEN",
-    ]
-)
+# A list of what to withhold could never name every secret.
+_INHERITED = ("HOME", "LANG", "LANGUAGE", "LC_*", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "SHELL", "TZ", "USER")
+_NEVER_INHERITED = ("CORRAL_", "NOMAD_")
+_DIRECTORIES = ("NOMAD_ALLOC_DIR", "NOMAD_TASK_DIR", "NOMAD_SECRETS_DIR")
 _REFERENCE = re.compile(r"\$\{([^${}]+)\}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
+
+
+def inheritable(more: Iterable[str]) -> dict[str, str]:
+    """The part of the agent's own environment that a task may see. `more` may hold patterns."""
+    patterns = (*_INHERITED, *more)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_NEVER_INHERITED) and any(fnmatchcase(name, each) for each in patterns)
+    }
 
 
 class Environment:
@@ -37,33 +43,45 @@ class Environment:
         *,
         node: Node,
         directory: AllocDir,
-        user: pwd.struct_passwd | None,
-        agent_environ: Mapping[str, str],
+        base: Mapping[str, str],
+        mounted: bool = False,
     ) -> None:
+        """With `mounted`, the task sees its directories where a container has them."""
+        self.root = directory.root
+        self._task_dir = own = directory.task(task)
         self._properties = _node_properties(node, alloc.job.region)
-        self.variables = {
-            name: value
-            for name, value in agent_environ.items()
-            if not name.startswith(_WITHHELD_PREFIXES) and name not in _WITHHELD
-        }
-        self.variables["PWD"] = str(directory.task(task))
-        if user is not None:
-            self.variables |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
-        self.variables |= _nomad_variables(alloc, task, node, directory)
+        on_host = map(str, (directory.shared, own / "local", own / "secrets"))
+
+        self.variables = {**base, **_nomad_variables(alloc, task, node)}
+        self.variables |= zip(
+            _DIRECTORIES, (ALLOC_MOUNT, LOCAL_MOUNT, SECRETS_MOUNT) if mounted else on_host, strict=True
+        )
         self.variables |= self.expand(_meta_variables(alloc, task))
         self.variables |= self.expand(dict(alloc.task(task).env))
 
+    def look_up(self, name: str) -> str | None:
+        return self._properties.get(name, self.variables.get(name.removeprefix("env.")))
+
     def expand(self, value: Any) -> Any:
-        """Fill in references, in text at any depth. An unknown one stays: it may be meant for a shell."""
         if isinstance(value, str):
-            return _REFERENCE.sub(self._look_up, value)
+            return _REFERENCE.sub(self._fill_in, value)
         if isinstance(value, Mapping):
             return {key: self.expand(inner) for key, inner in value.items()}
         return [self.expand(inner) for inner in value] if isinstance(value, list | tuple) else value
 
-    def _look_up(self, reference: re.Match[str]) -> str:
-        name = reference[1]
-        return self._properties.get(name, self.variables.get(name.removeprefix("env."), reference[0]))
+    def host_path(self, path: str) -> Path:
+        """An absolute path means what it would in a container, whose root is the task's directory."""
+        found = Path(self.expand(path))
+        if found.is_absolute() and not found.is_relative_to(self.root):
+            top = self.root if found.is_relative_to(ALLOC_MOUNT) else self._task_dir
+            found = top.joinpath(*found.parts[1:])
+        found = Path(os.path.normpath(self._task_dir / found))
+        confined.resolve(self.root, found)
+        return found
+
+    def _fill_in(self, reference: re.Match[str]) -> str:
+        value = self.look_up(reference[1])
+        return reference[0] if value is None else value
 
 
 def _node_properties(node: Node, region: str) -> dict[str, str]:
@@ -79,12 +97,9 @@ def _node_properties(node: Node, region: str) -> dict[str, str]:
     }
 
 
-def _nomad_variables(alloc: Assignment, task: str, node: Node, directory: AllocDir) -> dict[str, str]:
+def _nomad_variables(alloc: Assignment, task: str, node: Node) -> dict[str, str]:
     job, grant = alloc.job, alloc.grant(task)
     found: dict[str, object] = {
-        ALLOC_DIR: directory.shared,
-        "NOMAD_TASK_DIR": directory.task(task) / "local",
-        "NOMAD_SECRETS_DIR": directory.task(task) / "secrets",
         "NOMAD_ALLOC_ID": alloc.id,
         "NOMAD_SHORT_ALLOC_ID": alloc.id[:8],
         "NOMAD_ALLOC_NAME": alloc.name,

@@ -7,11 +7,14 @@ import shutil
 import signal
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from corral import __version__
-from corral.client.hardware import read_hardware
+from corral.client.drivers.driver import Health
+from corral.client.hardware import SIMULATED, read_hardware
 from corral.client.store import Identity
 from corral.config.settings import ClientSettings
 from corral.fsm.fixups import canonical_resources
@@ -32,11 +35,13 @@ _SIOCGIFADDR = 0x8915
 _MB = 2**20
 
 
-def fingerprint(settings: ClientSettings, identity: Identity, drivers: Sequence[str]) -> Node:
+def fingerprint(settings: ClientSettings, identity: Identity) -> Node:
     hardware = read_hardware(settings, _read(Path("/proc/cpuinfo")))
     disk = shutil.disk_usage(settings.data_dir)
     device, ip = _host_network(settings.host_ip)
     address = NetworkAddress(family="ipv6" if ":" in ip else "ipv4", address=ip)
+    listens_everywhere = settings.http.host in ("0.0.0.0", "::")
+    advertised = settings.http._replace(host=ip) if listens_everywhere else settings.http
     system, (os_name, os_version) = platform.uname(), _operating_system()
 
     attributes = {
@@ -51,12 +56,11 @@ def fingerprint(settings: ClientSettings, identity: Identity, drivers: Sequence[
         "os.name": os_name,
         "os.signals": ",".join(sorted(signal.Signals.__members__)),
         "os.version": os_version,
-        "unique.advertise.address": settings.http,
+        "unique.advertise.address": advertised,
         "unique.hostname": system.node,
         "unique.network.ip-address": ip,
         "unique.storage.bytesfree": disk.free,
         "unique.storage.bytestotal": disk.total,
-        **{f"driver.{name}": 1 for name in drivers},
     }
     resources = NodeResources(
         processors=Processors(hardware.topology),
@@ -72,14 +76,30 @@ def fingerprint(settings: ClientSettings, identity: Identity, drivers: Sequence[
         datacenter=settings.datacenter,
         node_pool=settings.node_pool,
         node_class=settings.node_class,
-        http_addr=str(settings.http),
+        http_addr=str(advertised),
         attributes={name: str(value) for name, value in attributes.items() if value != ""},
         meta=settings.meta,
-        drivers={
-            name: DriverInfo(detected=True, healthy=True, health_description="Healthy") for name in drivers
-        },
         node_resources=canonical_resources(resources),
     )
+
+
+def with_drivers(node: Node, found: Mapping[str, Health]) -> Node:
+    attributes = {name: value for name, value in node.attributes.items() if not name.startswith("driver.")}
+    drivers = {}
+    for name, (problem, more) in found.items():
+        works = not problem
+        drivers[name] = DriverInfo(detected=works, healthy=works, health_description=problem or "Healthy")
+        if works:
+            attributes |= {f"driver.{name}": "1", **more}
+    return replace(node, attributes=attributes, drivers=drivers)
+
+
+def pinnable_cores(node: Node) -> frozenset[int]:
+    """None on a node that only pretends to be another machine."""
+    topology = node.node_resources.processors.topology
+    if topology is None or SIMULATED in node.attributes:
+        return frozenset()
+    return frozenset(core.id for core in topology.cores if not core.disable)
 
 
 def _operating_system() -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from corral.fsm.records.allocation import ClientStatus, TaskEvent, TaskState
+from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, TaskEvent, TaskState
 from corral.fsm.records.base import Record
 
 KEPT_EVENTS = 10
@@ -19,6 +19,7 @@ class Report(Record, frozen=True):
     client_status: ClientStatus
     client_description: str = ""
     task_states: Mapping[str, TaskState] = {}
+    deployment_status: DeploymentStatus | None = None
 
     @classmethod
     def of(cls, alloc_id: str, tasks: Mapping[str, TaskState]) -> Self:

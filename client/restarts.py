@@ -1,6 +1,6 @@
 """Whether a task that has exited runs again on this node, and when."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.job import Job
@@ -19,8 +19,7 @@ def runs_to_completion(job: Job, task: Task) -> bool:
     return job.type in ("batch", "sysbatch") if task.lifecycle is None else not is_sidecar(task)
 
 
-@dataclass
-class RestartBudget:
+class RestartBudget(Struct):
     """Counts the attempts within the policy's interval, which begins anew once it has passed."""
 
     interval_began_s: float

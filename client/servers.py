@@ -20,6 +20,7 @@ class Answer(NamedTuple):
     status: int
     body: bytes
     state_index: int
+    is_partial: bool
 
     @property
     def text(self) -> str:
@@ -74,8 +75,9 @@ class Servers:
                     method, url, data=data, headers=self._headers, allow_redirects=False
                 )
                 async with request as reply:
+                    index = int(reply.headers.get("X-Nomad-Index", 0))
                     return Answer(
-                        reply.status, await reply.read(), int(reply.headers.get("X-Nomad-Index", 0))
+                        reply.status, await reply.read(), index, "X-Corral-Partial" in reply.headers
                     )
             finally:
                 self._in_flight.discard(deadline)

@@ -2,6 +2,7 @@
 
 import fcntl
 import sqlite3
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -10,9 +11,11 @@ from typing import Self
 
 import msgspec
 
+from corral.client.assignment import Assignment
 from corral.client.errors import AgentError
 from corral.client.files import write_private
 from corral.client.reports import Report
+from corral.client.restarts import RestartBudget
 from corral.fsm.records.base import Record
 
 
@@ -21,9 +24,18 @@ class Identity(Record, frozen=True):
     secret_id: str
 
 
+class Bookmark(Record, frozen=True):
+    """What a later agent needs, beside a task's state, to go on with it."""
+
+    is_prepared: bool = False
+    run_id: str = ""  # from just before a start until its exit is on record
+    budget: RestartBudget = msgspec.field(default_factory=lambda: RestartBudget(time.time()))
+
+
 class Progress(Record, frozen=True):
     report: Report
-    handles: Mapping[str, tuple[str, str]] = {}  # for each running task: its driver, and that driver's token
+    alloc: Assignment | None = None  # until it ends, so that it can be taken back with no server there
+    bookmarks: Mapping[str, Bookmark] = {}
 
 
 class Store:

@@ -1,39 +1,56 @@
-"""One task, from its first start to its death: run it, restart it by policy, and kill it when asked."""
+"""One task, from its first start to its death: run it, restart it by policy, and kill it when asked.
+
+Cancelling `run` leaves the task as it is, for a later agent to take back from its state and bookmark.
+"""
 
 import asyncio
 import contextlib
-import os
-import pwd
 import random
+import secrets
 import signal
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Coroutine, Iterator
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+from enum import Enum, IntEnum, auto
+from functools import partial
+from typing import Any, TypeVar
 
-from corral.client.alloc_dir import AllocDir
+from msgspec.structs import replace
+
 from corral.client.assignment import Assignment
-from corral.client.drivers.driver import Driver, Exit, Handle, Launch
-from corral.client.environment import Environment
+from corral.client.drivers.driver import Driver, Exit, Handle
 from corral.client.errors import StartError
-from corral.client.hardware import SIMULATED
+from corral.client.host import Host
 from corral.client.reports import after, dead, event
-from corral.client.restarts import RestartBudget, runs_to_completion
+from corral.client.restarts import runs_to_completion
+from corral.client.store import Bookmark
+from corral.client.task_setup import TaskSetup, kill_signal
 from corral.fsm.records.allocation import TaskEvent, TaskState
 from corral.fsm.records.base import SECOND
-from corral.fsm.records.node import Node
 from corral.fsm.records.task import Task
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class Host:
-    """What every task of a node runs on."""
 
-    node: Node
-    data_dir: Path
-    drivers: Mapping[str, Driver]
+class Order(IntEnum):
+    """Why a run must end. A higher one overrules a lower."""
+
+    NONE = 0
+    RESTART = 1  # at once, and at no cost
+    FAIL = 2  # as if it had exited with an error
+    REWIND = 3  # `run` returns, and the task waits for its turn again
+    KILL = 4
+
+
+class _Ending(Enum):
+    SUCCESS = auto()
+    FAILURE = auto()
+    NO_START = auto()
+    HOPELESS = auto()  # no later start would go better
+
+
+class _Interrupted(Exception):
+    pass
 
 
 class TaskRunner:
@@ -41,12 +58,13 @@ class TaskRunner:
         self.name = name
         self.alloc = alloc  # an update in place replaces it, and counts from the next start or kill
         self.state = after(TaskState(), event("Received", "Task received by client"))
+        self.bookmark = Bookmark()
         self.handle: Handle | None = None
+        self.is_active = False  # set by whoever is about to call `run`
         self._host = host
-        self._directory = AllocDir(host.data_dir, alloc.id)
         self._on_change = on_change
-        self._begun = False
-        self._kill = asyncio.Event()
+        self._order = Order.NONE
+        self._ordered = asyncio.Event()
 
     @property
     def task(self) -> Task:
@@ -60,144 +78,198 @@ class TaskRunner:
     def has_started(self) -> bool:
         return self.state.started_at is not None
 
-    async def run(self) -> None:
-        if self.dead:
-            return
-        self._begun = True
-        try:
-            await self._keep_running(self._prepare())
-        except StartError as error:
-            self._note(event("Driver Failure", str(error)))
-            self._note(event("Not Restarting", "Error was unrecoverable", fails_task=True))
-        self._die()
+    @property
+    def running_since(self) -> datetime | None:
+        return self.state.started_at if self.state.state == "running" else None
 
-    def kill(self, reason: TaskEvent) -> None:
-        """Returns at once. A task that has not begun never will."""
-        if self.dead or self._kill.is_set():
+    async def run(self) -> None:
+        if (driver := self._host.drivers.get(self.task.driver)) is None:
+            self.note(event("Driver Failure", f'this node has no driver "{self.task.driver}"'))
+            self._next_delay_s(_Ending.HOPELESS)
+            return self._settle()
+        while True:
+            ending = await self._run_once(driver)
+            run_id, self.bookmark = self.bookmark.run_id, replace(self.bookmark, run_id="")
+            if (delay_s := self._next_delay_s(ending)) is None:
+                self._settle()
+            else:
+                self._on_change()
+            if run_id:
+                await driver.discard(run_id)  # only now that its exit is on record
+            if delay_s is None:
+                return None
+            with contextlib.suppress(_Interrupted):
+                await self._unless_ordered(partial(asyncio.sleep, delay_s))
+
+    def order(self, order: Order, reason: TaskEvent) -> None:
+        """Returns at once. A task that is killed before it has begun never will."""
+        if order <= self._order or (self.dead and order != Order.REWIND):
             return
-        self._kill.set()
-        self._note(reason)
-        if self._begun:
+        self._order = order
+        self._ordered.set()
+        self.note(reason)
+        if self.is_active:
             self._on_change()
         else:
-            self._die()
+            self._settle()
 
-    def _prepare(self) -> pwd.struct_passwd | None:
-        self._note(event("Task Setup", "Building Task Directory"))
-        if self.task.driver not in self._host.drivers:
-            raise StartError(f'this node has no driver "{self.task.driver}"')
-        _kill_signal(self.task)  # a misspelt one should fail now, not when it is needed
-        user = _other_user(self.task.user)
-        try:
-            self._directory.prepare(self.name, user)
-        except OSError as error:
-            raise StartError(f"cannot build the task's directory: {error}") from None
-        return user
-
-    async def _keep_running(self, user: pwd.struct_passwd | None) -> None:
-        budget = RestartBudget(time.monotonic())
-        while not self._kill.is_set():
-            outcome = await self._run_once(user)
-            if self._kill.is_set():
-                self._note(event("Killed", "Task successfully killed"))
-                return
-            if outcome.code == 0 and runs_to_completion(self.alloc.job, self.task):
-                return
-
-            policy = self.task.restart_policy
-            delay_s = budget.spend(policy, time.monotonic(), random.random())
-            if delay_s is None:
-                why = f"Exceeded allowed attempts {policy.attempts} in interval {policy.interval / SECOND:g}s"
-                self._note(event("Not Restarting", f'{why} and mode is "fail"', fails_task=True))
-                return
-            self._note(
-                event("Restarting", f"Task restarting in {delay_s:.1f}s"),
-                state="pending",
-                restarts=self.state.restarts + 1,
-                last_restart=datetime.now(UTC),
-            )
-            self._on_change()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._kill.wait(), delay_s)
-
-    async def _run_once(self, user: pwd.struct_passwd | None) -> Exit:
-        self.handle = handle = await self._host.drivers[self.task.driver].start(self._launch(user))
-        self._note(event("Started", "Task started by client"), state="running", started_at=datetime.now(UTC))
-        self._on_change()
-
-        killer = asyncio.create_task(self._kill_when_asked(handle))
-        try:
-            outcome = await handle.wait()
-        finally:
-            killer.cancel()
-        self.handle = None
-        self._note(_terminated(outcome))
-        return outcome
-
-    async def _kill_when_asked(self, handle: Handle) -> None:
-        await self._kill.wait()
-        with contextlib.suppress(StartError):  # an update in place brought an unknown signal
-            handle.send(_kill_signal(self.task))
-        await asyncio.sleep(self.task.kill_timeout / SECOND)
-        handle.send(signal.SIGKILL)
-
-    def _launch(self, user: pwd.struct_passwd | None) -> Launch:
-        directory = self._directory
-        environment = Environment(
-            self.alloc,
-            self.name,
-            node=self._host.node,
-            directory=directory,
-            user=user,
-            agent_environ=os.environ,
-        )
-        return Launch(
-            config=environment.expand(self.task.config),
-            env=environment.variables,
-            directory=directory.task(self.name),
-            stdout=directory.log(self.name, "stdout"),
-            stderr=directory.log(self.name, "stderr"),
-            user=user,
-            cores=()
-            if SIMULATED in self._host.node.attributes
-            else self.alloc.grant(self.name).cpu.reserved_cores,
-        )
-
-    def _note(self, happened: TaskEvent, **changes: Any) -> None:
+    def note(self, happened: TaskEvent, **changes: Any) -> None:
         self.state = after(self.state, happened, **changes)
 
-    def _die(self) -> None:
-        self.state = dead(self.state)
+    def _tell(self, kind: str, message: str) -> None:
+        self.note(event(kind, message))
         self._on_change()
 
+    def _settle(self) -> None:
+        self.is_active = False
+        if self._order == Order.REWIND:
+            self._clear_order()
+            self.state = replace(self.state, state="pending", started_at=None, finished_at=None)
+        else:
+            self.state = dead(self.state)
+        self._on_change()
 
-def _terminated(outcome: Exit) -> TaskEvent:
+    def _clear_order(self) -> None:
+        self._order = Order.NONE
+        self._ordered.clear()
+
+    def _next_delay_s(self, ending: _Ending) -> float | None:
+        """None if `run` is over."""
+        order, policy = self._order, self.task.restart_policy
+        if order == Order.KILL:
+            if ending in (_Ending.SUCCESS, _Ending.FAILURE):
+                self.note(event("Killed", "Task successfully killed"))
+            return None
+        if order == Order.REWIND:
+            self._note_restart(0)
+            return None
+        self._clear_order()
+        if order == Order.RESTART:
+            return self._note_restart(0)
+        if (
+            order == Order.NONE
+            and ending == _Ending.SUCCESS
+            and runs_to_completion(self.alloc.job, self.task)
+        ):
+            return None
+        if ending == _Ending.HOPELESS:
+            why = "Error was unrecoverable"
+        elif (delay_s := self.bookmark.budget.spend(policy, time.time(), random.random())) is not None:
+            return self._note_restart(delay_s)
+        else:
+            interval = f"{policy.interval / SECOND:g}s"
+            why = f'Exceeded allowed attempts {policy.attempts} in interval {interval} and mode is "fail"'
+        self.note(event("Not Restarting", why, fails_task=True))
+        return None
+
+    def _note_restart(self, delay_s: float) -> float:
+        self.note(
+            event("Restarting", f"Task restarting in {delay_s:.1f}s"),
+            state="pending",
+            restarts=self.state.restarts + 1,
+            last_restart=datetime.now(UTC),
+        )
+        return delay_s
+
+    async def _run_once(self, driver: Driver) -> _Ending:
+        setup = TaskSetup(self.alloc, self.name, self._host)
+        handle = await driver.recover(setup.earlier(run_id)) if (run_id := self.bookmark.run_id) else None
+        if handle is None and self.running_since:
+            outcome = Exit(-1, problem="The task was gone when the node agent came back")
+        else:
+            try:
+                handle = handle or await self._unless_ordered(lambda: self._start(driver, setup))
+            except (StartError, _Interrupted) as error:
+                await self._abandon_run(driver)
+                is_hopeless = isinstance(error, StartError) and not error.transient
+                return _Ending.HOPELESS if is_hopeless else _Ending.NO_START
+            outcome = await self._watch(handle)
+        with contextlib.suppress(_Interrupted):  # the servers may have asked for this exit
+            await self._unless_ordered(self._host.in_step.wait)
+        self.note(_terminated(outcome, self.alloc.grant(self.name).memory.memory_mb))
+        return _Ending.FAILURE if outcome.code else _Ending.SUCCESS
+
+    async def _start(self, driver: Driver, setup: TaskSetup) -> Handle:
+        await self._host.in_step.wait()
+        await self._abandon_run(driver)
+        if not self.bookmark.is_prepared:
+            self.note(event("Task Setup", "Building Task Directory"))
+            with self._failing_as("Driver Failure"):
+                setup.build_directory()
+            if self.task.artifacts:
+                self._tell("Downloading Artifacts", "Client is downloading artifacts")
+                with self._failing_as("Failed Artifact Download"):
+                    await setup.fetch_artifacts()
+        run_id = f"{self.alloc.id}.{secrets.token_hex(4)}"
+        with self._failing_as("Setup Failure"):
+            if not self.bookmark.is_prepared or self.task.restart_policy.render_templates:
+                setup.render_templates()
+            launch = setup.launch(run_id, tell=partial(self._tell, "Driver"))
+        self.bookmark = replace(self.bookmark, is_prepared=True, run_id=run_id)
+        self._on_change()  # on record before it starts, so that no later agent starts it twice
+        with self._failing_as("Driver Failure"):
+            return await driver.start(launch)
+
+    async def _abandon_run(self, driver: Driver) -> None:
+        if self.bookmark.run_id:
+            await driver.discard(self.bookmark.run_id)
+            self.bookmark = replace(self.bookmark, run_id="")
+
+    async def _watch(self, handle: Handle) -> Exit:
+        self.handle = handle
+        if not self.running_since:
+            self.note(
+                event("Started", "Task started by client"), state="running", started_at=datetime.now(UTC)
+            )
+            self._on_change()
+        async with asyncio.TaskGroup() as watching:
+            killer = watching.create_task(self._kill_when_ordered(handle))
+            outcome = await handle.wait()
+            killer.cancel()
+        self.handle = None
+        return outcome
+
+    async def _kill_when_ordered(self, handle: Handle) -> None:
+        await self._ordered.wait()
+        with contextlib.suppress(StartError):  # an update in place brought an unknown signal
+            await handle.send(kill_signal(self.task), to_all=True)
+        await asyncio.sleep(self.task.kill_timeout / SECOND)
+        await handle.send(signal.SIGKILL, to_all=True)
+
+    async def _unless_ordered(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if self._ordered.is_set():
+            raise _Interrupted
+        working, ordered = asyncio.create_task(work()), asyncio.create_task(self._ordered.wait())
+        try:
+            await asyncio.wait((working, ordered), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            ordered.cancel()
+            if working.cancel():
+                await asyncio.wait((working,))
+        if working.cancelled():
+            raise _Interrupted
+        return working.result()
+
+    @contextlib.contextmanager
+    def _failing_as(self, kind: str) -> Iterator[None]:
+        try:
+            yield
+        except StartError as error:
+            self.note(event(kind, str(error)))
+            raise
+
+
+def _terminated(outcome: Exit, memory_mb: int) -> TaskEvent:
+    parts = [outcome.problem or f"Exit Code: {outcome.code}"]
+    if outcome.signal:
+        parts.append(f"Signal: {outcome.signal}")
+    if outcome.out_of_memory:
+        parts.append(f"OOM Killed: it needed more than its {memory_mb} MB of memory")
+    details = {"exit_code": outcome.code, "signal": outcome.signal, "oom_killed": outcome.out_of_memory}
     return event(
         "Terminated",
-        f"Exit Code: {outcome.code}" + (f", Signal: {outcome.signal}" if outcome.signal else ""),
+        ", ".join(parts),
         exit_code=outcome.code,
         signal=outcome.signal,
-        details={"exit_code": str(outcome.code), "signal": str(outcome.signal)},
+        details={name: str(value).lower() for name, value in details.items()},
     )
-
-
-def _kill_signal(task: Task) -> signal.Signals:
-    try:
-        return signal.Signals["SIG" + (task.kill_signal or "SIGINT").upper().removeprefix("SIG")]
-    except KeyError:
-        raise StartError(f'KillSignal: this node has no signal "{task.kill_signal}"') from None
-
-
-def _other_user(name: str) -> pwd.struct_passwd | None:
-    """None if the task runs as the agent does."""
-    if not name:
-        return None
-    try:
-        user = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
-    except (KeyError, ValueError, OverflowError):
-        raise StartError(f'User: this node has no user "{name}"') from None
-    if user.pw_uid == os.geteuid():
-        return None
-    if os.geteuid() != 0:
-        raise StartError(f'User: only an agent that runs as root can run a task as "{name}"')
-    return user

@@ -7,6 +7,7 @@ from corral.api.findings import Findings, did_you_mean, quoted, repeats
 from corral.api.jobs.drivers import check_config
 from corral.api.jobs.numa import check_numa
 from corral.api.jobs.placement_rules import check_placement_rules
+from corral.api.jobs.task_files import check_task_files
 from corral.api.names import folder_fault, id_fault, label_fault
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.job import Job, TaskGroup
@@ -102,6 +103,7 @@ def _check_task(task: Task, group: TaskGroup, path: str, errors: Findings) -> No
         errors.add(f"{path}.Name", f'"{SHARED_FOLDER}" names the folder that the tasks of a group share')
     errors.check(f"{path}.Driver", label_fault(task.driver))
     check_config(task, path, errors)
+    check_task_files(task, path, errors)
     _check_resources(task.resources, f"{path}.Resources", errors)
     check_placement_rules(task, path, errors)
     if task.restart_policy.mode != group.restart_policy.mode:

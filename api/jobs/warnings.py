@@ -6,6 +6,8 @@ from corral.api.findings import Findings, quoted
 from corral.api.inert import NO_EFFECT, inert_paths
 from corral.api.jobs.defaults import is_default
 from corral.api.jobs.drivers import add_driver_warnings
+from corral.api.jobs.services import add_service_warnings
+from corral.api.jobs.task_files import add_task_file_warnings
 from corral.fsm.records.job import Job
 from corral.fsm.records.resources import Network
 
@@ -18,10 +20,13 @@ def add_warnings(job: Job, asked_for: Collection[str], warnings: Findings) -> No
     for path in inert_paths(job, "Job", lambda path, value: path not in asked_for and is_default(value)):
         warnings.add(path, NO_EFFECT)
     for number, group in enumerate(job.task_groups):
+        path = f"Job.TaskGroups[{number}]"
+        add_service_warnings(group, path, warnings)
         for position, network in enumerate(group.networks):
-            _add_network_warnings(network, f"Job.TaskGroups[{number}].Networks[{position}]", warnings)
+            _add_network_warnings(network, f"{path}.Networks[{position}]", warnings)
         for position, task in enumerate(group.tasks):
-            add_driver_warnings(task, f"Job.TaskGroups[{number}].Tasks[{position}]", warnings)
+            add_driver_warnings(task, f"{path}.Tasks[{position}]", warnings)
+            add_task_file_warnings(task, f"{path}.Tasks[{position}]", warnings)
 
 
 def _add_network_warnings(network: Network, path: str, warnings: Findings) -> None:

@@ -39,8 +39,7 @@ def _reason(job: Job, groups: dict[str, GroupExplanation]) -> str:
                 if group.nodes
                 else "there are no nodes"
             )
-            ever = (
-                "" if group.could_ever_fit else f" An empty cluster would hold {group.empty_cluster_holds}."
-            )
+            never_fits = group.could_ever_fit is False  # None if the search gave up
+            ever = f" An empty cluster would hold {group.empty_cluster_holds}." if never_fits else ""
             reasons.append(f'Group "{name}" waits for {group.queued} of {group.count}: {cause}.{ever}')
     return " ".join(reasons) or "Nothing waits for room."

@@ -79,7 +79,13 @@ def get_node(call: Call, state: State) -> Reading:
 
 
 def list_allocs(call: Call, state: State) -> Reading:
-    allocs = state.allocs_on_node(call.id)
+    """With `?changes`, a node that follows this list pays for what is new, and not for all that it runs."""
+    allocs, seen = state.allocs_on_node(call.id), call.number("index")
+    index = newest(state, allocs)
+    # A list of changes cannot show what was collected, or what a restore took away.
+    is_partial = call.flag("changes") and max(state.collected_index, state.restored_index, 1) <= seen < index
+    if is_partial:
+        allocs = [alloc for alloc in allocs if alloc.modify_index > seen]
     return Reading(
-        Rows(allocs, partial(alloc_view, state.nodes)), newest(state, allocs), ("node-allocs",), call.id
+        Rows(allocs, partial(alloc_view, state.nodes), is_partial), index, ("node-allocs",), call.id
     )

@@ -1,47 +1,79 @@
-"""All that the rest of the agent knows of how tasks run."""
+"""All that the rest of the agent knows of how tasks run. A run outlives the agent that started it."""
 
-import pwd
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+from corral.client.assignment import Port
+from corral.client.interfaces import Limits, Usage
+from corral.client.logs import LogSpec
+
+# Where a task with a file system of its own sees its directories.
+ALLOC_MOUNT, LOCAL_MOUNT, SECRETS_MOUNT = "/alloc", "/local", "/secrets"
 
 
 @dataclass(frozen=True)
 class Launch:
     """One start of one task, with every `${...}` filled in."""
 
+    run_id: str  # `ALLOC_ID.HEX`. It is on record before the start, and is never used again
+    task: str
     config: Mapping[str, Any]
     env: Mapping[str, str]
-    directory: Path
-    stdout: Path
-    stderr: Path
-    user: pwd.struct_passwd | None = None
-    cores: tuple[int, ...] = ()
+    directory: Path  # the task's own, which holds `local` and `secrets`
+    shared_directory: Path  # the allocation's `alloc`
+    logs: LogSpec
+    limits: Limits
+    user: str = ""
+    ports: tuple[Port, ...] = ()
+    tell: Callable[[str], None] = lambda _: None  # makes a task event, as when an image must be pulled
 
 
 @dataclass(frozen=True)
 class Exit:
     code: int
     signal: int = 0
+    out_of_memory: bool = False
+    problem: str = ""  # why the true status is not known, if it is not
+
+
+class Health(NamedTuple):
+    problem: str = ""  # with one, the node is not offered this driver's tasks
+    attributes: Mapping[str, str] = {}
 
 
 class Handle(Protocol):
-    @property
-    def token(self) -> str:
-        """Names this run to a later agent, and can never come to name another."""
-
     async def wait(self) -> Exit:
-        """Returns when the task has exited, and nothing of it holds a port or a core."""
+        """Returns when the task has exited, its output is in its logs, and nothing of it holds a port.
 
-    def send(self, number: signal.Signals) -> None:
-        """Does nothing once the task has exited."""
+        Cancelling it leaves the task running, and stops all that the agent was doing for it.
+        """
+
+    async def send(self, number: signal.Signals, *, to_all: bool = False) -> None:
+        """To its first process, or where possible to all. Does nothing once the task has exited."""
+
+    async def usage(self) -> Usage:
+        """Zeros once the task has exited."""
 
 
 class Driver(Protocol):
-    async def start(self, launch: Launch) -> Handle:
-        """Raises StartError."""
+    @property
+    def has_own_filesystem(self) -> bool:
+        """If so, its tasks inherit nothing of the agent's environment, and their users are their own."""
 
-    async def clear(self, tokens: Sequence[str]) -> None:
-        """End these runs of an earlier agent, and any stray of this node. Only while no task should run."""
+    async def probe(self) -> Health:
+        """Returns within a few seconds."""
+
+    async def start(self, launch: Launch) -> Handle:
+        """Raises StartError. If it is cancelled, `discard` ends whatever it began."""
+
+    async def recover(self, launch: Launch) -> Handle | None:
+        """The run that an earlier agent started, even if it has exited since. None if it never started."""
+
+    async def discard(self, run_id: str) -> None:
+        """Kills the run if need be, and forgets it. Safe to repeat, and for a run that never started."""
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        """Discards every other run of this node. Called before anything starts."""

@@ -1,8 +1,6 @@
 """What happens when work fails, changes or moves. The defaults are those of a service job."""
 
-from typing import Annotated
-
-from corral.fsm.records.base import HOUR, INERT, MINUTE, SECOND, Amount, Nanoseconds, Record
+from corral.fsm.records.base import HOUR, MINUTE, SECOND, Amount, Nanoseconds, Record
 
 
 class RestartPolicy(Record, frozen=True):
@@ -12,7 +10,7 @@ class RestartPolicy(Record, frozen=True):
     interval: Nanoseconds = 30 * MINUTE
     delay: Nanoseconds = 15 * SECOND
     mode: str = "fail"
-    render_templates: Annotated[bool, INERT] = False
+    render_templates: bool = False
 
 
 class ReschedulePolicy(Record, frozen=True):

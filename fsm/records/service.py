@@ -1,8 +1,11 @@
 """Services and their health checks, as a job declares them."""
 
 from collections.abc import Mapping
+from typing import Annotated
 
-from corral.fsm.records.base import Amount, Nanoseconds, Opaque, Record
+from corral.fsm.records.base import INERT, Amount, Nanoseconds, Opaque, Record
+
+CHECK_TYPES = ("http", "tcp")  # those that the agent runs
 
 
 class CheckRestart(Record, frozen=True):
@@ -27,16 +30,16 @@ class Check(Record, frozen=True):
     advertise: str = ""
     interval: Nanoseconds = 0
     timeout: Nanoseconds = 0
-    initial_status: str = ""
+    initial_status: Annotated[str, INERT] = ""
     notes: str = ""
     tls_server_name: str = ""
     tls_skip_verify: bool = False
     grpc_service: str = ""
     grpc_use_tls: bool = False
     task_name: str = ""
-    success_before_passing: Amount = 0
-    failures_before_critical: Amount = 0
-    failures_before_warning: Amount = 0
+    success_before_passing: Annotated[Amount, INERT] = 0
+    failures_before_critical: Annotated[Amount, INERT] = 0
+    failures_before_warning: Annotated[Amount, INERT] = 0
     on_update: str = ""
     check_restart: CheckRestart | None = None
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from support.api import HEARTBEAT_TTL_S, node_json, running_api
@@ -158,3 +160,26 @@ async def test_a_bad_report_changes_nothing(api, status, fields, text):
     assert reply.status == 400
     assert text in reply.text
     assert await api.get("allocations") == [before]
+
+
+async def test_a_follower_of_a_nodes_list_is_sent_changes_unless_they_would_mislead(api):
+    node = await api.add_node()
+
+    async def changes(index):
+        reply = await api.call("GET", f"node/{node['ID']}/allocations?changes=true&index={index}&wait=1ms")
+        jobs = sorted(alloc["JobID"] for alloc in json.loads(reply.text))
+        return jobs, "X-Corral-Partial" in reply.headers, int(reply.headers["X-Nomad-Index"])
+
+    await api.run_job("old")
+    *first, seen = await changes(0)
+    await api.run_job("new")
+    assert first == [["old"], False]
+    assert (await changes(seen))[:2] == (["new"], True)
+    assert (await changes(10**9))[:2] == (["new", "old"], False)  # an index of some other history
+
+    [alloc] = await api.get("job/old/allocations")
+    await api.call("DELETE", "job/old?purge=true")
+    report = {"SecretID": node["SecretID"], "Allocs": [{"ID": alloc["ID"], "ClientStatus": "complete"}]}
+    await api.put(f"node/{node['ID']}/allocations", report)
+    await api.put("system/gc", {})
+    assert (await changes(seen))[:2] == (["new"], False)

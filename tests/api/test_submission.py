@@ -286,7 +286,6 @@ def test_all_faults_come_at_once_up_to_a_limit():
         (job_json(group={"Update": {"Canary": 1}}), f"{GROUP}.Update", "does not act on it"),
         (job_json(group={"EphemeralDisk": {"Sticky": True}}), f"{GROUP}.EphemeralDisk.Sticky", "not act"),
         (job_json(group={"Volumes": {"v": {"Type": "host"}}}), f"{GROUP}.Volumes", "does not act on it"),
-        (job_json(task={"Templates": [{"DestPath": "x"}]}), f"{TASK}.Templates", "does not act on it"),
         (job_json(task={"Resources": {"IOPS": 1}}), f"{TASK}.Resources.IOPS", "does not act on it"),
         (
             job_json(group={"Cuont": 0}),
@@ -338,3 +337,25 @@ def test_empty_and_default_values_draw_no_warning():
     )
 
     assert submit(job, Submission={"Source": "job {}", "Format": "hcl2"}, SecretID="")[1] == []
+
+
+@pytest.mark.parametrize(
+    ("check", "warning"),
+    [
+        ({"Type": "http"}, None),
+        ({"Type": "tcp", "PortLabel": "8080"}, None),
+        ({"Type": "script"}, 'Checks[0].Type: "script" is not run'),
+        (
+            {"Type": "tcp", "PortLabel": "htp"},
+            'Checks[0]: will never pass: the group\'s network has no port "htp"',
+        ),
+    ],
+)
+def test_a_check_that_cannot_pass_is_named(check, warning):
+    network = {"DynamicPorts": [{"Label": "http", "To": 8080}]}
+    service = {"Name": "web", "PortLabel": "http", "Checks": [check]}
+
+    first, *rest = submit(job_json(group={"Networks": [network], "Services": [service]}))[1]
+
+    assert first == f"{GROUP}.Services[0]: is not registered anywhere; corral only runs its checks"
+    assert [line.startswith(f"{GROUP}.Services[0].{warning}") for line in rest] == [True] * bool(warning)

@@ -2,33 +2,24 @@
 
 import os
 import stat
-import subprocess
 import sys
 
 import pytest
 
 from corral.client.agent import Agent
-from corral.client.drivers.processes import token_of
 from corral.client.errors import AgentError
-from corral.client.reports import Report
-from corral.client.store import Progress, Store
-from corral.fsm.records.allocation import TaskState
+from corral.client.store import Store
 from support.agent_bench import MS, events, forever, shell
 from support.processes import eventually, is_running
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
 
-async def settle(servers):
-    """Once a new allocation has run, the agent has acted on all that was listed with it."""
-    await servers.reaches(servers.place(shell("probe", "true"), memory_mb=0), "complete")
-
-
 async def test_a_node_keeps_its_identity_and_keeps_it_private(bench, servers):
-    await settle(servers)
+    await servers.settle()
     await bench.stop()
     await bench.start()
-    await settle(servers)
+    await servers.settle()
 
     first, second = servers.registrations
     assert (first["ID"], first["SecretID"]) == (second["ID"], second["SecretID"])
@@ -50,7 +41,7 @@ async def test_a_forgotten_node_registers_again_and_follows_the_new_servers(idle
 
     servers.allocs, servers.index, servers.knows_node = {}, 1, False
 
-    await settle(servers)
+    await servers.settle()
     await eventually(lambda: len(servers.registrations) == 2)
     await eventually(lambda: not is_running(pid))
 
@@ -66,7 +57,7 @@ async def test_a_missed_heartbeat_moves_the_blocking_query_off_a_frozen_server(
 
     servers.frozen_port = await eventually(lambda: servers.watched_port)
 
-    await settle(servers)
+    await servers.settle()
     assert servers.watched_port != servers.frozen_port
 
 
@@ -74,7 +65,7 @@ async def test_it_follows_a_cluster_that_was_recovered_at_a_lower_index(bench, s
     forgotten = servers.place(shell("t", "echo $$; exec sleep 600"))
     await servers.reaches(forgotten, "running")
     (pid,) = await bench.pids(forgotten, "t")
-    await settle(servers)
+    await servers.settle()
 
     servers.allocs, servers.index = {}, 0
     new = servers.place(shell("t", "exec sleep 600"))
@@ -98,7 +89,7 @@ async def test_reports_outlast_an_outage_and_one_unknown_allocation(bench, serve
 
     for alloc in kept:
         await servers.reaches(alloc, "complete")
-    await settle(servers)
+    await servers.settle()
     assert servers.reports[gone]["ClientStatus"] == "running"
 
 
@@ -135,7 +126,7 @@ async def test_a_lost_allocation_is_killed_and_reported(bench, servers):
 async def test_an_allocation_that_must_not_start(bench, servers, listed, reported):
     alloc = servers.place(shell("t", bench.mark("ran")), **listed)
 
-    await settle(servers)
+    await servers.settle()
 
     assert servers.reports.get(alloc, {}).get("ClientStatus") == reported
     assert bench.trail == []
@@ -162,7 +153,7 @@ async def test_a_new_allocation_waits_for_a_stopping_one_that_holds(idle_bench, 
 
     new = servers.place(shell("t", bench.mark("new")), **claim)
     servers.change(old, DesiredStatus="stop")
-    await settle(servers)  # what collides with nothing does not wait
+    await servers.settle()  # what collides with nothing does not wait
     bench.add_mark("go")
 
     await servers.reaches(new, "complete")
@@ -198,42 +189,14 @@ async def test_a_task_that_finished_unreported_is_reported_at_the_next_start(
     await bench.start()
 
     await servers.reaches(alloc, "complete")
-    await settle(servers)
+    await servers.settle()
     assert bench.trail == ["go", "ran"]
-
-
-@needs_proc
-@pytest.mark.parametrize(
-    ("token", "marked", "killed"),
-    [
-        pytest.param(token_of, False, True, id="its own task"),
-        pytest.param(lambda pid: token_of(1).replace("1", str(pid), 1), False, False, id="a reused pid"),
-        pytest.param(None, True, True, id="a task that started as the agent died"),
-    ],
-)
-async def test_what_a_dead_agent_left_running(idle_bench, servers, token, marked, killed):
-    alloc = servers.place(shell("t", idle_bench.mark("ran")))
-    env = {"NOMAD_ALLOC_DIR": f"{idle_bench.data_dir.resolve()}/alloc/{alloc}/alloc"} if marked else {}
-    with subprocess.Popen(["/bin/sleep", "600"], env=env, start_new_session=True) as process:
-        try:
-            with Store.open(idle_bench.data_dir) as store:
-                handles = {"t": ("raw_exec", token(process.pid))} if token else {}
-                store.save(Progress(Report.of(alloc, {"t": TaskState(state="running")}), handles))
-
-            await idle_bench.start()
-
-            await servers.reaches(alloc, "failed")
-            assert (process.poll() is not None) == killed
-            await settle(servers)
-            assert idle_bench.trail == []
-        finally:
-            process.kill()
 
 
 async def test_an_allocation_is_forgotten_once_the_servers_know_it_has_ended(bench, servers):
     alloc = servers.place(shell("t", "true"))
     await servers.reaches(alloc, "complete")
-    await settle(servers)
+    await servers.settle()
     await bench.stop()
 
     with Store.open(bench.data_dir) as store:

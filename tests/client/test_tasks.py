@@ -26,10 +26,11 @@ async def test_a_batch_task_runs_in_its_directory_and_is_logged(bench, servers):
     assert state["StartedAt"] <= state["FinishedAt"]
 
 
-async def test_a_task_gets_nomads_variables_and_none_of_the_agents_secrets(bench, servers, monkeypatch):
-    for name in ("CORRAL_JOIN_KEY", "CORRAL_CLUSTER_KEY", "NOMAD_TOKEN", "VAULT_TOKEN"):
+async def test_a_task_gets_nomads_variables_and_none_of_the_agents_secrets(idle_bench, servers, monkeypatch):
+    for name in ("CORRAL_JOIN_KEY", "CORRAL_CLUSTER_KEY", "NOMAD_TOKEN", "VAULT_TOKEN", "DB_PASSWORD"):
         monkeypatch.setenv(name, "hunter2")
     monkeypatch.setenv("ORDINARY", "kept")
+    await (bench := idle_bench).start(pass_env=("ORDIN*", "CORRAL_*"))
     env = {
         "WHERE": "${node.unique.name} ${node.datacenter} ${meta.rack} ${attr.driver.raw_exec}",
         "URL": "http://${NOMAD_ADDR_web-ui}${NOMAD_ADDR_web_ui}/${env.ORDINARY}",
@@ -44,6 +45,7 @@ async def test_a_task_gets_nomads_variables_and_none_of_the_agents_secrets(bench
     seen = dict(line.partition("=")[::2] for line in bench.output(alloc, "t").splitlines())
     expected = {
         "ORDINARY": "kept",
+        "PATH": os.environ["PATH"],
         "WHERE": "node-1 dc1 r7 1",
         "URL": "http://${NOMAD_ADDR_web-ui}127.0.0.1:20001/kept",
         "PRYING": "${CORRAL_JOIN_KEY}",
@@ -53,7 +55,7 @@ async def test_a_task_gets_nomads_variables_and_none_of_the_agents_secrets(bench
         "NOMAD_TASK_NAME": "t",
         "NOMAD_PORT_web_ui": "20001",
         "NOMAD_IP_web_ui": "127.0.0.1",
-        "NOMAD_MEMORY_LIMIT": "1",
+        "NOMAD_MEMORY_LIMIT": "64",
         "NOMAD_META_tier": "task",
         "NOMAD_META_OWN_ER": "me",
     }
@@ -99,11 +101,11 @@ async def test_a_task_runs_as_its_user_and_cannot_read_the_nodes_secret(servers)
     ("fields", "message"),
     [
         ({"Config": {"command": "/no/such/program"}}, 'cannot run "/no/such/program"'),
-        ({"Config": {"comand": "true"}}, "missing required field `command`"),
+        ({"Config": {"comand": "true"}}, 'did you mean "command"'),
         ({"Env": {"A=B": "c"}}, "illegal environment variable name"),
         ({"User": "no-such-user"}, 'this node has no user "no-such-user"'),
         ({"KillSignal": "SIGNOPE"}, 'this node has no signal "SIGNOPE"'),
-        ({"Driver": "docker"}, 'this node has no driver "docker"'),
+        ({"Driver": "qemu"}, 'this node has no driver "qemu"'),
         ({"Name": "../out"}, "cannot be the name of a task's directory"),
     ],
 )
@@ -186,10 +188,7 @@ async def test_a_task_that_ignores_the_signal_is_killed_with_its_children(bench,
     assert not any(map(is_running, pids))
 
 
-@pytest.mark.parametrize("pidfds", [True, False])
-async def test_what_a_task_leaves_in_the_background_ends_with_it(bench, servers, monkeypatch, pidfds):
-    if not pidfds:
-        monkeypatch.delattr(os, "pidfd_open", raising=False)
+async def test_what_a_task_leaves_in_the_background_ends_with_it(bench, servers):
     alloc = servers.place(shell("t", "sleep 600 & echo $!"))
 
     await servers.reaches(alloc, "complete")

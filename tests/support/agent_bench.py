@@ -1,10 +1,13 @@
 """A real agent that runs real processes, against servers that say whatever a test wants."""
 
 import asyncio
+import os
 import uuid
 from contextlib import AsyncExitStack, asynccontextmanager
 
+import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
 from corral.cli.ports import free_addresses
 from corral.client.agent import Agent
@@ -13,6 +16,12 @@ from support.processes import eventually
 
 MS = 10**6
 NEVER_RESTART = {"Attempts": 0, "Interval": 10**12, "Delay": 0, "Mode": "fail"}
+SLEEPER = "echo $$; exec sleep 600"
+
+needs_cgroups = pytest.mark.skipif(
+    os.geteuid() != 0 or not os.access("/sys/fs/cgroup", os.W_OK) or len(os.sched_getaffinity(0)) < 2,
+    reason="needs root, cgroups and two cores",
+)
 
 
 def shell(name, script, hook=None, sidecar=False, **fields):
@@ -49,7 +58,7 @@ class ScriptedServers:
         self.away = False
         self.knows_node = False
 
-    def place(self, *tasks, kind="batch", ports=(), cores=None, memory_mb=1, job=None, **fields):
+    def place(self, *tasks, kind="batch", ports=(), cores=None, memory_mb=64, job=None, group=None, **fields):
         alloc_id = str(uuid.uuid4())
         granted = {"Cpu": {"CpuShares": 1, "ReservedCores": cores}, "Memory": {"MemoryMB": memory_mb}}
         self.allocs[alloc_id] = {
@@ -61,7 +70,7 @@ class ScriptedServers:
             "Job": {
                 "ID": "job",
                 "Type": kind,
-                "TaskGroups": [{"Name": "group", "Tasks": tasks}],
+                "TaskGroups": [{"Name": "group", "Tasks": tasks, **(group or {})}],
                 **(job or {}),
             },
             "AllocatedResources": {
@@ -82,6 +91,13 @@ class ScriptedServers:
         """The task states, once the agent has reported this status."""
         await eventually(lambda: self.reports.get(alloc_id, {}).get("ClientStatus") == status, status)
         return self.reports[alloc_id]["TaskStates"]
+
+    async def settle(self):
+        """Once a new allocation has run, the agent has acted on all that was listed with it."""
+        await self.reaches(self.place(shell("probe", "true")), "complete")
+
+    def state(self, alloc_id, task):
+        return self.reports[alloc_id]["TaskStates"][task]
 
     @asynccontextmanager
     async def serving(self):
@@ -145,22 +161,25 @@ class ScriptedServers:
 
 
 class Bench:
-    def __init__(self, root, servers):
+    def __init__(self, root, servers, **settings):
         self.servers = servers
         self.data_dir = root / "node"
         self.trail_path = root / "trail"
         self.trail_path.touch()
+        settings = {"on_exit": "stop", "docker_socket": root / "no-engine", **settings}
         self.settings = ClientSettings(
             name="node-1",
             data_dir=self.data_dir,
             servers=tuple(address.url for address in servers.addresses),
             meta={"rack": "r7"},
             host_ip="127.0.0.1",
+            **settings,
         )
         self._running = AsyncExitStack()
 
-    async def start(self):
-        agent, stop = await self._running.enter_async_context(Agent.open(self.settings)), asyncio.Event()
+    async def start(self, **changes):
+        settings, stop = replace(self.settings, **changes), asyncio.Event()
+        self.agent = agent = await self._running.enter_async_context(Agent.open(settings))
         self._running.push_async_callback(asyncio.wait_for, asyncio.create_task(agent.run(until=stop)), None)
         self._running.callback(stop.set)
         return agent
@@ -198,3 +217,7 @@ class Bench:
 
 def events(state):
     return [event["Type"] for event in state["Events"]]
+
+
+def last_event(state, kind):
+    return [event for event in state["Events"] if event["Type"] == kind][-1]

@@ -207,13 +207,15 @@ class Cluster:
     def live_servers(self) -> list[Process]:
         return [server for server in self.servers if server.running and not server.frozen]
 
-    async def add_client(self, *flags: str) -> Process:
+    async def add_client(self, *flags: str, launcher: Sequence[str] = ()) -> Process:
         """Start a node agent, and wait until its node is ready."""
         name = f"node-{len(self.clients)}"
         servers = ",".join(server.url for server in self.servers)
         [http] = free_addresses(1)
-        flags = ("--servers", servers, "--host-ip", http.host, *flags)
-        client = Process("client", name, self.root, str(http), flags, self.env)
+        flags = ("--servers", servers, "--host-ip", http.host, "--on-exit", "stop", *flags)
+        env = {"CORRAL_DOCKER_SOCKET": str(self.root / "no-engine"), **self.env}
+        client = Process("client", name, self.root, str(http), flags, env)
+        client.launcher = (*launcher, *CORRAL)
         self.clients.append(client)
         await client.start()
 

@@ -1,0 +1,65 @@
+"""What a task costs its node. Run it as root, with nothing else running: `.venv/bin/python bench/agent.py`
+
+One server and one agent. Jobs of one sleeping task are submitted one at a time, each once the last runs.
+A single start is too noisy to compare, so the 10th stands for the median of the 6th to the 15th, and the
+400th for that of the 396th to the 405th.
+
+on the node   from the task's event `Received` to its `Started`
+end to end    from the submission until the servers show it running
+memory        the growth in resident memory of the agent and its keeper, divided by the number of tasks
+"""
+
+import asyncio
+import re
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.processes import Cluster
+
+TASKS, ROUNDS = 405, 3
+TENTH, FOUR_HUNDREDTH = slice(5, 15), slice(395, 405)
+
+
+def resident_mb(agent):
+    """Its only child is the keeper."""
+    children = Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in (agent.pid, *children)]
+    return sum(int(re.search(r"VmRSS:\s+(\d+)", each)[1]) for each in statuses) / 1024
+
+
+async def start_times_ms(cluster, name):
+    config, resources = {"command": "sleep", "args": ["3600"]}, {"CPU": 1, "MemoryMB": 10}
+    task = {"Name": "t", "Driver": "raw_exec", "Config": config, "Resources": resources}
+    job = {"ID": name, "TaskGroups": [{"Name": "g", "EphemeralDisk": {"SizeMB": 1}, "Tasks": [task]}]}
+    submitted, index, allocs = time.perf_counter(), 0, []
+    await cluster.call("PUT", "/v1/jobs", {"Job": job})
+    while not allocs or allocs[0]["ClientStatus"] == "pending":
+        allocs = await cluster.get(f"/v1/job/{name}/allocations?index={index}")
+        index = allocs[0]["ModifyIndex"] if allocs else 0
+    end_to_end_s = time.perf_counter() - submitted
+    times = {event["Type"]: event["Time"] for event in allocs[0]["TaskStates"]["t"]["Events"]}
+    return (times["Started"] - times["Received"]) / 1e6, end_to_end_s * 1000
+
+
+async def measure():
+    with tempfile.TemporaryDirectory() as root:
+        async with Cluster(Path(root), servers=1, print_logs=False) as cluster:
+            agent = await cluster.add_client()
+            idle_mb = resident_mb(agent)
+            starts = [await start_times_ms(cluster, f"job-{n}") for n in range(TASKS)]
+            busy_mb = resident_mb(agent)
+    for name, times in zip(("on the node", "end to end"), zip(*starts, strict=True), strict=True):
+        early, late = statistics.median(times[TENTH]), statistics.median(times[FOUR_HUNDREDTH])
+        print(f"{name:12} 10th {early:5.1f} ms   400th {late:5.1f} ms   ratio {late / early:.2f}")
+    per_task_mb = (busy_mb - idle_mb) / TASKS
+    print(f"memory       idle {idle_mb:.0f} MB   busy {busy_mb:.0f} MB   {per_task_mb:.3f} MB a task")
+
+
+if __name__ == "__main__":
+    for _ in range(ROUNDS):
+        asyncio.run(measure())

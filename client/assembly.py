@@ -1,0 +1,55 @@
+"""Puts the real implementation behind each of the agent's interfaces."""
+
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from corral.client.artifacts.getter import HttpArtifactGetter
+from corral.client.cgroups.enforcement import enforcement
+from corral.client.devices import Devices
+from corral.client.drivers.docker.driver import Docker
+from corral.client.drivers.driver import Driver
+from corral.client.drivers.raw_exec import RawExec
+from corral.client.environment import inheritable
+from corral.client.fingerprint import fingerprint, pinnable_cores
+from corral.client.host import Host
+from corral.client.keeper.link import KeeperLink
+from corral.client.store import Identity
+from corral.config.settings import ClientSettings
+
+
+@asynccontextmanager
+async def assemble(settings: ClientSettings, data_dir: Path, identity: Identity) -> AsyncIterator[Host]:
+    """Raises AgentError or OSError. Its end disturbs no task."""
+    node, state_dir = fingerprint(settings, identity), data_dir / "state"
+    scratch = state_dir / "scratch"
+    shutil.rmtree(scratch, ignore_errors=True)  # downloads that a crash cut short
+    scratch.mkdir(exist_ok=True)
+
+    async with AsyncExitStack() as held:
+        partitions, wranglers, cgroup_version = held.enter_context(
+            enforcement(settings.cgroup_root, state_dir, node.id, pinnable_cores(node))
+        )
+        if cgroup_version:
+            node = replace(node, attributes={**node.attributes, "os.cgroups.version": str(cgroup_version)})
+        keeper = KeeperLink(
+            state_dir, inheritable(["PYTHON*"]), tasks_end_with_agent=settings.on_exit == "stop"
+        )
+        held.enter_context(closing(keeper))
+        docker = Docker(
+            settings.docker_socket,
+            node_id=node.id,
+            state_dir=state_dir,
+            partitions=partitions,
+            allow_privileged=settings.docker_privileged,
+            host_paths=settings.docker_host_paths,
+        )
+        held.push_async_callback(docker.close)
+        drivers: dict[str, Driver] = {"raw_exec": RawExec(keeper, wranglers), "docker": docker}
+        artifacts = HttpArtifactGetter(settings.artifact_max_mb * 2**20, settings.artifact_max_files, scratch)
+        yield Host(
+            node, data_dir, drivers, partitions, artifacts, Devices(node), inheritable(settings.pass_env)
+        )

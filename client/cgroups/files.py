@@ -1,0 +1,53 @@
+"""Every read and write of a cgroup."""
+
+from pathlib import Path
+
+
+def read(path: Path) -> str:
+    """Empty if the cgroup is gone, or if this kernel has no such file."""
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def read_counts(path: Path) -> dict[str, int]:
+    """Of a file with lines such as `oom_kill 1`."""
+    return {name: int(count) for name, count in map(str.split, read(path).splitlines())}
+
+
+def write(path: Path, value: object) -> None:
+    try:
+        path.write_text(f"{value}\n")  # a write of no bytes would never reach the kernel
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def make(cgroup: Path) -> None:
+    cgroup.mkdir(exist_ok=True)
+
+
+def remove(cgroup: Path) -> None:
+    """With any that a task made inside it. Raises OSError while one has a process."""
+    for each in reversed(tree(cgroup)):
+        each.rmdir()
+
+
+def children(cgroup: Path) -> list[Path]:
+    return sorted(cgroup.glob("*/"))
+
+
+def tree(cgroup: Path) -> list[Path]:
+    """It and all beneath it, parents first. Nothing if it is gone."""
+    return list(cgroup.glob("**/"))
+
+
+def members(cgroup: Path) -> list[int]:
+    listed = (int(pid) for each in tree(cgroup) for pid in read(each / "cgroup.procs").split())
+    return [pid for pid in listed if pid]  # 0 stands for one in another pid namespace
+
+
+def of_process(pid: int | str) -> dict[str, str]:
+    """Its cgroup in each hierarchy, from the mount. Version 2's has the controller ""."""
+    lines = (line.split(":", 2) for line in read(Path(f"/proc/{pid}/cgroup")).splitlines())
+    return {name: path.lstrip("/") for _, names, path in lines for name in names.split(",")}

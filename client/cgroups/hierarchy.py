@@ -1,0 +1,38 @@
+"""What differs between the two versions of cgroups."""
+
+from pathlib import Path
+from typing import Protocol
+
+from corral.client.interfaces import Limits, Usage
+
+MB = 2**20
+
+
+class Hierarchy(Protocol):
+    """This node's own cgroups. Making one raises OSError if the machine does not allow it."""
+
+    version: int
+    share: Path
+    reserve: Path
+
+    def homes(self) -> list[Path]:
+        """The cgroups that hold all the others."""
+
+    def cpuset_of(self, pid: int) -> Path | None:
+        """Of a process that is not ours."""
+
+    def create(self, run_id: str, limits: Limits) -> list[Path]:
+        """The files through which a process joins. The cores and memory nodes are ones that exist."""
+
+    def cgroups(self, run_id: str) -> list[Path]:
+        """All that it may have."""
+
+    def runs(self) -> set[str]: ...
+
+    def freeze(self, run_id: str, *, frozen: bool) -> None: ...
+
+    def usage(self, run_id: str) -> Usage: ...
+
+    def oom_kills(self, run_id: str) -> int: ...
+
+    def memory_nodes(self) -> frozenset[int]: ...

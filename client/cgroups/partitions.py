@@ -1,0 +1,75 @@
+"""The node's cores, as two cpusets.
+
+The kernel hands a change of `share` on to every task in it. So whatever the number of tasks, reserving or
+releasing is two writes, and one more for each shared container, whose cgroup belongs to its engine.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from corral.client.cgroups import files
+from corral.client.cgroups.hierarchy import Hierarchy
+from corral.fsm.idset import format_idset
+
+log = logging.getLogger(__name__)
+
+
+class Partitions:
+    def __init__(self, hierarchy: Hierarchy | None, usable: frozenset[int]) -> None:
+        """With no hierarchy it only keeps count. With no usable cores, the node pins nothing."""
+        self._hierarchy = hierarchy
+        self._usable = usable
+        self._holders: Counter[int] = Counter()
+        self._followers: dict[str, Path] = {}
+        self._written: frozenset[int] | None = None
+
+    @property
+    def shared(self) -> frozenset[int]:
+        """One core stays even if all are reserved: v1 refuses an empty set, and v2 takes it to mean all."""
+        if self._hierarchy is None:
+            return self._usable  # what has started could never be given a core back
+        return self._usable - self._holders.keys() or frozenset(sorted(self._usable)[:1])
+
+    def restore(self, cores: Collection[int]) -> None:
+        self._holders.update(self._usable.intersection(cores))
+
+    def reserve(self, cores: Collection[int]) -> None:
+        if twice := self._holders.keys() & cores:
+            log.warning("cores %s are reserved twice", format_idset(twice))
+        self.restore(cores)
+        self._write()
+
+    def release(self, cores: Collection[int]) -> None:
+        self._holders -= Counter(set(cores))
+        self._write()
+
+    def follow(self, run_id: str, pid: int) -> None:
+        if self._hierarchy and self._usable and (cpuset := self._hierarchy.cpuset_of(pid)):
+            self._followers[run_id] = cpuset
+            self._lead(cpuset)
+
+    def unfollow(self, run_id: str) -> None:
+        self._followers.pop(run_id, None)
+
+    def _write(self) -> None:
+        reserved = frozenset(self._holders)
+        if self._hierarchy is None or reserved == self._written:
+            return
+        share, reserve = self._hierarchy.share, self._hierarchy.reserve
+        everything = files.read(share.parent / "cpuset.cpus") if not self._usable else ""
+        try:
+            files.write(share / "cpuset.cpus", everything or format_idset(self.shared))
+            files.write(reserve / "cpuset.cpus", format_idset(reserved))
+            self._written = reserved
+        except OSError as error:
+            self._written = None
+            log.error("cannot divide the cores: %s", error)
+        for cpuset in self._followers.values():
+            self._lead(cpuset)
+
+    def _lead(self, cpuset: Path) -> None:
+        with suppress(OSError):  # its container has just exited
+            files.write(cpuset / "cpuset.cpus", format_idset(self.shared))

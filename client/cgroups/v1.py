@@ -1,0 +1,111 @@
+"""Version 1: a hierarchy for each controller.
+
+    cpuset/HOME/share            all shared tasks, directly
+    cpuset/HOME/reserve/RUN      a task with cores
+    CONTROLLER/HOME/RUN          every task, for memory, cpu, cpuacct and freezer
+
+HOME is beneath the cgroup in which the agent first started, so limits that were put on it hold for its tasks.
+"""
+
+from pathlib import Path
+
+import msgspec
+
+from corral.client.cgroups import files
+from corral.client.cgroups.hierarchy import MB
+from corral.client.files import write_private
+from corral.client.interfaces import Limits, Usage
+from corral.client.processes import TICK_NS
+from corral.fsm.idset import format_idset, parse_idset
+
+CONTROLLERS = ("cpuset", "memory", "cpu", "cpuacct", "freezer")
+_LEAST_SHARES, _MOST_SHARES = 2, 2**18
+
+
+class V1:
+    version = 1
+
+    def __init__(self, root: Path, name: str, record: Path) -> None:
+        """`record` lets an agent that is restarted from another cgroup find its tasks."""
+        self._root = root
+        self._homes = _find_homes(root, name, record)
+        home = self._homes["cpuset"]
+        self.share, self.reserve = home / "share", home / "reserve"
+        for each in self._homes.values():
+            files.make(each)
+        for cpuset in (home, self.share, self.reserve):
+            files.make(cpuset)
+            files.write(cpuset / "cgroup.clone_children", 0)
+            files.write(cpuset / "cpuset.mems", files.read(cpuset.parent / "cpuset.mems"))
+        files.write(home / "cpuset.cpus", files.read(home.parent / "cpuset.cpus"))
+
+    def homes(self) -> list[Path]:
+        return list(dict.fromkeys(self._homes.values()))  # cpu and cpuacct are often one
+
+    def cpuset_of(self, pid: int) -> Path | None:
+        path = files.of_process(pid).get("cpuset")
+        return self._root / "cpuset" / path if path else None
+
+    def create(self, run_id: str, limits: Limits) -> list[Path]:
+        *own, cpuset = self.cgroups(run_id)
+        for each in own:
+            files.make(each)
+        memory = self._homes["memory"] / run_id
+        files.write(memory / "memory.limit_in_bytes", limits.memory_mb * MB)
+        if (with_swap := memory / "memory.memsw.limit_in_bytes").exists():
+            files.write(with_swap, limits.memory_mb * MB)
+        else:
+            files.write(memory / "memory.swappiness", 0)
+        shares = min(max(limits.cpu_mhz, _LEAST_SHARES), _MOST_SHARES)
+        files.write(self._homes["cpu"] / run_id / "cpu.shares", shares)
+        if limits.cores:
+            files.make(cpuset)
+            files.write(cpuset / "cpuset.mems", format_idset(limits.memory_nodes or self.memory_nodes()))
+            files.write(cpuset / "cpuset.cpus", format_idset(limits.cores))
+        # `tasks` moves one thread, which is all there is. `cgroup.procs` would wait on a machine-wide lock.
+        return [each / "tasks" for each in (*own, cpuset if limits.cores else self.share)]
+
+    def cgroups(self, run_id: str) -> list[Path]:
+        return [*(home / run_id for home in self.homes() if home != self.share.parent), self.reserve / run_id]
+
+    def runs(self) -> set[str]:
+        parents = (self.reserve, *(home for home in self.homes() if home != self.share.parent))
+        return {each.name for parent in parents for each in files.children(parent)}
+
+    def freeze(self, run_id: str, *, frozen: bool) -> None:
+        files.write(self._homes["freezer"] / run_id / "freezer.state", "FROZEN" if frozen else "THAWED")
+
+    def usage(self, run_id: str) -> Usage:
+        ticks = files.read_counts(self._homes["cpuacct"] / run_id / "cpuacct.stat")
+        memory = self._homes["memory"] / run_id
+        counts = files.read_counts(memory / "memory.stat")
+        return Usage(
+            ticks.get("user", 0) * TICK_NS,
+            ticks.get("system", 0) * TICK_NS,
+            int(files.read(memory / "memory.usage_in_bytes") or 0),
+            counts.get("total_rss", 0),
+            counts.get("total_cache", 0),
+        )
+
+    def oom_kills(self, run_id: str) -> int:
+        return files.read_counts(self._homes["memory"] / run_id / "memory.oom_control").get("oom_kill", 0)
+
+    def memory_nodes(self) -> frozenset[int]:
+        return parse_idset(files.read(self.reserve / "cpuset.mems"))
+
+
+def _find_homes(root: Path, name: str, record: Path) -> dict[str, Path]:
+    if record.exists():
+        recorded = msgspec.json.decode(record.read_bytes(), type=dict[str, str])
+        if all(map(Path.is_dir, homes := [Path(recorded[each]) for each in CONTROLLERS])):
+            return dict(zip(CONTROLLERS, homes, strict=True))
+    own, found = files.of_process("self"), {}
+    for controller in CONTROLLERS:
+        mount = (root / controller).resolve()
+        if not (mount / "tasks").exists():
+            raise OSError(f"{root} has no {controller} controller")
+        # In a container, the mount may already be the agent's own cgroup.
+        parent = mount / own.get(controller, "")
+        found[controller] = (parent if parent.is_dir() else mount) / name
+    write_private(record, msgspec.json.encode({controller: str(path) for controller, path in found.items()}))
+    return found

@@ -1,0 +1,84 @@
+"""Version 2: one hierarchy.
+
+HOME.slice/share.slice/RUN.scope       a shared task, whose empty cpuset inherits
+HOME.slice/reserve.slice/RUN.scope     a task with cores
+"""
+
+from pathlib import Path
+
+from corral.client.cgroups import files
+from corral.client.cgroups.hierarchy import MB
+from corral.client.interfaces import Limits, Usage
+from corral.fsm.idset import format_idset, parse_idset
+
+_NEEDED = ("cpuset", "cpu", "memory")
+_WANTED = (*_NEEDED, "io", "pids")
+_MHZ_PER_WEIGHT, _MOST_WEIGHT = 25, 10_000
+
+
+class V2:
+    version = 2
+
+    def __init__(self, root: Path, name: str) -> None:
+        self._root = root
+        self._home = root / f"{name}.slice"
+        self.share, self.reserve = self._home / "share.slice", self._home / "reserve.slice"
+        offered = files.read(root / "cgroup.controllers").split()
+        if missing := [each for each in _NEEDED if each not in offered]:
+            raise OSError(f"{root} has no {missing[0]} controller")
+        enable = " ".join(f"+{each}" for each in _WANTED if each in offered)
+        for level in (root, self._home, self.share, self.reserve):
+            files.make(level)
+            files.write(level / "cgroup.subtree_control", enable)
+
+    def homes(self) -> list[Path]:
+        return [self._home]
+
+    def cpuset_of(self, pid: int) -> Path | None:
+        """An engine may put a container's processes in a cgroup beneath the one that has its limits."""
+        path = Path(files.of_process(pid).get("", ""))
+        levels = (self._root / each for each in (path, path.parent) if each.parts)
+        return next((each for each in levels if files.read(each / "cpuset.cpus")), None)
+
+    def create(self, run_id: str, limits: Limits) -> list[Path]:
+        scope = (self.reserve if limits.cores else self.share) / f"{run_id}.scope"
+        files.make(scope)
+        files.write(scope / "memory.max", limits.memory_mb * MB)
+        if (swap := scope / "memory.swap.max").exists():
+            files.write(swap, 0)
+        files.write(scope / "cpu.weight", min(max(limits.cpu_mhz // _MHZ_PER_WEIGHT, 1), _MOST_WEIGHT))
+        if limits.cores:
+            files.write(scope / "cpuset.cpus", format_idset(limits.cores))
+        if limits.memory_nodes:
+            files.write(scope / "cpuset.mems", format_idset(limits.memory_nodes))
+        return [scope / "cgroup.procs"]
+
+    def cgroups(self, run_id: str) -> list[Path]:
+        return [self._scope(run_id)]
+
+    def runs(self) -> set[str]:
+        return {each.stem for partition in (self.share, self.reserve) for each in files.children(partition)}
+
+    def freeze(self, run_id: str, *, frozen: bool) -> None:
+        files.write(self._scope(run_id) / "cgroup.freeze", int(frozen))
+
+    def usage(self, run_id: str) -> Usage:
+        scope = self._scope(run_id)
+        cpu, memory = files.read_counts(scope / "cpu.stat"), files.read_counts(scope / "memory.stat")
+        return Usage(
+            cpu.get("user_usec", 0) * 1000,
+            cpu.get("system_usec", 0) * 1000,
+            int(files.read(scope / "memory.current") or 0),
+            memory.get("anon", 0),
+            memory.get("file", 0),
+        )
+
+    def oom_kills(self, run_id: str) -> int:
+        return files.read_counts(self._scope(run_id) / "memory.events").get("oom_kill", 0)
+
+    def memory_nodes(self) -> frozenset[int]:
+        return parse_idset(files.read(self._root / "cpuset.mems.effective"))
+
+    def _scope(self, run_id: str) -> Path:
+        pinned = self.reserve / f"{run_id}.scope"
+        return pinned if pinned.is_dir() else self.share / pinned.name

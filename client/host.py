@@ -1,0 +1,24 @@
+"""What every task of a node runs on."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from corral.client.drivers.driver import Driver
+from corral.client.interfaces import ArtifactGetter, CpuPartitions, DeviceStatsReporter
+from corral.fsm.records.node import Node
+
+
+@dataclass
+class Host:
+    node: Node  # replaced when a driver comes or goes
+    data_dir: Path
+    drivers: Mapping[str, Driver]
+    partitions: CpuPartitions
+    artifacts: ArtifactGetter
+    devices: DeviceStatsReporter
+    inherited: Mapping[str, str]  # of the agent's environment
+    # Set once the servers have said what is wanted here. Until then, work may have been replaced
+    # elsewhere, so what runs is taken back but nothing is started.
+    in_step: asyncio.Event = field(default_factory=asyncio.Event)

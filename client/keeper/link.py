@@ -1,0 +1,97 @@
+"""The agent's line to the keeper. It starts one whenever there is none."""
+
+import asyncio
+import os
+import socket
+import sys
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+
+from corral.client.errors import AgentError
+from corral.client.keeper.wire import BACKLOG, MAX_LINE_BYTES, RUNS, Reply, Request, Stay
+
+_MAX_FAILURES = 10  # to reach a keeper, in a row
+_PAUSE_S = 0.05
+
+_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class KeeperLink:
+    def __init__(self, state_dir: Path, environ: Mapping[str, str], *, tasks_end_with_agent: bool) -> None:
+        self._state_dir = state_dir
+        self._environ = environ
+        self._stay = Stay(then_kill_all=tasks_end_with_agent)
+        self._staying: _Connection | None = None
+        self._attaching = asyncio.Lock()
+        self._pid = 0  # of a keeper that is our child
+        (state_dir / RUNS).mkdir(exist_ok=True)
+        # A socket's path holds only 107 bytes, and a data directory's may be longer.
+        self._directory = os.open(state_dir, os.O_RDONLY)
+        self._address = f"/proc/self/fd/{self._directory}/keeper.sock"
+
+    def close(self) -> None:
+        if self._staying:
+            self._staying[1].close()
+        os.close(self._directory)
+
+    async def ask(self, request: Request) -> Reply:
+        """Raises AgentError if no keeper can be started."""
+        while True:
+            await self._attach()
+            try:
+                reply, (_, writer) = await self._exchange(request)
+            except (OSError, asyncio.IncompleteReadError):
+                await asyncio.sleep(_PAUSE_S)
+            else:
+                writer.close()
+                return reply
+
+    async def _attach(self) -> None:
+        async with self._attaching:
+            if self._staying:
+                reader, writer = self._staying
+                if not reader.at_eof() and not reader.exception():
+                    return
+                writer.close()
+            for _ in range(_MAX_FAILURES):
+                try:
+                    self._staying = (await self._exchange(self._stay))[1]
+                    return
+                except (FileNotFoundError, ConnectionRefusedError):
+                    self._spawn()
+                except (OSError, asyncio.IncompleteReadError):
+                    await asyncio.sleep(_PAUSE_S)  # it was just leaving
+            raise AgentError(f"the keeper of tasks does not start: see {self._state_dir / 'keeper.log'}")
+
+    async def _exchange(self, request: Request) -> tuple[Reply, _Connection]:
+        reader, writer = await asyncio.open_unix_connection(self._address, limit=MAX_LINE_BYTES)
+        try:
+            writer.write(msgspec.json.encode(request) + b"\n")
+            return msgspec.json.decode(await reader.readuntil(), type=Reply), (reader, writer)
+        except BaseException:
+            writer.close()
+            raise
+
+    def _spawn(self) -> None:
+        """The socket listens before the keeper is up, so there is nothing to wait for."""
+        if self._pid:
+            with suppress(ChildProcessError):
+                os.waitpid(self._pid, os.WNOHANG)
+        Path(self._address).unlink(missing_ok=True)
+        with closing(socket.socket(socket.AF_UNIX)) as listener:
+            listener.bind(self._address)
+            listener.listen(BACKLOG)
+            log = str(self._state_dir / "keeper.log")
+            self._pid = os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-P", "-m", "corral.client.keeper", str(self._state_dir / RUNS)],
+                self._environ,
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, listener.fileno(), 0),
+                    (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+                    (os.POSIX_SPAWN_DUP2, 1, 2),
+                ],
+            )

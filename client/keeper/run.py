@@ -1,0 +1,151 @@
+"""One process of a task, as the keeper holds it.
+
+Its directory has all that a later keeper needs: the pipes `stdout` and `stderr`, `started`, and `ended`.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from corral.client import processes
+from corral.client.files import write_private
+from corral.client.keeper.wire import Start
+from corral.client.logs import STREAMS, LogSpec, RotatingLog
+
+log = logging.getLogger(__name__)
+
+_PIPE_BYTES = 2**20  # the most that a pipe holds, so one read empties it
+_ORPHAN_POLL_S = 0.25
+
+
+class _Started(msgspec.Struct):
+    token: str
+    logs: LogSpec
+
+
+class Run:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.child: subprocess.Popen[bytes] | None = None
+        self.status: int | None = None
+        self.ended = asyncio.Event()
+        self._token = ""
+        self._pipes: dict[int, RotatingLog] = {}
+
+    @classmethod
+    def start(cls, directory: Path, request: Start) -> Self:
+        """Raises OSError, ValueError or SubprocessError."""
+        run = cls(directory)
+        directory.mkdir()
+        for stream in STREAMS:
+            os.mkfifo(directory / stream, 0o600)
+            if request.account:  # or it could not open /dev/stdout
+                os.chown(directory / stream, request.account.uid, request.account.gid)
+        try:
+            run._follow_output(request.logs)
+            run.child = _spawn(directory, request)
+        except BaseException:
+            run._close_pipes()
+            raise
+        started = _Started(processes.token_of(run.child.pid), request.logs)
+        with suppress(OSError):  # it runs, and this only matters to a later keeper
+            (directory / "started").write_bytes(msgspec.json.encode(started))
+        return run
+
+    @classmethod
+    def adopt(cls, directory: Path) -> Self:
+        """From an earlier keeper."""
+        run = cls(directory)
+        try:
+            if (directory / "ended").exists():
+                run.status = msgspec.json.decode((directory / "ended").read_bytes(), type=int | None)
+                run.ended.set()
+            else:
+                started = msgspec.json.decode((directory / "started").read_bytes(), type=_Started)
+                run._token = started.token
+                run._follow_output(started.logs)
+                run._watch_orphan()
+        except (OSError, msgspec.DecodeError):
+            run._end(None)
+        return run
+
+    def send(self, number: int, *, to_group: bool) -> None:
+        # Until we reap a child, its pid cannot be reused.
+        pid = self.child.pid if self.child else processes.pid_of(self._token)
+        if pid and not self.ended.is_set():
+            processes.send(-pid if to_group else pid, number)
+
+    def reap(self) -> None:
+        """Its process has exited."""
+        assert self.child is not None
+        self.send(signal.SIGKILL, to_group=True)  # what it left in the background
+        self._end(self.child.wait())
+
+    def _watch_orphan(self) -> None:
+        if processes.pid_of(self._token):
+            asyncio.get_running_loop().call_later(_ORPHAN_POLL_S, self._watch_orphan)
+        else:
+            self._end(None)
+
+    def _follow_output(self, logs: LogSpec) -> None:
+        for stream in STREAMS:
+            pipe = os.open(self.directory / stream, os.O_RDWR | os.O_NONBLOCK)
+            self._pipes[pipe] = RotatingLog(logs, stream)
+            asyncio.get_running_loop().add_reader(pipe, self._copy, pipe)
+
+    def _copy(self, pipe: int) -> None:
+        with suppress(BlockingIOError):
+            self._pipes[pipe].write(os.read(pipe, _PIPE_BYTES))
+
+    def _close_pipes(self) -> None:
+        for pipe in self._pipes:
+            self._copy(pipe)
+            asyncio.get_running_loop().remove_reader(pipe)
+            os.close(pipe)
+        self._pipes.clear()
+
+    def _end(self, status: int | None) -> None:
+        self._close_pipes()
+        self.status = status
+        try:
+            write_private(self.directory / "ended", msgspec.json.encode(status))
+        except OSError as error:
+            log.warning("cannot record how %s ended: %s", self.directory.name, error)
+        self.ended.set()
+
+
+def _spawn(directory: Path, request: Start) -> subprocess.Popen[bytes]:
+    def confine() -> None:
+        """In the child, so that the task is held from its first instruction. The keeper has no threads."""
+        for cgroup in cgroups:
+            cgroup.write(b"0")
+        if request.affinity:
+            os.sched_setaffinity(0, request.affinity)
+        if account := request.account:
+            os.setgroups(account.groups)
+            os.setgid(account.gid)
+            os.setuid(account.uid)
+
+    with ExitStack() as opened:
+        cgroups = [opened.enter_context(open(path, "wb", buffering=0)) for path in request.join]
+        # Open for reading too, so that the task gets no SIGPIPE while there is no keeper.
+        stdout, stderr = (
+            opened.enter_context(open(directory / each, "r+b", buffering=0)) for each in STREAMS
+        )
+        return subprocess.Popen(
+            request.argv,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=request.directory,
+            env=request.env,
+            start_new_session=True,
+            preexec_fn=confine,
+        )

@@ -1,0 +1,68 @@
+"""What an agent asks of the keeper: one line of JSON on a connection of its own, answered by one line.
+
+A keeper may be older than the agent that finds it, so these shapes only ever gain optional fields.
+"""
+
+from msgspec import Struct
+
+from corral.client.logs import LogSpec
+
+MAX_LINE_BYTES = 2**26
+BACKLOG = 4096  # a restarted agent asks after all its tasks at once
+RUNS = "runs"  # in the state directory
+
+
+class _Request(Struct, frozen=True, tag=True):
+    pass
+
+
+class Account(Struct, frozen=True):
+    uid: int
+    gid: int
+    groups: list[int]
+
+
+class Start(_Request, frozen=True):
+    run_id: str
+    argv: list[str]
+    env: dict[str, str]
+    directory: str
+    logs: LogSpec
+    account: Account | None
+    join: tuple[str, ...]
+    affinity: tuple[int, ...]
+
+
+class Wait(_Request, frozen=True):
+    run_id: str
+
+
+class Send(_Request, frozen=True):
+    run_id: str
+    number: int
+    to_group: bool
+
+
+class Forget(_Request, frozen=True):
+    """Kills it first, if it runs."""
+
+    run_id: str
+
+
+class Find(_Request, frozen=True):
+    prefix: str
+
+
+class Stay(_Request, frozen=True):
+    """Keeps the keeper from leaving while the connection lasts."""
+
+    then_kill_all: bool
+
+
+Request = Start | Wait | Send | Forget | Find | Stay
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    error: str = ""
+    status: int | None = None  # negative for a signal, and None if it is not known
+    run_ids: tuple[str, ...] = ()

@@ -1,0 +1,96 @@
+"""Runs an allocation's checks, restarts what keeps failing them, and judges its health."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
+
+from corral.client.alloc_dir import AllocDir
+from corral.client.assignment import Assignment
+from corral.client.checks import Checker, CheckResult, Declared, declared_checks
+from corral.client.environment import Environment
+from corral.client.health import HealthWatch, verdict
+from corral.client.host import Host
+from corral.client.reports import event
+from corral.client.task_runner import Order, TaskRunner
+from corral.fsm.records.allocation import DeploymentStatus
+
+
+class Monitor:
+    def __init__(
+        self, alloc: Assignment, tasks: Sequence[TaskRunner], host: Host, on_change: Callable[[], None]
+    ) -> None:
+        self.health: DeploymentStatus | None = None
+        self._alloc, self._tasks, self._host, self._on_change = alloc, tasks, host, on_change
+        self._checkers: list[Checker] = []
+        self._redeclared = asyncio.Event()
+        strategy, self._watch = alloc.group.update, None
+        if alloc.job.type == "service" and strategy and strategy.health_check != "manual":
+            self._watch = HealthWatch(strategy, tasks, self.results)
+        self._declare()
+
+    def results(self) -> list[CheckResult]:
+        return [checker.result for checker in self._checkers]
+
+    def update(self, alloc: Assignment) -> None:
+        before, self._alloc = self._alloc, alloc
+        if list(declared_checks(before)) != list(declared_checks(alloc)):
+            self._declare()
+            self._redeclared.set()
+
+    def look(self) -> None:
+        """After every change to a task. A failure is judged at once, so that the last report has it."""
+        if self._watch and self.health is None:
+            self._watch.look()
+            if any(runner.state.failed for runner in self._tasks):
+                self.health = verdict(healthy=False)
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        async with asyncio.TaskGroup() as running:
+            if self._watch and self.health is None:
+                running.create_task(self._judge(self._watch))
+            while True:
+                self._redeclared.clear()
+                checking = [running.create_task(checker.run()) for checker in self._checkers]
+                await self._redeclared.wait()
+                for each in checking:
+                    each.cancel()
+
+    async def _judge(self, watch: HealthWatch) -> None:
+        trouble = await watch.run()
+        if self.health is None:
+            self.health = verdict(healthy=not trouble)
+            for runner in self._tasks:
+                if trouble and not runner.dead:
+                    runner.note(event("Alloc Unhealthy", trouble))
+            self._on_change()
+
+    def _declare(self) -> None:
+        self._checkers = list(map(self._checker, declared_checks(self._alloc)))
+
+    def _checker(self, declared: Declared) -> Checker:
+        """A service of the group speaks for its main tasks, unless it names one."""
+        named = declared.task or declared.check.task_name or declared.service.task_name
+        tasks = [each for each in self._tasks if each.name == named]
+        tasks = tasks or [each for each in self._tasks if not each.task.lifecycle] or list(self._tasks)
+        directory = AllocDir(self._host.data_dir, self._alloc.id)
+        env = Environment(self._alloc, tasks[0].name, node=self._host.node, directory=directory, base={})
+        return Checker(
+            self._alloc,
+            declared,
+            expand=env.expand,
+            running_since=partial(_running_since, tasks),
+            on_change=self.look,
+            on_failing=partial(_restart, tasks),
+        )
+
+
+def _running_since(tasks: Sequence[TaskRunner]) -> datetime | None:
+    times = [since for each in tasks if (since := each.running_since)]
+    return max(times) if len(times) == len(tasks) else None
+
+
+def _restart(tasks: Sequence[TaskRunner], why: str) -> None:
+    for runner in tasks:
+        runner.order(Order.FAIL, event("Restart Signaled", why))

@@ -1,0 +1,111 @@
+"""What a task is given before it starts: its directory, files, environment and limits."""
+
+import dataclasses
+import signal
+from collections.abc import Callable
+from functools import cached_property
+from io import BytesIO
+
+from corral.client import confined
+from corral.client.alloc_dir import AllocDir
+from corral.client.assignment import Assignment
+from corral.client.confined import Owner
+from corral.client.drivers.driver import Launch
+from corral.client.environment import Environment
+from corral.client.errors import Escape, StartError
+from corral.client.hardware import SIMULATED
+from corral.client.host import Host
+from corral.client.interfaces import Limits
+from corral.client.logs import LogSpec
+from corral.client.templates import render_templates, template_variables
+from corral.client.users import other_user
+from corral.fsm.records.task import Task
+
+_MB = 2**20
+
+
+class TaskSetup:
+    """For one start. Each step raises StartError."""
+
+    def __init__(self, alloc: Assignment, name: str, host: Host) -> None:
+        self._alloc, self._task, self._host = alloc, alloc.task(name), host
+        self._grant = alloc.grant(name)
+        self._directory = AllocDir(host.data_dir, alloc.id)
+        self._mounted = host.drivers[self._task.driver].has_own_filesystem
+
+    def build_directory(self) -> None:
+        kill_signal(self._task)  # a misspelt one should fail now, not when it is needed
+        wanted, payload = self._task.dispatch_payload, self._alloc.job.payload
+        try:
+            self._directory.prepare(self._task.name, self._owner, mounted=self._mounted)
+            if wanted and wanted.file and payload:
+                env = self._environment()
+                confined.write(
+                    env.root, env.host_path(f"local/{wanted.file}"), BytesIO(payload), 0o644, self._owner
+                )
+        except (OSError, Escape) as error:
+            raise StartError(f"cannot build the task's directory: {error}") from None
+
+    async def fetch_artifacts(self) -> None:
+        for artifact in self._task.artifacts:
+            await self._host.artifacts.get(artifact, self._environment(), self._owner)
+
+    def render_templates(self) -> None:
+        if self._task.templates:
+            render_templates(self._task.templates, self._environment(), self._owner)
+
+    def launch(self, run_id: str, tell: Callable[[str], None]) -> Launch:
+        env = self._environment()
+        env.variables |= template_variables(self._task.templates, env)
+        env.variables |= self._host.devices.variables(self._grant.devices)  # a job cannot name other GPUs
+        config = env.expand(self._task.config)
+        return dataclasses.replace(self.earlier(run_id), config=config, env=env.variables, tell=tell)
+
+    def earlier(self, run_id: str) -> Launch:
+        """Enough to take a run back. It cannot fail, whatever the task has done to its files since."""
+        task, grant, logs = self._task, self._grant, self._task.log_config
+        limits = Limits(grant.cpu.cpu_shares, grant.memory.memory_mb)
+        if SIMULATED not in self._host.node.attributes:
+            limits = dataclasses.replace(
+                limits, cores=grant.cpu.reserved_cores, memory_nodes=grant.numa.nodes
+            )
+        max_files = 0 if logs.disabled or logs.enabled is False else max(logs.max_files, 1)
+        return Launch(
+            run_id=run_id,
+            task=task.name,
+            config=task.config,
+            env={},
+            directory=self._directory.task(task.name),
+            shared_directory=self._directory.shared,
+            logs=LogSpec(
+                str(self._directory.logs), task.name, max_files, max(logs.max_file_size_mb, 1) * _MB
+            ),
+            limits=limits,
+            user=task.user,
+            ports=self._alloc.allocated_resources.shared.ports,
+        )
+
+    @cached_property
+    def _owner(self) -> Owner | None:
+        user = None if self._mounted else other_user(self._task.user)
+        return user and Owner(user.pw_uid, user.pw_gid)
+
+    def _environment(self) -> Environment:
+        host, name, base = self._host, self._task.name, {}
+        if not self._mounted:
+            base = {**host.inherited, "PWD": str(self._directory.task(name))}
+            if user := other_user(self._task.user):
+                base |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+        base |= host.devices.variables(self._grant.devices)
+        return Environment(
+            self._alloc, name, node=host.node, directory=self._directory, base=base, mounted=self._mounted
+        )
+
+
+def kill_signal(task: Task) -> signal.Signals:
+    """By default a container gets SIGTERM, as from `docker stop`."""
+    name = task.kill_signal or ("SIGTERM" if task.driver == "docker" else "SIGINT")
+    try:
+        return signal.Signals["SIG" + name.upper().removeprefix("SIG")]
+    except KeyError:
+        raise StartError(f'KillSignal: this node has no signal "{task.kill_signal}"') from None

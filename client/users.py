@@ -1,0 +1,21 @@
+"""The machine's accounts, for tasks that run on the machine itself."""
+
+import os
+import pwd
+
+from corral.client.errors import StartError
+
+
+def other_user(name: str) -> pwd.struct_passwd | None:
+    """None if the task runs as the agent does. Raises StartError."""
+    if not name:
+        return None
+    try:
+        user = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
+    except (KeyError, ValueError, OverflowError):
+        raise StartError(f'User: this node has no user "{name}"') from None
+    if user.pw_uid == os.geteuid():
+        return None
+    if os.geteuid() != 0:
+        raise StartError(f'User: only an agent that runs as root can run a task as "{name}"')
+    return user

@@ -1,0 +1,139 @@
+"""What comes into a task's directory, what it prints, and when it all goes."""
+
+import asyncio
+import base64
+import os
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from corral.cli.ports import free_addresses
+from corral.client.logs import LogSpec, RotatingLog, log_numbers
+from support.agent_bench import MS, NEVER_RESTART, SLEEPER, events, shell
+from support.processes import eventually
+
+
+@pytest.fixture
+async def origin():
+    [address] = free_addresses(1)
+    origin = SimpleNamespace(url=address.url, asked=0)
+
+    async def answer(request):
+        origin.asked += 1
+        if request.path == "/stalls":
+            await asyncio.Event().wait()
+        return web.Response(text="#!/bin/sh\necho $GREETING; cat local/in/payload local/who; exit 1\n")
+
+    runner = web.ServerRunner(web.Server(answer, handler_cancellation=True))
+    await runner.setup()
+    await web.TCPSite(runner, *address).start()
+    yield origin
+    await runner.cleanup()
+
+
+async def test_a_task_has_its_artifact_templates_and_payload_and_they_are_fetched_once(
+    bench, servers, origin
+):
+    task = shell(
+        "t",
+        "",
+        Config={"command": "tool"},
+        Artifacts=[{"GetterSource": f"{origin.url}/tool"}],
+        DispatchPayload={"File": "in/payload"},
+        Templates=[
+            {
+                "EmbeddedTmpl": 'GREETING="hello {{ env "meta.rack" }}"',
+                "DestPath": "secrets/env",
+                "Envvars": True,
+            },
+            {"EmbeddedTmpl": '{{ env "NOMAD_TASK_NAME" }}\n', "DestPath": "${NOMAD_TASK_DIR}/who"},
+        ],
+        RestartPolicy=NEVER_RESTART | {"Attempts": 1, "Delay": MS},
+    )
+    alloc = servers.place(task, job={"Payload": base64.b64encode(b"for ").decode()})
+
+    await servers.reaches(alloc, "failed")
+
+    assert (bench.output(alloc, "t"), origin.asked) == ("hello r7\nfor t\n" * 2, 1)
+
+
+async def test_a_stop_does_not_wait_for_a_download(bench, servers, origin):
+    alloc = servers.place(shell("t", "true", Artifacts=[{"GetterSource": f"{origin.url}/stalls"}]))
+    await eventually(lambda: origin.asked)
+
+    servers.change(alloc, DesiredStatus="stop")
+
+    assert events((await servers.reaches(alloc, "complete"))["t"])[-2:] == [
+        "Downloading Artifacts",
+        "Killing",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"Templates": [{"EmbeddedTmpl": '{{ key "a" }}', "DestPath": "local/x"}]}, '"key"'),
+        ({"Templates": [{"EmbeddedTmpl": "x", "DestPath": "../../x"}]}, "leads out of"),
+        ({"Templates": [{"EmbeddedTmpl": "x", "DestPath": "${NOMAD_ALLOC_DIR}/data/out/x"}]}, "leads out of"),
+        ({"Templates": [{"EmbeddedTmpl": "x", "DestPath": "/alloc/../../x"}]}, "leads out of"),
+        ({"DispatchPayload": {"File": "../../../x"}}, "leads out of"),
+    ],
+)
+async def test_a_file_that_cannot_be_made_fails_the_task(bench, servers, tmp_path, fields, message):
+    link = shell("link", f'ln -s "{tmp_path}" "$NOMAD_ALLOC_DIR/data/out"', "prestart")
+    alloc = servers.place(link, shell("t", "true", **fields), job={"Payload": "eA=="})
+
+    state = (await servers.reaches(alloc, "failed"))["t"]
+
+    assert message in state["Events"][-2]["DisplayMessage"]
+    assert not list(tmp_path.rglob("x"))
+
+
+async def test_logs_rotate_and_the_newest_are_kept(bench, servers):
+    limits = {"MaxFiles": 2, "MaxFileSizeMB": 1}
+    alloc = servers.place(shell("t", "seq 500000; echo end > /dev/stdout", LogConfig=limits))
+
+    await servers.reaches(alloc, "complete")
+
+    printed = "".join(f"{n + 1}\n" for n in range(500_000)) + "end\n"
+    kept = sorted((bench.data_dir / "alloc" / alloc).glob("alloc/logs/t.stdout.*"))
+    assert [path.suffix for path in kept] == [".2", ".3"]
+    assert "".join(path.read_text() for path in kept) == printed[2 * 2**20 :]
+
+
+def test_a_log_goes_on_where_the_last_writer_stopped(tmp_path):
+    for piece in (b"abc", b"de", b"fghijklmnopqrstuvwxy", b"z"):
+        RotatingLog(LogSpec(str(tmp_path), "a.b", max_files=3, max_bytes=2), "stdout").write(piece)
+
+    numbers = log_numbers(tmp_path, "a.b", "stdout")
+    assert [(tmp_path / f"a.b.stdout.{n}").read_text() for n in numbers] == ["uv", "wx", "yz"]
+    assert numbers == [10, 11, 12]
+
+
+async def test_disabled_logs_are_not_kept(bench, servers):
+    alloc = servers.place(shell("t", "seq 100000", LogConfig={"Disabled": True}))
+
+    await servers.reaches(alloc, "complete")
+
+    assert not list((bench.data_dir / "alloc" / alloc).glob("alloc/logs/*"))
+
+
+async def test_only_the_newest_ended_allocations_keep_their_directories(idle_bench, servers, tmp_path):
+    await (bench := idle_bench).start(keep_allocs=2, on_exit="keep")
+    await servers.reaches(live := servers.place(shell("t", SLEEPER)), "running")
+    script = f'ln -s "{tmp_path}" out; mkdir -p locked/in; chmod 500 locked'
+    ended = []
+    for _ in range(4):
+        ended.append(servers.place(shell("t", script)))
+        await servers.reaches(ended[-1], "complete")
+
+    def present():
+        return set(os.listdir(bench.data_dir / "alloc"))
+
+    await eventually(lambda: present() == {live, *ended[2:]})
+    await bench.stop()
+    agent = await bench.start(keep_allocs=1)
+    await eventually(lambda: present() == {live, ended[3]})
+    await agent.site.workloads.collect()
+    assert present() == {live} and bench.trail_path.exists()
