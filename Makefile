@@ -9,9 +9,9 @@ BIN := .venv/bin
 run: .venv/.installed
 	exec $(BIN)/corral dev $(ARGS) examples/hello.json
 
-# For some of the tests: make test ARGS="tests/client -k restart"
+# Three workers, since many tests mostly wait. For some of the tests: make test ARGS="tests/client -k restart"
 test: .venv/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 # Whole clusters on virtual time. For other seeds: make simulate ARGS="--first 5000 --seeds 100"
 simulate: .venv/.installed-dev

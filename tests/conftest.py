@@ -4,7 +4,14 @@ import os
 
 import pytest
 
+from corral.cli import ports
 from support.outside import ABSENT
+
+# Each worker has its own ports, so that none takes the port of a server that another has stopped for a while.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    ports._PORTS = ports._PORTS[
+        int(worker.removeprefix("gw")) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    ]
 
 
 def _forbid_skip(report):

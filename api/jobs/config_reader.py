@@ -67,9 +67,12 @@ def _as_text(value: object) -> object:
 
 def _merged(value: object) -> dict[str, Any] | None:
     maps = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(each, Mapping) for each in maps):
-        return None
-    return {key: inner for each in maps for key, inner in each.items()}
+    merged: dict[str, Any] = {}
+    for each in maps:
+        if not isinstance(each, Mapping):
+            return None
+        merged |= each
+    return merged
 
 
 @dataclass(frozen=True)

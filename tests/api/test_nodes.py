@@ -181,5 +181,5 @@ async def test_a_follower_of_a_nodes_list_is_sent_changes_unless_they_would_misl
     await api.call("DELETE", "job/old?purge=true")
     report = {"SecretID": node["SecretID"], "Allocs": [{"ID": alloc["ID"], "ClientStatus": "complete"}]}
     await api.put(f"node/{node['ID']}/allocations", report)
-    await api.put("system/gc", {})
+    await api.call("PUT", "system/gc")
     assert (await changes(seen))[:2] == (["new"], False)

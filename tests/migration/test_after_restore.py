@@ -89,7 +89,8 @@ async def test_an_allocation_that_outlived_its_canary_is_left_to_run(api):
 
 async def test_a_job_that_is_sent_again_as_it_was_written_is_unchanged(api):
     service = {"Name": "s", "Provider": "nomad"}
-    written = job(group={"Services": [service]}, task={"KillSignal": "SIGTERM", "Templates": [{}]})
+    template = {"EmbeddedTmpl": "a", "DestPath": "local/a"}
+    written = job(group={"Services": [service]}, task={"KillSignal": "SIGTERM", "Templates": [template]})
     added = [
         {"LTarget": "${attr.os.signals}", "Operand": "set_contains", "RTarget": "SIGTERM"},
         {"LTarget": "${attr.nomad.service_discovery}", "Operand": "=", "RTarget": "true"},
@@ -103,7 +104,7 @@ async def test_a_job_that_is_sent_again_as_it_was_written_is_unchanged(api):
         },
         task={
             "KillSignal": "SIGTERM",
-            "Templates": [{"VaultGrace": 0}],
+            "Templates": [template | {"VaultGrace": 0}],
             "Identity": {"Name": "default", "Audience": ["nomadproject.io"], "TTL": 0},
         },
     )
