@@ -13,12 +13,13 @@ from corral import __version__
 from corral.cli.daemons import client, server
 from corral.cli.dev import dev
 from corral.cli.job import job
+from corral.cli.metricset.commands import metricset
 from corral.cli.operator import operator
 from corral.cli.topology import topology
 
 
 @click.group(
-    commands=[client, dev, job, operator, server, topology],
+    commands=[client, dev, job, metricset, operator, server, topology],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="corral %(version)s")

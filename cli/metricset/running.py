@@ -1,0 +1,44 @@
+"""Runs a set's jobs in turn, and gathers what they measured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from corral.api.client import Client, ClientError
+from corral.cli.metricset.assembly import Batch
+from corral.cli.metricset.following import Ending, Follower
+from corral.cli.metricset.results import Result, collect
+
+
+@dataclass
+class Run:
+    endings: dict[str, Ending] = field(default_factory=dict)  # by job
+    results: list[Result] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def succeeded(self) -> bool:
+        return (
+            not self.interrupted
+            and all(ending.succeeded for ending in self.endings.values())
+            and all(result.status != "failed" for result in self.results)
+        )
+
+
+def run_batches(api: Client, batches: Sequence[Batch], say: Callable[[str], None]) -> Run:
+    """A job that fails does not keep the next from running. Raises ClientError only if none was submitted."""
+    run = Run()
+    for batch in batches:
+        job_id, follower = batch.job["ID"], Follower(api, batch, say)
+        try:
+            run.endings[job_id] = ending = follower.run()
+            run.interrupted = ending.interrupted
+            run.results.extend(collect(api, batch, follower.allocations))
+        except KeyboardInterrupt:
+            run.interrupted = True
+        except ClientError as error:
+            if not run.endings:
+                raise
+            run.endings[job_id] = Ending(False, f"the job could not be submitted: {error}")
+        if run.interrupted:
+            break
+    return run
