@@ -116,7 +116,7 @@ def choice_times_ms(node, policy):
             policy=policy,
         )
         started = time.perf_counter()
-        answer = Assigner(Ask.of(job.task_groups[0]), random).assign(capacity, usage)
+        answer = Assigner(Ask.of(job, job.task_groups[0]), random).assign(capacity, usage)
         times.append(1000 * (time.perf_counter() - started))
         if not isinstance(answer, str):
             usage.add(answer.resources)

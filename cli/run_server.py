@@ -42,6 +42,7 @@ async def _serve(settings: ServerSettings) -> None:
         # A cluster of one talks to nobody, so a key that nobody knows keeps its Raft port shut.
         cluster_key=settings.cluster_key or secrets.token_bytes(32),
         heartbeat_ttl_s=settings.heartbeat_ttl_s,
+        gang_wait_s=settings.gang_wait_s,
         retention=Retention(settings.keep_history_s, settings.keep_jobs_s, settings.keep_nodes_s),
         clock=Clock(),
         disk=LocalDisk(settings.data_dir),

@@ -13,6 +13,8 @@ from corral.client.errors import StartError
 _PASSABLE = 0o711  # a task of another user can go through, but not list what else is here
 _SHARED = 0o1777  # sticky, so that no task can swap `logs` for a link that the agent would write through
 
+HOST_FILE = "hosts"  # of a gang, in the shared directory
+
 
 def alloc_root(data_dir: Path) -> Path:
     return data_dir / "alloc"

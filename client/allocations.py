@@ -154,7 +154,8 @@ class Allocations:
         for runner in waiting:
             needs = runner.alloc.allocated_resources
             short = needs.cpu_mhz > free_mhz or needs.memory_mb > free_mb
-            if stopping and (short or still_held & runner.alloc.claims()):
+            alone = runner.alloc.is_sole_tenant or any(each.alloc.is_sole_tenant for each in stopping)
+            if stopping and (short or alone or still_held & runner.alloc.claims()):
                 continue
             free_mhz, free_mb = free_mhz - needs.cpu_mhz, free_mb - needs.memory_mb
             self._host.partitions.reserve(needs.cores)

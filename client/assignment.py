@@ -83,6 +83,7 @@ class Assignment(Record, frozen=True):
     task_group: str
     alloc_modify_index: int
     allocated_resources: Grant = Grant()
+    host_file: str = ""  # of its gang
 
     def __post_init__(self) -> None:
         if self.job.group(self.task_group) is None:
@@ -101,6 +102,10 @@ class Assignment(Record, frozen=True):
 
     def grant(self, task: str) -> TaskGrant:
         return self.allocated_resources.tasks.get(task, TaskGrant())
+
+    @property
+    def is_sole_tenant(self) -> bool:
+        return self.job.sole_tenancy == "require"
 
     def claims(self) -> set[object]:
         """What no two allocations may hold at once: a place in a job, a port, a core, a device."""

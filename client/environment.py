@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from corral.client import confined
-from corral.client.alloc_dir import AllocDir
+from corral.client.alloc_dir import HOST_FILE, AllocDir
 from corral.client.assignment import Assignment
 from corral.client.drivers.driver import ALLOC_MOUNT, LOCAL_MOUNT, SECRETS_MOUNT
 from corral.config.values import Address
+from corral.fsm.batch import host_name
 from corral.fsm.idset import format_idset
 from corral.fsm.records.node import Node
 
@@ -56,6 +57,9 @@ class Environment:
         self.variables |= zip(
             _DIRECTORIES, (ALLOC_MOUNT, LOCAL_MOUNT, SECRETS_MOUNT) if mounted else on_host, strict=True
         )
+        if alloc.host_file:
+            self.variables["CORRAL_HOSTNAME"] = host_name(alloc.job.id, alloc.task_group, alloc.index)
+            self.variables["CORRAL_HOSTFILE"] = f"{self.variables['NOMAD_ALLOC_DIR']}/{HOST_FILE}"
         self.variables |= self.expand(_meta_variables(alloc, task))
         self.variables |= self.expand(dict(alloc.task(task).env))
 

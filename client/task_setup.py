@@ -7,7 +7,7 @@ from functools import cached_property
 from io import BytesIO
 
 from corral.client import confined
-from corral.client.alloc_dir import AllocDir
+from corral.client.alloc_dir import HOST_FILE, AllocDir
 from corral.client.assignment import Assignment
 from corral.client.confined import Owner
 from corral.client.drivers.driver import Launch
@@ -38,6 +38,10 @@ class TaskSetup:
         wanted, payload = self._task.dispatch_payload, self._alloc.job.payload
         try:
             self._directory.prepare(self._task.name, self._owner, mounted=self._mounted)
+            if hosts := self._alloc.host_file:
+                confined.write(
+                    self._directory.root, self._directory.shared / HOST_FILE, BytesIO(hosts.encode()), 0o644
+                )
             if wanted and wanted.file and payload:
                 env = self._environment()
                 confined.write(

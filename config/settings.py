@@ -14,6 +14,7 @@ from corral.config.values import Address
 
 DEFAULT_HTTP = Address("127.0.0.1", 4646)
 DEFAULT_RAFT = Address("127.0.0.1", 4647)
+DEFAULT_GANG_WAIT_S = 30.0
 DEFAULT_SYSFS = Path("/sys")
 DEFAULT_CGROUPS = Path("/sys/fs/cgroup")
 DEFAULT_DOCKER = Path("/var/run/docker.sock")
@@ -62,6 +63,9 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     heartbeat_ttl_s: Annotated[
         float, Setting(values.duration_s, "DURATION", "How often a node must be heard from. Default: 10s.")
     ] = field(default=10.0, name="heartbeat_ttl")
+    gang_wait_s: Annotated[
+        float, Setting(values.duration_s, "DURATION", "Before room is kept for a waiting gang. Default: 30s.")
+    ] = field(default=DEFAULT_GANG_WAIT_S, name="gang_wait")
     keep_history_s: Annotated[
         float, Setting(values.duration_s, "DURATION", "For ended evaluations and allocations. Default: 1h.")
     ] = field(default=3600.0, name="keep_history")

@@ -7,7 +7,7 @@ from typing import Any
 from corral.fsm import commands
 from corral.fsm.commands import Outcome, Proposal, Receipt, Refusal, Refused
 from corral.fsm.effects import Effects
-from corral.fsm.handlers import evals, garbage, jobs, namespaces, nodes, plans, restores
+from corral.fsm.handlers import batch, evals, garbage, jobs, namespaces, nodes, plans, restores
 from corral.fsm.state import State
 from corral.fsm.transaction import Transaction
 
@@ -25,6 +25,7 @@ HANDLERS: dict[type, Callable[[Transaction, Any], Receipt]] = {
     commands.DeleteNamespace: namespaces.delete_namespace,
     commands.RegisterJob: jobs.register_job,
     commands.StopJob: jobs.stop_job,
+    commands.ExpireJob: batch.expire_job,
     commands.RegisterNode: nodes.register_node,
     commands.SetNodeStatus: nodes.set_node_status,
     commands.SetNodeEligibility: nodes.set_node_eligibility,

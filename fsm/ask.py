@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from corral.fsm.records.allocation import AllocatedResources, AllocatedTask
-from corral.fsm.records.job import TaskGroup
+from corral.fsm.records.allocation import SEATS, AllocatedResources, AllocatedTask
+from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.resources import (
     BEST_EFFORT,
     NO_POLICY,
@@ -52,7 +52,7 @@ class Ask:
     dynamic_ports: tuple[Port, ...]
 
     @classmethod
-    def of(cls, group: TaskGroup) -> Self:
+    def of(cls, job: Job, group: TaskGroup) -> Self:
         tasks = tuple(map(_task_ask, group.tasks))
         cpu_mhz = [task.resources.cpu for task in group.tasks]
         core_count = sum(task.cores for task in tasks)
@@ -64,6 +64,7 @@ class Ask:
                 tasks=tuple(
                     AllocatedTask(t.name, t.resources.cpu, t.resources.memory_mb) for t in group.tasks
                 ),
+                seats=_seats(job),
             ),
             tasks=tasks,
             alignments=_alignments(group) if core_count else (),
@@ -97,6 +98,12 @@ def peak(tasks: Sequence[TaskAsk], amounts: Iterable[int]) -> int:
         for stage in task.stages:
             by_stage[stage] += amount
     return max(by_stage)
+
+
+def _seats(job: Job) -> int:
+    if job.type in ("system", "sysbatch"):
+        return 0
+    return SEATS if job.sole_tenancy == "require" else 1
 
 
 def _task_ask(task: Task) -> TaskAsk:

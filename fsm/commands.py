@@ -58,6 +58,12 @@ class StopJob(_Command, frozen=True):
     eval_priority: int = 0
 
 
+class ExpireJob(_Command, frozen=True):
+    """Fail it, if its deadline has passed."""
+
+    key: JobKey
+
+
 class RegisterNode(_Command, frozen=True):
     node: Node
 
@@ -188,6 +194,7 @@ Command = (
     | DeleteNamespace
     | RegisterJob
     | StopJob
+    | ExpireJob
     | RegisterNode
     | SetNodeStatus
     | SetNodeEligibility

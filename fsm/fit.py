@@ -18,12 +18,19 @@ from msgspec.structs import astuple, replace
 from corral.fsm.ask import Alignment, Ask, peak
 from corral.fsm.idset import parse_idset
 from corral.fsm.layout import DevicePool, Layout
-from corral.fsm.records.allocation import AllocatedDevices, AllocatedPort, AllocatedResources, AllocatedTask
+from corral.fsm.records.allocation import (
+    SEATS,
+    AllocatedDevices,
+    AllocatedPort,
+    AllocatedResources,
+    AllocatedTask,
+)
 from corral.fsm.records.base import Record
 from corral.fsm.records.node import Node, NodeResources, ReservedCpu, Topology
 from corral.fsm.records.resources import SINGLE_NUMA_NODE
 
 # Dimensions, as FailedTGAllocs names them.
+TENANCY = "sole-tenancy"
 CPU = "cpu"
 CORES = "cores"
 MEMORY = "memory"
@@ -118,6 +125,7 @@ class Usage:
     ports: set[tuple[str, int]] = field(default_factory=set)
     devices: set[tuple[str, str]] = field(default_factory=set)
     numa_memory_mb: dict[int, int] = field(default_factory=dict)  # by NUMA id, where it is not zero
+    seats: int = 0
 
     def copy(self) -> "Usage":
         return Usage(
@@ -128,12 +136,14 @@ class Usage:
             self.ports.copy(),
             self.devices.copy(),
             self.numa_memory_mb.copy(),
+            self.seats,
         )
 
     def add(self, resources: AllocatedResources) -> None:
         self.cpu_mhz += resources.cpu_mhz
         self.memory_mb += resources.memory_mb
         self.disk_mb += resources.disk_mb
+        self.seats += resources.seats
         if resources.cores or resources.devices:
             self.cores.update(resources.cores)
             self.devices.update(resources.devices)
@@ -146,6 +156,7 @@ class Usage:
         self.cpu_mhz -= resources.cpu_mhz
         self.memory_mb -= resources.memory_mb
         self.disk_mb -= resources.disk_mb
+        self.seats -= resources.seats
         if resources.cores or resources.devices:
             self.cores.difference_update(resources.cores)
             self.devices.difference_update(resources.devices)
@@ -206,6 +217,8 @@ def with_pins(ask: Ask, capacity: Capacity, pins: Sequence[Pin]) -> AllocatedRes
 
 def shortfall(capacity: Capacity, usage: Usage, resources: AllocatedResources) -> str | None:
     """The first dimension in which the node cannot take `resources` as well, if any."""
+    if resources.seats and usage.seats + resources.seats > SEATS:
+        return TENANCY
     cores = resources.cores
     if cores and (
         len(set(cores)) < len(cores) or any(c in usage.cores or c not in capacity.core_mhz for c in cores)

@@ -71,6 +71,9 @@ class State:
         ids = (each for key in self._open_evals_by_job for each in self._open_evals_by_job[key])
         return sorted(map(self.evals.__getitem__, ids), key=lambda each: (each.create_index, each.id))
 
+    def open_evals_of_job(self, key: JobKey) -> list[Evaluation]:
+        return [self.evals[each] for each in sorted(self._open_evals_by_job[key])]
+
     def has_open_eval(self, key: JobKey) -> bool:
         return key in self._open_evals_by_job
 

@@ -11,7 +11,7 @@ from corral.fsm.effects import Effects
 from corral.fsm.fit import Capacity
 from corral.fsm.records.allocation import Allocation, ClientStatus
 from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import GroupSummary, Job, JobKey, JobStatus, JobSummary
+from corral.fsm.records.job import NO_RUN, BatchRun, GroupSummary, Job, JobKey, JobStatus, JobSummary
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node import Node
 from corral.fsm.records.node_pool import NodePool
@@ -88,6 +88,13 @@ class Transaction:
                 if change := queued.get(name, 0) - group.queued:
                     self._tally(key)[name, "queued"] = change
 
+    def update_run(self, key: JobKey, run: BatchRun) -> None:
+        summary = self.state.summaries[key]
+        self.state.summaries[key] = replace(
+            summary, run=run, modify_index=self.index, status_index=self.index
+        )
+        self.effects.jobs.append(key)
+
     def add_eval(self, about: Job | Evaluation, triggered_by: str, **fields: Any) -> Evaluation:
         namespace, job_id = about.key if isinstance(about, Job) else about.job_key
         evaluation = Evaluation(
@@ -127,6 +134,12 @@ class Transaction:
         self._count(old, -1)
         self._count(new, +1)
         return new
+
+    def stop_alloc(self, alloc_id: str, reason: str) -> None:
+        if self.state.allocs[alloc_id].desired_status == "run":
+            self.update_alloc(
+                alloc_id, desired_status="stop", desired_description=reason, alloc_modify_index=self.index
+            )
 
     def delete_node(self, node_id: str) -> None:
         self.state.remove_node(node_id)
@@ -173,7 +186,8 @@ class Transaction:
         for (name, count), change in tally.items():
             groups[name] = replace(groups[name], **{count: getattr(groups[name], count) + change})
         status = self._status(job)
-        if old is None or old.status != status or job.job_modify_index == self.index:
+        is_new = job.job_modify_index == self.index
+        if old is None or old.status != status or is_new:
             status_index = self.index
         elif groups != old.summary:
             status_index = old.status_index
@@ -188,6 +202,7 @@ class Transaction:
             modify_index=self.index,
             status_index=status_index,
             plan_index=old.plan_index if old else 0,
+            run=old.run if old and (job.stop or not is_new) else NO_RUN,
         )
         self.effects.jobs.append(job.key)
 

@@ -169,6 +169,11 @@ class BlockedEvals(Generic[D]):
             self._overflow_index = max(self._overflow_index, index)
         self._send(computed_class or _LOOK_AGAIN, index)
 
+    def look_again(self) -> None:
+        """Room is free that the last round may have seen as taken. It concerns nobody who saw it free."""
+        if self._task is not None:
+            self._send(_LOOK_AGAIN, 0)
+
     async def duplicates(self, limit: int) -> tuple[str, ...]:
         """Waits for evaluations to cancel. Empty once the tracker is disabled."""
         return await self._duplicates.take(limit) if self._task else ()

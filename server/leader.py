@@ -15,9 +15,11 @@ from corral.server.blocked import BlockedEvals, BlockedStatistics
 from corral.server.broker import DELIVERY_LIMIT, Broker, BrokerStatistics
 from corral.server.clock import Clock
 from corral.server.collector import Retention, keep_collecting
+from corral.server.deadlines import Deadlines
 from corral.server.heartbeats import Heartbeats
 from corral.server.metrics import Metrics
 from corral.server.proposer import Propose, insist
+from corral.server.reservations import Reservations
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.room import Demand, FreeRoom, demand_of
 from corral.server.scheduler.worker import Worker
@@ -48,6 +50,7 @@ class Leader:
         propose: Propose,
         *,
         heartbeat_ttl_s: float,
+        gang_wait_s: float,
         retention: Retention,
         clock: Clock,
         random: Random,
@@ -67,6 +70,8 @@ class Leader:
             clock=clock,
         )
         self.heartbeats = Heartbeats(state, propose, clock, heartbeat_ttl_s)
+        self._deadlines = Deadlines(state, self._insist, clock)
+        self._reservations = Reservations(state, self.fleet, clock, gang_wait_s, self._kept_room_changed)
         self.worker = Worker(state, self.fleet, self.broker, self.blocked, propose, clock, random, metrics)
 
     async def run(self) -> None:
@@ -81,6 +86,8 @@ class Leader:
                     self._cancel(self.blocked.duplicates, "a newer evaluation has taken over"),
                     self._fail_exhausted(),
                     self._collect(),
+                    self._deadlines.run(),
+                    self._reservations.run(),
                 )
                 self._tasks = list(map(group.create_task, work))
                 self._route(self._state.open_evals())
@@ -100,11 +107,14 @@ class Leader:
     def on_effects(self, effects: Effects) -> None:
         state = self._state
         for node_id in effects.nodes:
+            self._reservations.node_changed(node_id)
             if node := state.nodes.get(node_id):
                 self.fleet.put_node(node)
                 self.heartbeats.node_changed(node)
             else:
                 self.fleet.remove_node(node_id)
+        for key in effects.jobs:
+            self._deadlines.job_changed(key)
         self.fleet.recount(effects.freed_nodes)
         if effects.plan_token is not None:
             self.worker.plan_applied(effects.plan_token, effects.allocs)
@@ -116,8 +126,13 @@ class Leader:
     def statistics(self) -> LeaderStatistics:
         return LeaderStatistics(self.broker.statistics(), self.blocked.statistics())
 
+    def _kept_room_changed(self) -> None:
+        # No command marks this change, and an evaluation that saw the current index has not seen it.
+        self.blocked.capacity_changed(None, self._state.index + 1)
+
     def _route(self, evaluations: Iterable[Evaluation]) -> None:
         for evaluation in evaluations:
+            self._reservations.evaluation_changed(evaluation)
             if evaluation.status == "pending":
                 self.broker.enqueue(evaluation)
             elif evaluation.status == "blocked":

@@ -7,6 +7,7 @@ from operator import attrgetter
 from random import Random
 from typing import Any
 
+from corral.config.settings import DEFAULT_GANG_WAIT_S
 from corral.fsm.commands import (
     BeginEpoch,
     Command,
@@ -53,6 +54,7 @@ class Server:
         disk: Disk,
         network: Network,
         random: Random,
+        gang_wait_s: float = DEFAULT_GANG_WAIT_S,
         retention: Retention | None = None,
         tuning: Tuning | None = None,
         join: Sequence[str] = (),
@@ -62,6 +64,7 @@ class Server:
         self.name = name
         self.address = address
         self.heartbeat_ttl_s = heartbeat_ttl_s
+        self.gang_wait_s = gang_wait_s
         self.clock = clock
         self.metrics = Metrics()
         self.leader: Leader | None = None  # set while this server leads, once its epoch has begun
@@ -182,6 +185,7 @@ class Server:
             self.state,
             lambda command: self._propose(command, epoch=epoch),
             heartbeat_ttl_s=self.heartbeat_ttl_s,
+            gang_wait_s=self.gang_wait_s,
             retention=self._retention,
             clock=self.clock,
             random=Random(self._random.getrandbits(64)),

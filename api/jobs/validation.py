@@ -4,6 +4,7 @@ import signal
 
 from corral.api.call import REGION
 from corral.api.findings import Findings, did_you_mean, quoted, repeats
+from corral.api.jobs.batch import check_batch
 from corral.api.jobs.drivers import check_config
 from corral.api.jobs.numa import check_numa
 from corral.api.jobs.placement_rules import check_placement_rules
@@ -40,6 +41,7 @@ def validate_job(job: Job) -> None:
     for position, datacenter in enumerate(job.datacenters):
         errors.check(f"Job.Datacenters[{position}]", label_fault(datacenter))
     check_placement_rules(job, "Job", errors)
+    check_batch(job, errors)
 
     if not job.task_groups:
         errors.add("Job.TaskGroups", "a job needs at least one group")

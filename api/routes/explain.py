@@ -5,7 +5,8 @@ from aiohttp import web
 from corral.api.call import Call
 from corral.api.replies import json_reply
 from corral.fsm.commands import Refused
-from corral.fsm.records.job import Job
+from corral.fsm.records.base import SECOND
+from corral.fsm.records.job import BatchRun, Job
 from corral.server.scheduler.explain import GroupExplanation, explainer
 
 
@@ -16,15 +17,31 @@ async def explain_job(call: Call) -> web.Response:
     state = call.server.state
     if (job := state.job(call.job_key)) is None:
         raise Refused("not-found", "job not found")
-    index, status = state.index, state.summaries[job.key].status
+    index, summary = state.index, state.summaries[job.key]
+    overdue = _overdue_gang(call, job)
     groups = await asyncio.to_thread(explainer(state, job))
-    answer = {"JobID": job.id, "Namespace": job.namespace, "Version": job.version, "Status": status}
+    answer = {"JobID": job.id, "Namespace": job.namespace, "Version": job.version, "Status": summary.status}
     return json_reply(
-        answer | {"Reason": _reason(job, groups), "Groups": groups}, {"X-Nomad-Index": str(index)}
+        answer | {"Reason": _reason(job, summary.run, groups, overdue), "Groups": groups},
+        {"X-Nomad-Index": str(index)},
     )
 
 
-def _reason(job: Job, groups: dict[str, GroupExplanation]) -> str:
+def _overdue_gang(call: Call, job: Job) -> bool:
+    """Whether room may be kept from this job. Only the leader knows for certain."""
+    state = call.server.state
+    since_ns = call.server.clock.time_ns() - round(call.server.gang_wait_s * SECOND)
+    rivals = (
+        state.job(each.job_key)
+        for each in state.open_evals()
+        if each.status == "blocked" and each.create_time <= since_ns and each.job_key != job.key
+    )
+    return any(each and each.is_gang and each.priority >= job.priority for each in rivals)
+
+
+def _reason(job: Job, run: BatchRun, groups: dict[str, GroupExplanation], overdue_gang: bool) -> str:
+    if run.outcome:
+        return f"The job has {run.outcome}. {run.reason}."
     if job.stop:
         return "The job is stopped."
     if not job.schedulable:
@@ -42,4 +59,8 @@ def _reason(job: Job, groups: dict[str, GroupExplanation]) -> str:
             never_fits = group.could_ever_fit is False  # None if the search gave up
             ever = f" An empty cluster would hold {group.empty_cluster_holds}." if never_fits else ""
             reasons.append(f'Group "{name}" waits for {group.queued} of {group.count}: {cause}.{ever}')
+    if reasons and job.is_gang:
+        reasons.append("It is a gang, so none starts until there is room for all.")
+    if overdue_gang and any(group.queued and group.nodes_with_room for group in groups.values()):
+        reasons.append("Free room may be kept for a gang that has waited too long.")
     return " ".join(reasons) or "Nothing waits for room."

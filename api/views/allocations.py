@@ -53,6 +53,7 @@ def alloc_view(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
         "Job": alloc.job,
         "Metrics": alloc.metrics,
         "PreviousAllocation": alloc.previous_allocation,
+        "HostFile": alloc.host_file,
         "AllocModifyIndex": alloc.alloc_modify_index,
         # The same resources in an older form, without which Nomad's CLI crashes.
         "Resources": {"CPU": held.cpu_mhz, "MemoryMB": held.memory_mb, **shared},

@@ -3,12 +3,14 @@ from corral.api.views.fields import wire_fields
 from corral.fsm.records.job import Job, JobSummary
 
 _NO_CHILDREN = {"Pending": 0, "Running": 0, "Dead": 0}
+_NO_OUTCOME = {"Outcome": "", "StatusDescription": ""}
 
 
 def job_view(job: Job, summary: JobSummary) -> Json:
     return wire_fields(job) | {
         "Status": summary.status,
-        "StatusDescription": "",
+        "StatusDescription": summary.run.reason,
+        "Outcome": summary.run.outcome,
         "Stable": False,  # only a deployment makes a version stable
         "ModifyIndex": summary.status_index,
         "NomadTokenID": "",
@@ -17,7 +19,7 @@ def job_view(job: Job, summary: JobSummary) -> Json:
 
 def versions_view(versions: tuple[Job, ...], summary: JobSummary) -> Json:
     current, *older = versions
-    views = [job_view(job, summary) | {"ModifyIndex": job.job_modify_index} for job in older]
+    views = [job_view(job, summary) | _NO_OUTCOME | {"ModifyIndex": job.job_modify_index} for job in older]
     return {"Versions": [job_view(current, summary), *views], "Diffs": None}
 
 
@@ -29,6 +31,7 @@ def summary_view(summary: JobSummary) -> Json:
         "Children": _NO_CHILDREN,
         "CreateIndex": summary.create_index,
         "ModifyIndex": summary.modify_index,
+        **({"Failures": summary.run.failures} if summary.run.failures else {}),
     }
 
 
@@ -47,7 +50,7 @@ def job_stub(job: Job, summary: JobSummary, *, meta: bool = False) -> Json:
         "ParameterizedJob": job.parameterized_job is not None,
         "Stop": job.stop,
         "Status": summary.status,
-        "StatusDescription": "",
+        "StatusDescription": summary.run.reason,
         "JobSummary": summary_view(summary),
         "CreateIndex": job.create_index,
         "ModifyIndex": summary.status_index,

@@ -16,6 +16,7 @@ from corral.fsm.commands import (
 )
 from corral.fsm.fit import Capacity
 from corral.fsm.fixups import canonical_node
+from corral.fsm.handlers.batch import note_end
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import MAX_AMOUNT, SECOND
 from corral.fsm.records.node import MAX_CORES, Node
@@ -99,7 +100,11 @@ def set_node_status(txn: Transaction, command: SetNodeStatus) -> Receipt:
                 alloc_modify_index=txn.index,
                 end_time=txn.now_ns,
             )
-        _evaluate_jobs_of(txn, (alloc for alloc in unfinished if alloc.live), "node-update", node.id)
+        lost = [txn.state.allocs[alloc.id] for alloc in unfinished if alloc.live]
+        for alloc in lost:
+            if alloc.job.is_gang:
+                note_end(txn, alloc)
+        _evaluate_jobs_of(txn, lost, "node-update", node.id)
     return Receipt(txn.index)
 
 
@@ -113,7 +118,7 @@ def report_allocs(txn: Transaction, command: ReportAllocs) -> Receipt:
         if alloc.node_id != node.id:
             raise Refused("forbidden", f"Permission denied: allocation {alloc.id} is on another node")
 
-    broken = []
+    broken, made_way = [], []
     for report in command.reports:
         old = txn.state.allocs[report.id]
         if _is_news(old, report):
@@ -128,7 +133,12 @@ def report_allocs(txn: Transaction, command: ReportAllocs) -> Receipt:
             )
             if old.live and (new.broke or new.client_status == "lost"):
                 broken.append(new)
+            if old.live and ended and new.job.type == "batch":
+                note_end(txn, new)
+                if new.client_status == "complete" and _others_wait_their_turn(new):
+                    made_way.append(new)
     _evaluate_jobs_of(txn, broken, "alloc-failure", node.id)
+    _evaluate_jobs_of(txn, made_way, "alloc-complete", node.id)
     return Receipt(txn.index)
 
 
@@ -139,8 +149,13 @@ def _is_news(alloc: Allocation, report: AllocReport) -> bool:
     return not alloc.ended or alloc.client_status == report.client_status
 
 
+def _others_wait_their_turn(alloc: Allocation) -> bool:
+    group = alloc.job.group(alloc.group)
+    return group is not None and group.width < group.count
+
+
 def _evaluate_jobs_of(txn: Transaction, allocs: Iterable[Allocation], trigger: str, node_id: str) -> None:
     for key in sorted({alloc.job.key for alloc in allocs}):
         job = txn.state.job(key)
-        if job is not None and job.schedulable and not job.stop:
+        if job is not None and job.schedulable and not (job.stop or txn.state.summaries[key].run.outcome):
             txn.add_eval(job, trigger, node_id=node_id)

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from corral.fsm.ask import Ask
 from corral.fsm.commands import ApplyPlan, Placements, Receipt, Refused
 from corral.fsm.fit import Capacity, Pin, Usage, breach, grant, shortfall
+from corral.fsm.handlers.batch import settle
+from corral.fsm.handlers.batch_plans import breaches, host_file
 from corral.fsm.handlers.evals import open_eval
 from corral.fsm.records.allocation import AllocatedResources, Allocation
 from corral.fsm.records.evaluation import Evaluation
@@ -30,17 +34,20 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
     if job is not None:
         _check_indexes(state, plan, job)
         granted = _check_fit(state, plan, job)
+        if job.type == "batch" and (plan.placements or plan.updates):
+            for cause in breaches(state, plan, job):
+                raise _stale(cause)
+            if job.deadline and not (run := state.summaries[job.key].run).started_ns:
+                txn.update_run(job.key, replace(run, started_ns=txn.now_ns))
+    hosts = host_file(state, plan, job) if job and job.is_gang and plan.placements else ""
 
     for alloc_id, reason in plan.stops.items():
-        if state.allocs[alloc_id].desired_status == "run":
-            txn.update_alloc(
-                alloc_id, desired_status="stop", desired_description=reason, alloc_modify_index=txn.index
-            )
+        txn.stop_alloc(alloc_id, reason)
     if job is not None:
         for alloc_id in plan.updates:
             txn.update_alloc(alloc_id, job=job, eval_id=evaluation.id, alloc_modify_index=txn.index)
         for placements, resources in zip(plan.placements, granted, strict=True):
-            _place(txn, job, evaluation, placements, resources)
+            _place(txn, job, evaluation, placements, resources, hosts)
     for followup in plan.followups:
         later = txn.add_eval(
             job or evaluation,
@@ -53,6 +60,8 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
     txn.note_plan(evaluation.job_key, plan.queued)
     if not plan.partial:
         _conclude(txn, evaluation, plan)
+        if job and job.type == "batch" and not (job.stop or plan.shortage or state.has_live_alloc(job.key)):
+            settle(txn, job)  # it may have had nothing to run
     txn.effects.plan_token = plan.token
     return Receipt(txn.index)
 
@@ -101,7 +110,7 @@ def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[list[AllocatedRe
     groups = {group.name: group for group in job.task_groups}
     granted = []
     for placements in plan.placements:
-        ask = Ask.of(groups[placements.group])
+        ask = Ask.of(job, groups[placements.group])
         _check_columns(ask, placements)
         exclusive = ask.exclusive
         granter = _Granter(ask)
@@ -159,6 +168,7 @@ def _place(
     evaluation: Evaluation,
     placements: Placements,
     granted: list[AllocatedResources],
+    hosts: str,
 ) -> None:
     nodes, index, now_ns = txn.state.nodes, txn.index, txn.now_ns
     allocs = []
@@ -185,6 +195,7 @@ def _place(
                 modify_time=now_ns,
                 previous_allocation=succession.alloc_id if succession else "",
                 reschedule_events=succession.reschedule_events if succession else (),
+                host_file=hosts,
             )
         )
     txn.add_allocs(allocs)

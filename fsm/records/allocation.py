@@ -13,6 +13,10 @@ ClientStatus = Literal["pending", "running", "complete", "failed", "lost"]
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 SmallInt = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)]
 
+# Sole tenancy is a resource like any other. A node has this many seats. An allocation takes one, a sole
+# tenant takes them all, and one of a system job takes none.
+SEATS = 2**30
+
 
 class AllocatedDevices(Record, frozen=True):
     """The answer to one request."""
@@ -56,6 +60,7 @@ class AllocatedResources(Record, frozen=True):
     ports: tuple[AllocatedPort, ...] = ()
     numa_memory_mb: tuple[tuple[int, int], ...] = ()  # (NUMA id, MB)
     devices: tuple[tuple[str, str], ...] = ()  # (model, instance id)
+    seats: int = 1  # see SEATS
 
 
 class TaskEvent(Record, frozen=True, omit_defaults=True):
@@ -130,6 +135,7 @@ class Allocation(Record, frozen=True):
     next_allocation: str = ""
     followup_eval_id: str = ""
     reschedule_events: tuple[RescheduleEvent, ...] = ()
+    host_file: str = ""  # of its gang, as it was when this member was placed
 
     @property
     def name(self) -> str:

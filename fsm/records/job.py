@@ -14,6 +14,9 @@ from corral.fsm.records.task import Task
 JobKey = tuple[str, str]  # namespace, id
 JobType = Literal["service", "batch", "system", "sysbatch"]
 JobStatus = Literal["pending", "running", "dead"]
+JobOutcome = Literal["", "succeeded", "failed"]
+
+MAX_GANG = 2000  # members at once, since they are placed and stopped in one command
 
 
 class TaskGroup(Record, frozen=True):
@@ -33,8 +36,8 @@ class TaskGroup(Record, frozen=True):
     migrate: Annotated[MigrateStrategy | None, INERT] = None
     services: tuple[Service, ...] = ()
     shutdown_delay: Annotated[Nanoseconds | None, INERT] = None
-    parallelism: Annotated[Amount | None, INERT] = None
-    backoff_limit: Annotated[Amount | None, INERT] = None
+    parallelism: Amount | None = None
+    backoff_limit: Amount | None = None
     consul: Opaque = None
     disconnect: Opaque = None
     max_client_disconnect: Opaque = None
@@ -42,6 +45,11 @@ class TaskGroup(Record, frozen=True):
     scaling: Opaque = None
     stop_after_client_disconnect: Opaque = None
     volumes: Opaque = None
+
+    @property
+    def width(self) -> int:
+        """How many may run at once."""
+        return min(self.parallelism or self.count, self.count)
 
 
 class Periodic(Record, frozen=True):
@@ -89,10 +97,10 @@ class Job(Record, frozen=True):
     dispatched: Annotated[bool, INERT] = False
     dispatch_idempotency_token: Annotated[str, INERT] = ""
     payload: bytes | None = None
-    gang: Annotated[bool, INERT] = False
-    sole_tenancy: Annotated[str, INERT] = ""
-    deadline: Annotated[Nanoseconds, INERT] = 0
-    success_policy: Annotated[SuccessPolicy | None, INERT] = None
+    gang: bool = False
+    sole_tenancy: str = ""
+    deadline: Nanoseconds = 0
+    success_policy: SuccessPolicy | None = None
     consul_namespace: Annotated[str, INERT] = ""
     vault_namespace: Annotated[str, INERT] = ""
     multiregion: Opaque = None
@@ -114,6 +122,10 @@ class Job(Record, frozen=True):
         """Other jobs are stored, but get no evaluation."""
         return self.type in ("service", "batch") and self.periodic is None and self.parameterized_job is None
 
+    @property
+    def is_gang(self) -> bool:
+        return self.gang and self.type == "batch"
+
     def constraints_on(self, group: TaskGroup) -> list[Constraint]:
         return [*self.constraints, *group.constraints, *(c for task in group.tasks for c in task.constraints)]
 
@@ -133,6 +145,21 @@ class GroupSummary(Record, frozen=True):
     unknown: int = 0
 
 
+class BatchRun(Record, frozen=True, omit_defaults=True):
+    """What has become of the current version of a batch job."""
+
+    started_ns: int = 0  # its first placement, if it has a deadline
+    failures: Mapping[str, int] = {}  # by group, where there is a backoff limit
+    outcome: JobOutcome = ""
+    reason: str = ""
+
+    def expiry_ns(self, job: Job) -> int | None:
+        return self.started_ns + job.deadline if self.started_ns and not (self.outcome or job.stop) else None
+
+
+NO_RUN = BatchRun()
+
+
 class JobSummary(Record, frozen=True):
     namespace: str
     job_id: str
@@ -143,3 +170,4 @@ class JobSummary(Record, frozen=True):
     # The job's own ModifyIndex, which moves with its version and status but not with the counts.
     status_index: int
     plan_index: int = 0  # the last plan that was applied for it
+    run: BatchRun = NO_RUN

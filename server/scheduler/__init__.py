@@ -3,6 +3,7 @@
 worker       takes evaluations from the broker, and sees their plans through Raft
 planner      one evaluation -> one plan
 reconcile    what to stop, update and place
+gang         room for all of a gang, or for none of it
 placer       where to place it: bin-packing, affinities and alignment
 assign       what it gets there: ports, and by `numa` and `devices` its cores, memory and devices
 balance      spreads, distinct_hosts and distinct_property

@@ -10,7 +10,7 @@ from corral.fsm import fit
 from corral.fsm.ask import Ask
 from corral.fsm.fit import Capacity, Pin, Usage, grant, port_is_free, shortfall
 from corral.fsm.layout import LOCAL_DISTANCE
-from corral.fsm.records.allocation import AllocatedResources
+from corral.fsm.records.allocation import SEATS, AllocatedResources
 from corral.server.scheduler.numa.allocator import Allocator, spread_of
 from corral.server.scheduler.numa.hints import total_distance
 
@@ -64,6 +64,8 @@ class Assigner:
         ask = self._ask
         if self._plain:
             return shortfall(capacity, usage, ask.base) or self._plain
+        if ask.base.seats and usage.seats + ask.base.seats > SEATS:
+            return fit.TENANCY
         if ask.core_count and len(capacity.core_mhz.keys() - usage.cores) < ask.core_count:
             return fit.CORES
         if dimension := shortfall(capacity, usage, ask.base):

@@ -19,6 +19,7 @@ from corral.server.scheduler.attributes import Mask
 from corral.server.scheduler.balance import Occupancy, balances, occupancy_of
 from corral.server.scheduler.feasibility import Requirements, rule_masks
 from corral.server.scheduler.fleet import Fleet
+from corral.server.scheduler.gang import NoRoom, place_gang
 from corral.server.scheduler.lack import describe_lack
 from corral.server.scheduler.numa.allocator import UNDECIDED
 from corral.server.scheduler.operators import is_variable, resolve
@@ -47,9 +48,9 @@ class GroupExplanation(Record, frozen=True):
     removed: list[Removal]  # in order; each node counts under the first rule that refuses it
     nodes_with_room: int  # for one more allocation
     closest: list[NearMiss]
-    # All of `count`, if nothing else ran on the nodes that accept work. None if the search gave up.
+    # All that may run at once, if nothing else ran on the nodes that accept work. None if the search gave up.
     could_ever_fit: bool | None
-    empty_cluster_holds: int  # of `count`; at least, if the search gave up
+    empty_cluster_holds: int  # of those; at least, if the search gave up
 
 
 def explainer(state: State, job: Job) -> Callable[[], dict[str, GroupExplanation]]:
@@ -67,6 +68,7 @@ def explainer(state: State, job: Job) -> Callable[[], dict[str, GroupExplanation
         fleet, empty_fleet = Fleet(now), Fleet(empty)
         occupancy, empty_occupancy = occupancy_of(fleet, live), occupancy_of(empty_fleet, [])
         budget, empty_budget = Budget(fleet.failures), Budget(fleet.failures)
+        gang_fits = job.is_gang and _holds_gang(empty_fleet, job, empty_budget)
         return {
             group.name: _explain_group(
                 fleet,
@@ -76,12 +78,27 @@ def explainer(state: State, job: Job) -> Callable[[], dict[str, GroupExplanation
                 live,
                 budget,
                 queued=summary[group.name].queued,
-                if_empty=_fill(empty_fleet, job, group, empty_occupancy, empty_budget),
+                if_empty=(group.width, True)
+                if gang_fits
+                else _fill(empty_fleet, job, group, empty_occupancy, empty_budget),
             )
             for group in job.task_groups
         }
 
     return explain
+
+
+def _holds_gang(fleet: Fleet, job: Job, budget: Budget) -> bool:
+    def placer_for(group: TaskGroup, occupancy: Occupancy) -> Placer:
+        return Placer(fleet, 0, job, group, occupancy, Random(0), budget)
+
+    wanted = {group.name: [None] * group.width for group in job.task_groups}
+    steps = place_gang(fleet, 0, job, wanted, occupancy_of(fleet, []), placer_for)
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        return not isinstance(done.value, NoRoom)
 
 
 def _fill(
@@ -90,7 +107,7 @@ def _fill(
     """How many it places, and whether all fit."""
     placer = Placer(fleet, 0, job, group, occupancy, Random(0), budget)
     placed = 0
-    while placed < group.count:
+    while placed < group.width:
         try:
             if placer.place() is None:
                 gave_up = UNDECIDED in (placer.explain(1).dimension_exhausted or ())
@@ -121,7 +138,7 @@ def _explain_group(
         removed[label] += int(np.count_nonzero(left & ~passes))
         left &= passes
 
-    ask = Ask.of(group)
+    ask = Ask.of(job, group)
     assigner = Assigner(ask, Random(0), budget)
     short: list[tuple[float, int, NearMiss]] = []
     for row in np.flatnonzero(left).tolist():

@@ -1,19 +1,21 @@
 """The nodes as the scheduler sees them: one row each, kept up to date from effects.
 
 A row's usage is the state's, plus the claims of plans that are not yet committed. So the scheduler
-need not wait for one plan before it makes the next, and its plans never collide.
+need not wait for one plan before it makes the next, and its plans never collide. Room that is kept for
+a gang counts as used too, though other work may still be in it.
 """
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corral.fsm.fit import Capacity, Usage, port_is_free
-from corral.fsm.records.allocation import AllocatedResources
+from corral.fsm.records.allocation import SEATS, AllocatedResources
+from corral.fsm.records.job import JobKey
 from corral.fsm.records.node import Node
 from corral.fsm.state import State
 from corral.server.scheduler.attributes import Attribute, Mask
@@ -24,7 +26,7 @@ StaticPort = tuple[str, int]  # host network, port
 Claim = tuple[int, AllocatedResources]  # row, and what is held there
 
 # The columns of `Fleet.free` and `Fleet.fixed`.
-FREE_CORES, FREE_CPU, FREE_MEMORY, FREE_DISK, FREE_DEVICES, MOST_NUMA_CORES = range(6)
+FREE_CORES, FREE_CPU, FREE_MEMORY, FREE_DISK, FREE_DEVICES, MOST_NUMA_CORES, FREE_SEATS = range(7)
 TOTAL_CPU, TOTAL_MEMORY, SLOWEST_CORE, ACCEPTS_WORK = range(4)
 
 MAX_CACHED = 256  # of each kind; the oldest makes way
@@ -37,6 +39,17 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 
+class Kept(NamedTuple):
+    """Room for a gang that has waited too long."""
+
+    job: JobKey
+    priority: int
+    by_node: dict[str, list[AllocatedResources]]
+
+    def admits(self, job: JobKey | None, priority: int) -> bool:
+        return job == self.job or priority > self.priority
+
+
 class Fleet:
     def __init__(self, state: State) -> None:
         self._state = state
@@ -44,7 +57,7 @@ class Fleet:
         self.nodes: list[Node] = []
         self.capacity: list[Capacity] = []
         self.usage: list[Usage] = []
-        self._free: Amounts = np.zeros((6, 64), dtype=np.int64)
+        self._free: Amounts = np.zeros((7, 64), dtype=np.int64)
         self._fixed: Amounts = np.zeros((4, 64), dtype=np.int64)
         self._vacant_rows: list[int] = []
         self._claims_by_plan: dict[int, list[Claim]] = {}
@@ -56,6 +69,8 @@ class Fleet:
         self._free_ports: dict[StaticPort, Mask] = {}
         self._derived: dict[Hashable, Any] = {}
         self.failures: dict[Hashable, str] = {}  # for each `assign.Budget` in turn
+        self.kept: Kept | None = None
+        self._counts_kept = True
         for node in state.nodes.values():
             self.put_node(node)
 
@@ -120,11 +135,33 @@ class Fleet:
             self._uncounted.update(rows)
         return rows
 
+    def keep(self, kept: Kept | None) -> None:
+        for each in filter(None, (self.kept, kept)):
+            self.recount(each.by_node)
+        self.kept = kept
+
+    def count_kept(self, *, counted: bool) -> None:
+        """Not while planning for a job that it admits."""
+        if counted != self._counts_kept:
+            self._counts_kept = counted
+            self.recount(self.kept.by_node if self.kept else ())
+
+    def kept_amounts(self) -> Amounts:
+        """At least what the kept room takes from `free`."""
+        amounts = np.zeros_like(self.free)
+        for node_id, held in self.kept.by_node.items() if self.kept else ():
+            for each in held if node_id in self.row_of else ():
+                cores, devices = len(each.cores), len(each.devices)
+                column = cores, each.cpu_mhz, each.memory_mb, each.disk_mb, devices, cores, each.seats
+                amounts[:, self.row_of[node_id]] += column
+        return amounts
+
     def refresh(self) -> None:
         """Bring usage and columns up to date. It costs only the rows that changed."""
+        kept = self.kept.by_node if self.kept and self._counts_kept else {}
         for row in self._uncounted:
             usage = self.usage[row] = self._state.usage.get(self.nodes[row].id, _NO_USAGE).copy()
-            for resources in self._claims_by_row[row]:
+            for resources in (*self._claims_by_row[row], *kept.get(self.nodes[row].id, ())):
                 usage.add(resources)
         rows = list(self._uncounted | self._unwritten)
         self._uncounted.clear()
@@ -180,6 +217,7 @@ class Fleet:
             has.disk_mb - used.disk_mb,
             devices,
             max(by_numa_node),
+            SEATS - used.seats,
         )
 
     def _has_port(self, port: StaticPort, row: int) -> bool:

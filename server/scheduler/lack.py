@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from corral.fsm import fit
 from corral.fsm.ask import Alignment, Ask
 from corral.fsm.fit import Capacity, Usage, port_is_free
+from corral.fsm.records.allocation import SEATS
 from corral.fsm.records.resources import BEST_EFFORT, NO_POLICY, SINGLE_NUMA_NODE, DeviceRequest
 from corral.server.scheduler.devices import allowed_instances
 from corral.server.scheduler.numa.allocator import UNDECIDED
@@ -29,6 +30,12 @@ def describe_lack(dimension: str, ask: Ask, capacity: Capacity, usage: Usage, na
     if dimension in amounts:
         wanted, free, unit = amounts[dimension]
         return _share(wanted, free), f"needs {wanted} {unit}; {name} has {max(0, free)} free"
+    if dimension == fit.TENANCY:
+        if usage.seats >= SEATS:
+            return 1.0, f"{name} has a sole tenant"
+        return 1 - 1 / (
+            usage.seats + 1
+        ), f"needs a node to itself; {name} has {usage.seats} other allocations"
     if dimension == UNDECIDED:
         return 0.0, f"its tasks may fit together on {name}, but the search for a way gave up"
     if dimension == fit.DEVICES:

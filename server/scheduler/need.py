@@ -13,6 +13,7 @@ from corral.server.scheduler.fleet import (
     FREE_DEVICES,
     FREE_DISK,
     FREE_MEMORY,
+    FREE_SEATS,
     MOST_NUMA_CORES,
     Amounts,
     StaticPort,
@@ -27,6 +28,7 @@ class Need(NamedTuple):
     static_ports: tuple[StaticPort, ...]
     devices: int = 0
     cores_together: int = 0  # on one NUMA node
+    seats: int = 0
 
     @classmethod
     def of(cls, ask: Ask) -> Self:
@@ -34,7 +36,14 @@ class Need(NamedTuple):
         together = max((ask.cores_of(a) for a in ask.alignments if a.policy == SINGLE_NUMA_NODE), default=0)
         base = ask.base
         return cls(
-            ask.core_count, base.cpu_mhz, base.memory_mb, base.disk_mb, ports, ask.device_count, together
+            ask.core_count,
+            base.cpu_mhz,
+            base.memory_mb,
+            base.disk_mb,
+            ports,
+            ask.device_count,
+            together,
+            base.seats,
         )
 
     def least_mhz(self, slowest_core: Amounts) -> Amounts | int:
@@ -44,6 +53,8 @@ class Need(NamedTuple):
         self, free: Amounts, slowest_core: Amounts, free_port: Callable[[StaticPort], Mask]
     ) -> Iterator[tuple[str, Mask]]:
         """Each dimension, in the order of `fit.shortfall`, with the nodes that have enough of it."""
+        if self.seats:
+            yield fit.TENANCY, free[FREE_SEATS] >= self.seats
         if self.cores:
             yield fit.CORES, free[FREE_CORES] >= self.cores
         yield fit.CPU, free[FREE_CPU] >= self.least_mhz(slowest_core)

@@ -6,10 +6,14 @@ A node's score is the sum of
   - its affinities, from -1 to 1;
   - a penalty if its cores, memory and devices would span NUMA nodes. That is costly to find out, so it
     is found only for the node in the lead, which may then lose the lead;
+  - a penalty for each other tenant, if the job prefers none;
   - each spread and `distinct_` rule (see `balance`).
 """
 
+import asyncio
 from collections import Counter
+from collections.abc import Callable, Generator
+from itertools import repeat
 from math import inf
 from random import Random
 from typing import TypeVar
@@ -18,7 +22,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from corral.fsm.ask import Ask
-from corral.fsm.records.allocation import AllocatedResources, Allocation
+from corral.fsm.records.allocation import SEATS, AllocatedResources, Allocation
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.server.scheduler.assign import SPAN_PENALTY, Assigner, Assignment, Budget
@@ -27,6 +31,7 @@ from corral.server.scheduler.feasibility import Requirements, Scores, affinity_s
 from corral.server.scheduler.fleet import (
     FREE_CPU,
     FREE_MEMORY,
+    FREE_SEATS,
     MOST_NUMA_CORES,
     SLOWEST_CORE,
     TOTAL_CPU,
@@ -37,6 +42,7 @@ from corral.server.scheduler.need import Need
 
 # For the node on which an allocation has just failed: enough to outweigh bin-packing and affinities.
 RESCHEDULE_PENALTY = 3.5
+TENANT_PENALTY = 3.0
 
 # In `Assigner.effort`: before a Pause, and before a pick stops looking for a better aligned node.
 EFFORT_PER_TURN = 1000
@@ -44,6 +50,8 @@ EFFORT_FOR_ALIGNMENT = 20_000
 EFFORT_PER_PASS = 200  # of the event loop, to make up for a turn that ran over
 
 _Number = TypeVar("_Number", float, Scores)
+T = TypeVar("T")
+P = TypeVar("P")
 
 
 def bin_packing(cpu_left: _Number, memory_left: _Number) -> _Number:
@@ -66,9 +74,12 @@ class Placer:
         occupancy: Occupancy,
         random: Random,
         budget: Budget,
+        bias: Scores | None = None,
     ) -> None:
-        """It claims room in `fleet` for `plan`, and keeps `occupancy` up to date."""
-        self.ask = Ask.of(group)
+        """It claims room in `fleet` for `plan`, and keeps `occupancy` up to date. `bias` adds to scores."""
+        self.ask = Ask.of(job, group)
+        self._bias = bias
+        self._tenant_penalty = TENANT_PENALTY if job.sole_tenancy == "prefer" else 0.0
         self._fleet = fleet
         self._plan = plan
         self._job, self._group, self._occupancy = job, group, occupancy
@@ -88,6 +99,8 @@ class Placer:
         self._has_nodes = bool(self.feasible.open.any())
         self._balances = list(balances(fleet, job, group, self._occupancy))
         self._affinity = affinity_scores(fleet, job, group)
+        if self._bias is not None:
+            self._affinity = self._bias if self._affinity is None else self._affinity + self._bias
         self._exhausted: dict[int, str] = {}  # rows that were tried, and what they lacked
         self._penalties: Scores | None = None  # by row, the least that it is known to be
         self._set_back: list[int] = []  # for their alignment, since the last pick
@@ -217,6 +230,8 @@ class Placer:
         )
         if self._affinity is not None:
             scores += self._affinity
+        if self._tenant_penalty:
+            scores -= self._tenant_penalty * (SEATS - free[FREE_SEATS])
         for row in self._occupied:
             scores[row] = self._score(row)
         scores[~candidates] = -inf
@@ -234,4 +249,25 @@ class Placer:
         )
         if siblings := self._occupied[row]:
             score = (score - (siblings + 1) / self._count) / 2
+        score -= self._tenant_penalty * used.seats
         return score if self._affinity is None else score + float(self._affinity[row])
+
+
+def patiently(placer: Placer, pick: Callable[[T], P], argument: T) -> Generator[None, None, P]:
+    """Yields wherever the event loop should get a turn."""
+    while True:
+        try:
+            return pick(argument)
+        except Pause:
+            yield from repeat(None, placer.passes_owed)
+            placer.resume()
+
+
+async def finish(steps: Generator[None, None, T]) -> T:
+    try:
+        while True:
+            next(steps)
+            await asyncio.sleep(0)
+    except StopIteration as done:
+        result: T = done.value
+        return result

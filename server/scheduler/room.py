@@ -1,5 +1,7 @@
 """Tells the blocked-evaluation tracker who could fit, so that it need not wake them all to find out."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from math import inf
 from random import Random
@@ -16,10 +18,12 @@ from corral.server.scheduler.assign import Assigner, Budget
 from corral.server.scheduler.attributes import Mask
 from corral.server.scheduler.balance import balances, occupancy_of
 from corral.server.scheduler.feasibility import Requirements, feasible
-from corral.server.scheduler.fleet import FREE_CPU, SLOWEST_CORE, Fleet, StaticPort
+from corral.server.scheduler.fleet import FREE_CPU, SLOWEST_CORE, Amounts, Fleet, StaticPort
 from corral.server.scheduler.need import Need
 from corral.server.scheduler.numa.allocator import UNDECIDED
 from corral.server.scheduler.placer import EFFORT_PER_TURN
+
+_NOTHING: Amounts = np.zeros(0, dtype=np.int64)
 
 
 class GroupDemand(NamedTuple):
@@ -32,24 +36,28 @@ class GroupDemand(NamedTuple):
     avoids_itself: tuple[JobKey, str] | None = None  # the job and group, if it has `distinct_` rules
 
 
-Demand = tuple[GroupDemand, ...]
+class Demand(NamedTuple):
+    groups: tuple[GroupDemand, ...] = ()
+    priority: int = 0
+    gang: JobKey | None = None  # if so, part of it is no use
 
 
 def demand_of(state: State, evaluation: Evaluation) -> Demand:
     """Empty if nothing is queued. That fits anywhere, so the evaluation gets to end."""
     job = state.job(evaluation.job_key)
     if job is None or job.stop:
-        return ()
+        return Demand()
     summary = state.summaries[job.key].summary
-    return tuple(
+    groups = tuple(
         _group_demand(state, job, group, queued)
         for group in job.task_groups
         if (queued := summary[group.name].queued)
     )
+    return Demand(groups, job.priority, job.key if job.is_gang else None)
 
 
 def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> GroupDemand:
-    requirements, ask = Requirements.of(job, group), Ask.of(group)
+    requirements, ask = Requirements.of(job, group), Ask.of(job, group)
     need = Need.of(ask)
     live = map(state.allocs.__getitem__, state.live_indexes(job.key, group.name).values())
     if outdated := [alloc.resources for alloc in live if alloc.job is not job]:
@@ -79,37 +87,57 @@ class FreeRoom:
         self._free = fleet.free.copy()
         self._slowest_core = fleet.fixed[SLOWEST_CORE].copy()
         self._free_ports: dict[StaticPort, Mask] = {}
+        self._kept = fleet.kept
+        self._kept_amounts = fleet.kept_amounts() if fleet.kept else _NOTHING
 
     def fits(self, demand: Demand) -> bool:
-        return not demand or any(len(self._rows_for(group, 1)) for group in demand)
+        with self._as_seen_by(demand) as groups:
+            if demand.gang:
+                return all(map(self._holds_all, groups))
+            return not groups or any(len(self._rows_for(group, 1)) for group in groups)
 
     def take(self, demand: Demand, times: int = 1) -> bool:
-        taken = [self._take(group, group.allocations * times) for group in demand]
-        return not demand or any(taken)
+        if demand.gang and not self.fits(demand):
+            return False
+        with self._as_seen_by(demand) as groups:
+            taken = [self._take(group, group.allocations * times) for group in groups]
+        return not groups or any(taken)
+
+    @contextmanager
+    def _as_seen_by(self, demand: Demand) -> Iterator[Sequence[GroupDemand]]:
+        """Kept room is free to some. For them, only amounts can be told."""
+        if self._kept is None or not self._kept.admits(demand.gang, demand.priority):
+            yield demand.groups
+            return
+        self._free += self._kept_amounts
+        yield [each._replace(exact=None, need=each.need._replace(static_ports=())) for each in demand.groups]
+        self._free -= self._kept_amounts
+
+    def _holds_all(self, group: GroupDemand) -> bool:
+        _, _, held = self._room_for(group, group.allocations)
+        return int(held.sum()) >= group.allocations
 
     def _take(self, group: GroupDemand, wanted: int) -> bool:
-        rows = self._rows_for(group, wanted)
+        rows, each, held = self._room_for(group, wanted)
         if not len(rows):
             return False
-        need = group.need
-        amounts = (
-            need.cores,
-            need.cpu_mhz,
-            need.memory_mb,
-            need.disk_mb,
-            need.devices,
-            0,
-        )  # as in `Fleet.free`
-        each = np.repeat(np.maximum(0, amounts)[:, np.newaxis], len(rows), axis=1)
-        each[FREE_CPU] += need.cores * self._slowest_core[rows]
-        held = np.where(each > 0, self._free[:, rows] // np.maximum(each, 1), wanted).min(axis=0)
-        held = np.minimum(held, 1 if need.static_ports else wanted)
         # Fill the rows in order, until all that is wanted has a place.
         counts = np.clip(wanted - (np.cumsum(held) - held), 0, held)
         self._free[:, rows] -= each * counts
-        for port in need.static_ports:
+        for port in group.need.static_ports:
             self._free_port(port)[rows[counts > 0]] = False
         return True
+
+    def _room_for(self, group: GroupDemand, wanted: int) -> tuple[NDArray[np.intp], Amounts, Amounts]:
+        """Some rows; what one allocation takes of each, as in `Fleet.free`; and how many each could hold."""
+        rows, need = self._rows_for(group, wanted), group.need
+        if not len(rows):
+            return rows, _NOTHING, _NOTHING
+        amounts = need.cores, need.cpu_mhz, need.memory_mb, need.disk_mb, need.devices, 0, need.seats
+        each = np.repeat(np.maximum(0, amounts)[:, np.newaxis], len(rows), axis=1)
+        each[FREE_CPU] += need.cores * self._slowest_core[rows]
+        held = np.where(each > 0, self._free[:, rows] // np.maximum(each, 1), wanted).min(axis=0)
+        return rows, each, np.minimum(held, 1 if need.static_ports else wanted)
 
     def _rows_for(self, group: GroupDemand, most: int) -> NDArray[np.intp]:
         fleet = self._fleet

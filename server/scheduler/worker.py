@@ -14,7 +14,6 @@ from typing import NoReturn
 
 from corral.fsm.commands import ApplyPlan, Outcome, Refusal
 from corral.fsm.records.allocation import Allocation
-from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.state import State
 from corral.server.blocked import BlockedEvals
 from corral.server.broker import Broker, Delivery
@@ -23,6 +22,7 @@ from corral.server.metrics import Metrics
 from corral.server.proposer import Propose
 from corral.server.raft import RaftError
 from corral.server.scheduler.fleet import Fleet
+from corral.server.scheduler.placer import finish
 from corral.server.scheduler.planner import make_plan
 from corral.server.scheduler.room import Demand
 
@@ -104,7 +104,8 @@ class Worker:
             return 1
         started = self._clock.monotonic()
         try:
-            plan = await self._make_plan(evaluation, token)
+            now_ns = self._clock.time_ns()
+            plan = await finish(make_plan(self._state, self._fleet, evaluation, token, now_ns, self._random))
             outcome = self._propose(plan)
         except RaftError as error:
             self._take_back(token, str(error))
@@ -117,6 +118,9 @@ class Worker:
             return WORK_PER_TURN
         self._metrics.schedule_seconds.observe(self._clock.monotonic() - started)
 
+        if plan.shortage and (job := self._state.job(evaluation.job_key)) and job.is_gang:
+            self._blocked.look_again()  # a round may have seen the room that it held while it tried
+
         timeout = self._clock.call_later(
             PLAN_TIMEOUT_S, partial(self._give_up, token, "its commit timed out")
         )
@@ -125,16 +129,6 @@ class Worker:
         self._work_in_flight += work
         outcome.add_done_callback(partial(self._on_outcome, token))
         return work
-
-    async def _make_plan(self, evaluation: Evaluation, token: int) -> ApplyPlan:
-        steps = make_plan(self._state, self._fleet, evaluation, token, self._clock.time_ns(), self._random)
-        try:
-            while True:
-                next(steps)
-                await asyncio.sleep(0)
-        except StopIteration as done:
-            plan: ApplyPlan = done.value
-            return plan
 
     def _on_outcome(self, token: int, outcome: asyncio.Future[Outcome]) -> None:
         if outcome.cancelled() or outcome.exception():

@@ -75,3 +75,12 @@ def make_job(name="web", *, group=None, **fields):
 
 def report_of(alloc, status):
     return ReportAllocs(alloc.node_id, SECRET, (AllocReport(alloc.id, status),))
+
+
+def batch_group(name="g", **fields):
+    """Unless it says otherwise, a failure is final."""
+    return make_group(name, **{"reschedule_policy": ReschedulePolicy(unlimited=False), **fields})
+
+
+def batch_job(*groups, name="web", **fields):
+    return Job(id=name, name=name, type="batch", task_groups=groups, **fields)

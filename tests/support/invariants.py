@@ -48,9 +48,26 @@ def digest(state):
             value.cpu_mhz,
             value.memory_mb,
             value.disk_mb,
+            value.seats,
             *map(sorted, (value.cores, value.ports, value.devices, value.numa_memory_mb.items())),
         ]
 
     seen = contents(state)
     seen["usage"] = list(map(in_order, seen["usage"]))
     return hashlib.sha256(msgspec.msgpack.encode(seen)).hexdigest()
+
+
+def partial_gangs(state):
+    """Those that run without a member that has yet to succeed, or whose members were placed apart."""
+    found = []
+    for key in state.summaries:
+        job = state.job(key)
+        if not job.gang or any(group.parallelism for group in job.task_groups):
+            continue
+        own = [a for a in state.allocs_of_job(key) if a.job.job_modify_index == job.job_modify_index]
+        live = [a for a in own if a.live]
+        done = [a for a in own if (a.desired_status, a.client_status) == ("run", "complete")]
+        is_whole = len(live) + len(done) == sum(group.count for group in job.task_groups)
+        if live and not (is_whole and len({a.create_index for a in live}) == 1):
+            found.append(key)
+    return found

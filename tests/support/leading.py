@@ -28,7 +28,7 @@ COMMIT_S = 0.001
 class Leading(Reading):
     """An async context manager, for tests on virtual time."""
 
-    def __init__(self, *nodes, heartbeat_ttl_s=1e6, retention=None, seed=0):
+    def __init__(self, *nodes, heartbeat_ttl_s=1e6, gang_wait_s=30, retention=None, seed=0):
         self.clock = VirtualClock()
         self.replica = Replica()
         self.state = self.replica.state
@@ -42,6 +42,7 @@ class Leading(Reading):
         self._nodes = nodes
         self._ttl_s = heartbeat_ttl_s
         self._retention = retention or Retention()
+        self._gang_wait_s = gang_wait_s
         self._task = None
 
     async def __aenter__(self):
@@ -60,6 +61,7 @@ class Leading(Reading):
             self.state,
             lambda command: self._propose(command, epoch),
             heartbeat_ttl_s=self._ttl_s,
+            gang_wait_s=self._gang_wait_s,
             retention=self._retention,
             clock=self.clock,
             random=self.random,

@@ -26,7 +26,7 @@ from corral.fsm.records.allocation import (
 )
 from corral.fsm.records.base import Amount, Index, Nanoseconds, Record
 from corral.fsm.records.evaluation import PlacementMetrics
-from corral.fsm.records.job import TaskGroup
+from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node import HardwareId
 from corral.fsm.records.resources import Network, Port
 
@@ -114,7 +114,7 @@ class AllocationReader:
             raise Unfit("it is of a group that its job lacks")
         if (index := _INDEX_IN_NAME.search(alloc.name)) is None:
             raise Unfit("its name ends in no index")
-        resources = _resources(group, alloc.allocated_resources)
+        resources = _resources(job, group, alloc.allocated_resources)
         ended = alloc.client_status in ("complete", "failed", "lost")
         finished_ns = max((unix_ns(each.finished_at) for each in alloc.task_states.values()), default=0)
         stays = alloc.desired_status == "run" or (job.type == "batch" and _did_its_work(alloc, group))
@@ -165,9 +165,9 @@ def _ended_by_itself(task: TaskState) -> bool:
     return not task.failed and types[-1:] == ["Terminated"] and "Killing" not in types[-2:]
 
 
-def _resources(group: TaskGroup, holding: _Holding) -> AllocatedResources:
+def _resources(job: Job, group: TaskGroup, holding: _Holding) -> AllocatedResources:
     """The amounts as corral counts them, with the cores, devices and ports that Nomad picked."""
-    base = Ask.of(group).base
+    base = Ask.of(job, group).base
     tasks = []
     for task in base.tasks:
         held = holding.tasks.get(task.name, _TaskHolding())

@@ -1,0 +1,105 @@
+"""How far a batch job has got: which indexes may run, and whether it has an outcome.
+
+All but the count of failures follows from the last allocation at each index, which is never collected
+while it says "done" or "failed for good". Scheduler and apply share these rules.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.base import MINUTE, SECOND
+from corral.fsm.records.job import Job, JobOutcome, SuccessPolicy, TaskGroup
+from corral.fsm.reschedule import reschedule_delay
+
+FIRST_BACKOFF_NS, LONGEST_BACKOFF_NS = 10 * SECOND, 6 * MINUTE
+
+Latest = Mapping[int, Allocation]  # by index
+
+
+class Verdict(NamedTuple):
+    outcome: JobOutcome
+    reason: str
+
+
+def latest_by_group(job: Job, allocs: Iterable[Allocation]) -> dict[str, Latest]:
+    """`allocs` come oldest first. What a purged job left behind is nothing to a new job of the same name."""
+    counts = {group.name: group.count for group in job.task_groups}
+    latest: dict[str, dict[int, Allocation]] = {name: {} for name in counts}
+    for alloc in allocs:
+        if alloc.job.create_index == job.create_index and alloc.index < counts.get(alloc.group, 0):
+            latest[alloc.group][alloc.index] = alloc
+    return dict(latest)
+
+
+def backoff_ns(failures: int) -> int:
+    return min(FIRST_BACKOFF_NS << min(max(failures - 1, 0), 32), LONGEST_BACKOFF_NS)
+
+
+def has_succeeded(job: Job, alloc: Allocation | None) -> bool:
+    return alloc is not None and _speaks_for(job, alloc) and alloc.client_status == "complete"
+
+
+def is_given_up(job: Job, group: TaskGroup, alloc: Allocation | None) -> bool:
+    """With a backoff limit no index is: the job fails first."""
+    if alloc is None or not _speaks_for(job, alloc) or alloc.client_status != "failed":
+        return False
+    return group.backoff_limit is None and reschedule_delay(group.reschedule_policy, alloc) is None
+
+
+def _speaks_for(job: Job, alloc: Allocation) -> bool:
+    return alloc.desired_status == "run" and alloc.job.job_modify_index == job.job_modify_index
+
+
+def may_run(job: Job, group: TaskGroup, latest: Latest) -> list[int]:
+    """The lowest unfinished indexes. One that waits to be tried again keeps its place."""
+    unfinished = (
+        index
+        for index in range(group.count)
+        if not has_succeeded(job, alloc := latest.get(index)) and not is_given_up(job, group, alloc)
+    )
+    return list(islice(unfinished, group.width))
+
+
+def judge(job: Job, allocs: Iterable[Allocation]) -> Verdict | None:
+    latest, policy = latest_by_group(job, allocs), job.success_policy or SuccessPolicy()
+    combine = any if policy.operator == "any" else all
+    done, given_up, is_over = [], {}, True
+    for group in job.task_groups:
+        last_words = latest[group.name].values()
+        successes = sum(has_succeeded(job, each) for each in last_words)
+        failures = [each for each in last_words if is_given_up(job, group, each)]
+        is_over = is_over and successes + len(failures) == group.count
+        if failures:
+            given_up[group.name] = failures[0]
+        elif successes == group.count:
+            done.append(group.name)
+
+    targets = policy.groups or [group.name for group in job.task_groups]
+    if combine(name in done for name in targets):
+        return Verdict("succeeded", f"Every index of {_groups([n for n in targets if n in done])} succeeded")
+    # Unless the job says otherwise, its other indexes go on, as in Nomad.
+    cannot_succeed = not combine(name not in given_up for name in targets)
+    if given_up and (is_over or job.is_gang or (job.success_policy and cannot_succeed)):
+        return Verdict(
+            "failed", f"{describe_failure(next(iter(given_up.values())))}, and has no attempts left"
+        )
+    return None
+
+
+def describe_failure(alloc: Allocation) -> str:
+    for name, state in alloc.task_states().items():
+        causes = [each for each in state.events if each.type == "Terminated" or "Fail" in each.type]
+        if state.failed and causes:
+            return f'{alloc.name} failed (task "{name}": {causes[-1].display_message[:200]})'
+    return f"{alloc.name} failed"
+
+
+def host_name(job_id: str, group: str, index: int | str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "-", f"{job_id}-{group}-{index}")
+
+
+def _groups(names: Sequence[str]) -> str:
+    return ("group " if len(names) == 1 else "groups ") + ", ".join(f'"{name}"' for name in names)

@@ -1,0 +1,52 @@
+"""What apply asks of a plan for a batch job, beyond fit, and what it tells a gang's members."""
+
+from collections.abc import Iterator
+
+from corral.fsm.batch import host_name, latest_by_group, may_run
+from corral.fsm.commands import ApplyPlan
+from corral.fsm.records.job import Job
+from corral.fsm.records.resources import DEFAULT_HOST_NETWORK
+from corral.fsm.state import State
+
+
+def breaches(state: State, plan: ApplyPlan, job: Job) -> Iterator[str]:
+    """For a plan that places or updates something."""
+    if outcome := state.summaries[job.key].run.outcome:
+        yield f'job "{job.id}" has {outcome}'
+    if not job.is_gang and all(group.width == group.count for group in job.task_groups):
+        return
+    latest, members = latest_by_group(job, state.allocs_of_job(job.key)), _members(state, plan, job)
+    placed = {each.group: each.indexes for each in plan.placements}
+    for group in job.task_groups:
+        allowed = set(may_run(job, group, latest[group.name]))
+        if not allowed.issuperset(placed.get(group.name, ())):
+            yield f'it places an index of group "{group.name}" that is done, or whose turn has not come'
+        if group.name in placed and len(members[group.name]) > group.width:
+            yield f'it runs more of group "{group.name}" than its parallelism'
+        if job.is_gang and members[group.name].keys() != allowed:
+            yield f'it leaves group "{group.name}" of the gang incomplete'
+
+
+def host_file(state: State, plan: ApplyPlan, job: Job) -> str:
+    """A line for each member that runs once the plan is applied."""
+    return "".join(
+        f"{state.capacity[node_id].addresses.get(DEFAULT_HOST_NETWORK) or state.nodes[node_id].name} "
+        f"{host_name(job.id, group, index)}\n"
+        for group, nodes in _members(state, plan, job).items()
+        for index, node_id in sorted(nodes.items())
+    )
+
+
+def _members(state: State, plan: ApplyPlan, job: Job) -> dict[str, dict[int, str]]:
+    """By group and index, the node."""
+    members = {
+        group.name: {
+            index: state.allocs[alloc_id].node_id
+            for index, alloc_id in state.live_indexes(job.key, group.name).items()
+            if alloc_id not in plan.stops
+        }
+        for group in job.task_groups
+    }
+    for placements in plan.placements:
+        members[placements.group].update(zip(placements.indexes, placements.node_ids, strict=True))
+    return members
