@@ -39,9 +39,8 @@ class AllocRunner:
     def restore(self, progress: Progress) -> None:
         self._monitor.health = progress.report.deployment_status
         for runner in self._tasks:
-            runner.state = progress.report.task_states[runner.name]
-            runner.bookmark = progress.bookmarks[runner.name]
-            runner.is_active = bool(runner.bookmark.run_id)
+            runner.restore(progress.report.task_states[runner.name], progress.bookmarks[runner.name])
+        self._rewound = any(each.order == Order.REWIND for each in progress.bookmarks.values())
 
     def update(self, alloc: Assignment) -> None:
         if {task.name for task in alloc.group.tasks} == {runner.name for runner in self._tasks}:
@@ -64,6 +63,11 @@ class AllocRunner:
         self._abandoned = True
         self._changed.set()
         self._kill(self._stage("poststop") if self.begun else self._tasks, self._abandonment())
+
+    @property
+    def runs(self) -> list[tuple[str, str]]:
+        """The driver and id of each that may exist."""
+        return [(each.task.driver, each.bookmark.run_id) for each in self._tasks if each.bookmark.run_id]
 
     def is_dead(self, task: str) -> bool:
         return all(runner.dead for runner in self._tasks if task in ("", runner.name))

@@ -6,6 +6,7 @@ only when the servers show that they know it has ended.
 
 import asyncio
 import logging
+import sqlite3
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
@@ -13,14 +14,18 @@ import msgspec
 
 from corral.client.alloc_runner import AllocRunner
 from corral.client.assignment import Listing, read_assignment
+from corral.client.errors import AgentError, StartError
 from corral.client.host import Host
 from corral.client.old_directories import OldDirectories
-from corral.client.reports import Report
+from corral.client.reports import Report, printable
 from corral.client.state import StateHandler
 from corral.client.store import Progress
 from corral.fsm.records.allocation import ClientStatus
+from corral.fsm.records.base import SECOND
 
 log = logging.getLogger(__name__)
+
+_STOP_SLACK_S = 5.0  # beyond the kill timeouts, as when a container engine is away
 
 
 class Allocations:
@@ -91,9 +96,13 @@ class Allocations:
         if stop_tasks:
             for runner in self._runners.values():
                 runner.abandon()
-        else:
-            for each in self._running:
-                each.cancel()
+        if stop_tasks and self._running:
+            groups = (runner.alloc.group for runner in self._runners.values())
+            longest_ns = max((sum(task.kill_timeout for task in group.tasks) for group in groups), default=0)
+            if (await asyncio.wait(self._running, timeout=longest_ns / SECOND + _STOP_SLACK_S))[1]:
+                log.warning("some tasks cannot be stopped now, so they wait for the next start")
+        for each in self._running:
+            each.cancel()
         if self._running:
             await asyncio.wait(self._running)
 
@@ -120,15 +129,14 @@ class Allocations:
         runner = self._runners.get(listing.id)
         try:
             alloc = read_assignment(raw)
-        except msgspec.DecodeError as error:
+            if runner is None:
+                self._runners[alloc.id] = AllocRunner(alloc, self._host, self._state)
+            else:
+                runner.update(alloc)
+        except (msgspec.DecodeError, StartError) as error:
             log.error("cannot read allocation %s: %s", listing.id, error)
             if runner is None:
                 self._end(listing.id, "failed", f"The node agent cannot read it: {error}")
-            return
-        if runner is None:
-            self._runners[alloc.id] = AllocRunner(alloc, self._host, self._state)
-        else:
-            runner.update(alloc)
 
     def _stop(self, runner: AllocRunner) -> None:
         runner.stop()
@@ -136,7 +144,7 @@ class Allocations:
             del self._runners[runner.alloc.id]
 
     def _end(self, alloc_id: str, status: ClientStatus, why: str) -> None:
-        self._state.update(Progress(Report(alloc_id, status, why)))
+        self._state.update(Progress(Report(alloc_id, status, printable(why))))
 
     def _start_what_fits(self) -> None:
         """The servers give room away as soon as they stop an allocation, before its tasks have let it go."""
@@ -171,7 +179,16 @@ class Allocations:
         # A start holds the loop for a few syncs. Hundreds in one turn would hold up a heartbeat.
         async with self._turn:
             await asyncio.sleep(0)
-        await runner.run()
+        try:
+            await runner.run()
+        except Exception as error:
+            if ExceptionGroup("", [error]).subgroup((AgentError, sqlite3.Error)):
+                raise
+            # One job that trips a bug must not stop the node, now and again at each restart.
+            log.exception("running allocation %s failed", runner.alloc.id)
+            for driver, run_id in runner.runs:
+                await self._host.drivers[driver].discard(run_id)
+            self._end(runner.alloc.id, "failed", "The node agent met an internal error, which is in its log")
         self._host.partitions.release(cores)
         del self._runners[runner.alloc.id]
         self._old.add(runner.alloc.id)

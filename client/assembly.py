@@ -36,7 +36,10 @@ async def assemble(settings: ClientSettings, data_dir: Path, identity: Identity)
         if cgroup_version:
             node = replace(node, attributes={**node.attributes, "os.cgroups.version": str(cgroup_version)})
         keeper = KeeperLink(
-            state_dir, inheritable(["PYTHON*"]), tasks_end_with_agent=settings.on_exit == "stop"
+            state_dir,
+            inheritable(["PYTHON*"]),
+            tasks_end_with_agent=settings.on_exit == "stop",
+            on_attach=partitions.hold_keeper,
         )
         held.enter_context(closing(keeper))
         docker = Docker(

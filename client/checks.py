@@ -116,7 +116,7 @@ class Checker:
             passed = code < 400
         except TimeoutError:
             passed, output = False, f"no answer in {timeout_s:g}s"
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except Exception as error:  # the libraries have many ways to refuse what a job can ask for
             passed, output = False, str(error) or type(error).__name__
         status = "success" if passed else "failure"
         return replace(

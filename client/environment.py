@@ -11,12 +11,14 @@ from corral.client import confined
 from corral.client.alloc_dir import HOST_FILE, AllocDir
 from corral.client.assignment import Assignment
 from corral.client.drivers.driver import ALLOC_MOUNT, LOCAL_MOUNT, SECRETS_MOUNT
+from corral.client.errors import StartError
 from corral.config.values import Address
 from corral.fsm.batch import host_name
 from corral.fsm.idset import format_idset
 from corral.fsm.records.node import Node
 
 RUN_ID = "CORRAL_RUN_ID"
+MAX_FILLED_IN_CHARS = 2**21  # about as much as a program can be started with
 
 # A list of what to withhold could never name every secret.
 _INHERITED = ("HOME", "LANG", "LANGUAGE", "LC_*", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "SHELL", "TZ", "USER")
@@ -67,11 +69,27 @@ class Environment:
         return self._properties.get(name, self.variables.get(name.removeprefix("env.")))
 
     def expand(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return _REFERENCE.sub(self._fill_in, value)
-        if isinstance(value, Mapping):
-            return {key: self.expand(inner) for key, inner in value.items()}
-        return [self.expand(inner) for inner in value] if isinstance(value, list | tuple) else value
+        """Raises StartError, since a short job can name a long value very many times."""
+        filled_in = 0
+
+        def fill_in(reference: re.Match[str]) -> str:
+            nonlocal filled_in
+            if (found := self.look_up(reference[1])) is None:
+                return reference[0]
+            if (filled_in := filled_in + len(found)) > MAX_FILLED_IN_CHARS:
+                raise StartError(
+                    f"filling in {reference[0]} takes the task past {MAX_FILLED_IN_CHARS} characters"
+                )
+            return found
+
+        def walk(inner: Any) -> Any:
+            if isinstance(inner, str):
+                return _REFERENCE.sub(fill_in, inner)
+            if isinstance(inner, Mapping):
+                return {key: walk(each) for key, each in inner.items()}
+            return list(map(walk, inner)) if isinstance(inner, list | tuple) else inner
+
+        return walk(value)
 
     def host_path(self, path: str) -> Path:
         """An absolute path means what it would in a container, whose root is the task's directory."""
@@ -82,10 +100,6 @@ class Environment:
         found = Path(os.path.normpath(self._task_dir / found))
         confined.resolve(self.root, found)
         return found
-
-    def _fill_in(self, reference: re.Match[str]) -> str:
-        value = self.look_up(reference[1])
-        return reference[0] if value is None else value
 
 
 def _node_properties(node: Node, region: str) -> dict[str, str]:

@@ -38,8 +38,13 @@ class Report(Record, frozen=True):
         return self.client_status not in ("pending", "running")
 
 
+def printable(message: str) -> str:
+    """It may quote a file's name, which need not be text."""
+    return message[:MAX_MESSAGE_CHARS].encode(errors="backslashreplace").decode()
+
+
 def event(kind: str, message: str, **fields: Any) -> TaskEvent:
-    return TaskEvent(type=kind, time=time.time_ns(), display_message=message[:MAX_MESSAGE_CHARS], **fields)
+    return TaskEvent(type=kind, time=time.time_ns(), display_message=printable(message), **fields)
 
 
 def after(state: TaskState, happened: TaskEvent, /, **changes: Any) -> TaskState:

@@ -29,6 +29,8 @@ class Bookmark(Record, frozen=True):
 
     is_prepared: bool = False
     run_id: str = ""  # from just before a start until its exit is on record
+    order: int = 0  # that it has yet to carry out
+    not_before_s: float = 0.0  # Unix time
     budget: RestartBudget = msgspec.field(default_factory=lambda: RestartBudget(time.time()))
 
 

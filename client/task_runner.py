@@ -63,8 +63,17 @@ class TaskRunner:
         self.is_active = False  # set by whoever is about to call `run`
         self._host = host
         self._on_change = on_change
-        self._order = Order.NONE
         self._ordered = asyncio.Event()
+
+    def restore(self, state: TaskState, bookmark: Bookmark) -> None:
+        self.state, self.bookmark = state, bookmark
+        self.is_active = not self.dead and bool(bookmark.run_id or bookmark.order)
+        if bookmark.order:
+            self._ordered.set()
+
+    @property
+    def _order(self) -> Order:
+        return Order(self.bookmark.order)
 
     @property
     def task(self) -> Task:
@@ -85,27 +94,25 @@ class TaskRunner:
     async def run(self) -> None:
         if (driver := self._host.drivers.get(self.task.driver)) is None:
             self.note(event("Driver Failure", f'this node has no driver "{self.task.driver}"'))
-            self._next_delay_s(_Ending.HOPELESS)
+            self._goes_on(_Ending.HOPELESS)
             return self._settle()
         while True:
             ending = await self._run_once(driver)
             run_id, self.bookmark = self.bookmark.run_id, replace(self.bookmark, run_id="")
-            if (delay_s := self._next_delay_s(ending)) is None:
-                self._settle()
-            else:
+            if goes_on := self._goes_on(ending):
                 self._on_change()
+            else:
+                self._settle()
             if run_id:
                 await driver.discard(run_id)  # only now that its exit is on record
-            if delay_s is None:
+            if not goes_on:
                 return None
-            with contextlib.suppress(_Interrupted):
-                await self._unless_ordered(partial(asyncio.sleep, delay_s))
 
     def order(self, order: Order, reason: TaskEvent) -> None:
         """Returns at once. A task that is killed before it has begun never will."""
         if order <= self._order or (self.dead and order != Order.REWIND):
             return
-        self._order = order
+        self.bookmark = replace(self.bookmark, order=order)
         self._ordered.set()
         self.note(reason)
         if self.is_active:
@@ -130,46 +137,47 @@ class TaskRunner:
         self._on_change()
 
     def _clear_order(self) -> None:
-        self._order = Order.NONE
+        self.bookmark = replace(self.bookmark, order=Order.NONE)
         self._ordered.clear()
 
-    def _next_delay_s(self, ending: _Ending) -> float | None:
-        """None if `run` is over."""
+    def _goes_on(self, ending: _Ending) -> bool:
         order, policy = self._order, self.task.restart_policy
         if order == Order.KILL:
             if ending in (_Ending.SUCCESS, _Ending.FAILURE):
                 self.note(event("Killed", "Task successfully killed"))
-            return None
+            return False
         if order == Order.REWIND:
             self._note_restart(0)
-            return None
+            return False
         self._clear_order()
         if order == Order.RESTART:
-            return self._note_restart(0)
+            self._note_restart(0)
+            return True
         if (
             order == Order.NONE
             and ending == _Ending.SUCCESS
             and runs_to_completion(self.alloc.job, self.task)
         ):
-            return None
+            return False
         if ending == _Ending.HOPELESS:
             why = "Error was unrecoverable"
         elif (delay_s := self.bookmark.budget.spend(policy, time.time(), random.random())) is not None:
-            return self._note_restart(delay_s)
+            self._note_restart(delay_s)
+            return True
         else:
             interval = f"{policy.interval / SECOND:g}s"
             why = f'Exceeded allowed attempts {policy.attempts} in interval {interval} and mode is "fail"'
         self.note(event("Not Restarting", why, fails_task=True))
-        return None
+        return False
 
-    def _note_restart(self, delay_s: float) -> float:
+    def _note_restart(self, delay_s: float) -> None:
+        self.bookmark = replace(self.bookmark, not_before_s=time.time() + delay_s)
         self.note(
             event("Restarting", f"Task restarting in {delay_s:.1f}s"),
             state="pending",
             restarts=self.state.restarts + 1,
             last_restart=datetime.now(UTC),
         )
-        return delay_s
 
     async def _run_once(self, driver: Driver) -> _Ending:
         setup = TaskSetup(self.alloc, self.name, self._host)
@@ -191,6 +199,8 @@ class TaskRunner:
 
     async def _start(self, driver: Driver, setup: TaskSetup) -> Handle:
         await self._host.in_step.wait()
+        if (delay_s := self.bookmark.not_before_s - time.time()) > 0:
+            await asyncio.sleep(delay_s)
         await self._abandon_run(driver)
         if not self.bookmark.is_prepared:
             self.note(event("Task Setup", "Building Task Directory"))

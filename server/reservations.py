@@ -8,12 +8,14 @@ follows from the blocked evaluations, and a new leader works it out again.
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
 from random import Random
 from typing import NoReturn
 
 import numpy as np
 
+from corral.fsm.batch import latest_by_group, may_run
 from corral.fsm.fit import Usage
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.evaluation import Evaluation
@@ -26,6 +28,8 @@ from corral.server.scheduler.feasibility import Scores
 from corral.server.scheduler.fleet import Fleet, Kept
 from corral.server.scheduler.gang import NoRoom, place_gang
 from corral.server.scheduler.placer import Placer, finish
+
+log = logging.getLogger(__name__)
 
 LOAD_PENALTY = 2.0  # for a node that is full of batch work, so that those nearest to free are kept
 WORK_PER_TURN = 5000  # allocations looked at; a node counts as 20
@@ -63,9 +67,8 @@ class Reservations:
             now_ns = self._clock.time_ns()
             waits_ns = {each.id: each.create_time + self._wait_ns - now_ns for each in self._waiting.values()}
             overdue = [self._waiting[each] for each, wait_ns in waits_ns.items() if wait_ns <= 0]
-            self._keep(
-                *await self._choose(sorted(overdue, key=lambda e: (-e.priority, e.create_index, e.id)))
-            )
+            overdue.sort(key=lambda each: (-each.priority, each.create_index, each.id))
+            self._keep(*await self._choose(overdue))
             pause_ns = min((each for each in waits_ns.values() if each > 0), default=self._wait_ns)
             with contextlib.suppress(TimeoutError):
                 async with self._clock.timeout(max(min(pause_ns, self._wait_ns) / SECOND, 0.001)):
@@ -82,7 +85,13 @@ class Reservations:
             lasting, loads = await self._without_batch_work()
             for evaluation in overdue:
                 job = self._state.job(evaluation.job_key)
-                kept = await self._place(job, lasting, loads) if job and job.is_gang else None
+                try:
+                    kept = await self._place(job, lasting, loads) if job and job.is_gang else None
+                except Exception:
+                    # One job that trips a bug must not stop this leader, and then each next one.
+                    log.exception("keeping room for job %s failed", evaluation.job_id)
+                    lasting.settle(0, applied=False)
+                    continue
                 if kept and evaluation.id in self._waiting:
                     return evaluation.id, kept
         return "", None
@@ -114,7 +123,13 @@ class Reservations:
             return Placer(fleet, 0, job, group, occupancy, random, budget, bias=-LOAD_PENALTY * loads)
 
         random, budget = Random(job.job_modify_index), Budget(fleet.failures)  # the same ports each time
-        wanted = {name: [None] * each.queued for name, each in self._state.summaries[job.key].summary.items()}
+        latest = latest_by_group(job, self._state.allocs_of_job(job.key))
+        wanted = {}
+        for group in job.task_groups:
+            live = self._state.live_indexes(job.key, group.name)
+            wanted[group.name] = [
+                None for index in may_run(job, group, latest[group.name]) if index not in live
+            ]
         seated = await finish(place_gang(fleet, 0, job, wanted, occupancy_of(fleet, []), placer_for))
         await asyncio.sleep(0)
         if isinstance(seated, NoRoom):

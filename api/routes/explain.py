@@ -49,15 +49,15 @@ def _reason(job: Job, run: BatchRun, groups: dict[str, GroupExplanation], overdu
     reasons = []
     for name, group in groups.items():
         if group.queued:
-            cause = (
-                group.closest[0].lacks
-                if group.closest
-                else "there is room now"
-                if group.nodes
-                else "there are no nodes"
-            )
+            if group.closest:
+                cause = group.closest[0].lacks
+            elif job.is_gang and group.nodes:
+                cause = f"{group.nodes_with_room} of {group.nodes} nodes have room for a member"
+            else:
+                cause = "there is room now" if group.nodes else "there are no nodes"
             never_fits = group.could_ever_fit is False  # None if the search gave up
-            ever = f" An empty cluster would hold {group.empty_cluster_holds}." if never_fits else ""
+            beside = " beside the groups before it" if name != job.task_groups[0].name else ""
+            ever = f" An empty cluster would hold {group.empty_cluster_holds}{beside}." if never_fits else ""
             reasons.append(f'Group "{name}" waits for {group.queued} of {group.count}: {cause}.{ever}')
     if reasons and job.is_gang:
         reasons.append("It is a gang, so none starts until there is room for all.")

@@ -12,13 +12,13 @@ from corral.client.cgroups.partitions import Partitions
 from corral.client.cgroups.v1 import V1
 from corral.client.cgroups.v2 import V2
 from corral.client.cgroups.wranglers import CgroupWranglers, MarkWranglers
-from corral.client.interfaces import CpuPartitions, ProcessWranglers
+from corral.client.interfaces import ProcessWranglers
 
 log = logging.getLogger(__name__)
 
 
 class Enforcement(NamedTuple):
-    partitions: CpuPartitions
+    partitions: Partitions
     wranglers: ProcessWranglers
     cgroup_version: int | None
 

@@ -5,11 +5,13 @@ releasing is two writes, and one more for each shared container, whose cgroup be
 """
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from corral.client import processes
 from corral.client.cgroups import files
 from corral.client.cgroups.hierarchy import Hierarchy
 from corral.fsm.idset import format_idset
@@ -24,6 +26,7 @@ class Partitions:
         self._usable = usable
         self._holders: Counter[int] = Counter()
         self._followers: dict[str, Path] = {}
+        self._keeper = ""
         self._written: frozenset[int] | None = None
 
     @property
@@ -54,6 +57,11 @@ class Partitions:
     def unfollow(self, run_id: str) -> None:
         self._followers.pop(run_id, None)
 
+    def hold_keeper(self, pid: int) -> None:
+        """It works for every task that prints, so it stays off reserved cores too."""
+        self._keeper = processes.token_of(pid)
+        self._lead_keeper()
+
     def _write(self) -> None:
         reserved = frozenset(self._holders)
         if self._hierarchy is None or reserved == self._written:
@@ -69,6 +77,13 @@ class Partitions:
             log.error("cannot divide the cores: %s", error)
         for cpuset in self._followers.values():
             self._lead(cpuset)
+        self._lead_keeper()
+
+    def _lead_keeper(self) -> None:
+        """By affinity: in a cgroup of ours, it would keep that from being removed."""
+        if self._usable and self._written is not None and (pid := processes.pid_of(self._keeper)):
+            with suppress(OSError):
+                os.sched_setaffinity(pid, self.shared)
 
     def _lead(self, cpuset: Path) -> None:
         with suppress(OSError):  # its container has just exited

@@ -1,6 +1,7 @@
 """Holds each run's processes: in a cgroup, which none can leave, or else by a mark in their environment."""
 
 import asyncio
+import os
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ from corral.client.cgroups import files
 from corral.client.cgroups.hierarchy import Hierarchy
 from corral.client.environment import RUN_ID
 from corral.client.interfaces import Confinement, Limits, Usage
+
+_EVERY_CORE = tuple(range(os.sysconf("SC_NPROCESSORS_CONF")))
 
 
 class CgroupWranglers:
@@ -19,9 +22,9 @@ class CgroupWranglers:
     def setup(self, run_id: str, limits: Limits) -> Confinement:
         # The kernel refuses a NUMA node that has no memory, or that the agent may not use.
         nodes = tuple(sorted(self._memory_nodes.intersection(limits.memory_nodes)))
-        return Confinement(
-            tuple(map(str, self._hierarchy.create(run_id, replace(limits, memory_nodes=nodes))))
-        )
+        join = self._hierarchy.create(run_id, replace(limits, memory_nodes=nodes))
+        # It drops the keeper's affinity, which the kernel would go on applying within the cpuset.
+        return Confinement(tuple(map(str, join)), affinity=_EVERY_CORE)
 
     async def usage(self, run_id: str) -> Usage:
         return self._hierarchy.usage(run_id)

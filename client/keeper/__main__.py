@@ -83,6 +83,8 @@ class Keeper:
                 run.send(signal.SIGKILL, to_group=True)
                 await run.ended.wait()
                 shutil.rmtree(run.directory, ignore_errors=True)
+            case Stay():
+                return Reply(pid=os.getpid())
             case Find(prefix):
                 return Reply(run_ids=tuple(each for each in self._runs if each.startswith(prefix)))
         return Reply()

@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -20,8 +20,17 @@ _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class KeeperLink:
-    def __init__(self, state_dir: Path, environ: Mapping[str, str], *, tasks_end_with_agent: bool) -> None:
+    def __init__(
+        self,
+        state_dir: Path,
+        environ: Mapping[str, str],
+        *,
+        tasks_end_with_agent: bool,
+        on_attach: Callable[[int], None],
+    ) -> None:
+        """`on_attach` gets the pid of each keeper."""
         self._state_dir = state_dir
+        self._on_attach = on_attach
         self._environ = environ
         self._stay = Stay(then_kill_all=tasks_end_with_agent)
         self._staying: _Connection | None = None
@@ -39,6 +48,8 @@ class KeeperLink:
 
     async def ask(self, request: Request) -> Reply:
         """Raises AgentError if no keeper can be started."""
+        if len(msgspec.json.encode(request)) >= MAX_LINE_BYTES:
+            return Reply(error="its arguments and environment are too long")
         while True:
             await self._attach()
             try:
@@ -58,7 +69,8 @@ class KeeperLink:
                 writer.close()
             for _ in range(_MAX_FAILURES):
                 try:
-                    self._staying = (await self._exchange(self._stay))[1]
+                    reply, self._staying = await self._exchange(self._stay)
+                    self._on_attach(reply.pid)
                     return
                 except (FileNotFoundError, ConnectionRefusedError):
                     self._spawn()

@@ -65,4 +65,5 @@ Request = Start | Wait | Send | Forget | Find | Stay
 class Reply(Struct, frozen=True, omit_defaults=True):
     error: str = ""
     status: int | None = None  # negative for a signal, and None if it is not known
+    pid: int = 0  # the keeper's own
     run_ids: tuple[str, ...] = ()

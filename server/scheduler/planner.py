@@ -9,7 +9,7 @@ from corral.fsm.commands import ApplyPlan, Followup, Placements, Shortage, Succe
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.evaluation import Evaluation, PlacementMetrics
-from corral.fsm.records.job import MAX_GANG, NO_RUN, Job, TaskGroup
+from corral.fsm.records.job import NO_RUN, Job, TaskGroup
 from corral.fsm.records.rules import DISTINCT_PROPERTY
 from corral.fsm.state import State
 from corral.server.scheduler.assign import Assignment, Budget
@@ -20,7 +20,7 @@ from corral.server.scheduler.placer import Placer, patiently
 from corral.server.scheduler.reconcile import Changes, GroupChanges, reconcile, updates_in_place
 
 # Making a plan and applying it both hold the event loop. More than this goes into the next plan.
-MAX_CHANGES = MAX_GANG
+MAX_CHANGES = 2000
 # With more node classes than this, a blocked evaluation does not list them, and escapes instead.
 MAX_CLASSES = 256
 # Failed allocations that are due this close together share a follow-up evaluation.
@@ -135,7 +135,7 @@ class _Planner:
 
     def _stop(self, allocs: list[Allocation], reason: str) -> None:
         for alloc in allocs:
-            if not self._may_change():
+            if not alloc.job.is_gang and not self._may_change():  # a gang goes in one plan, as it came
                 break
             self._changes_left -= 1
             self.stops[alloc.id] = reason

@@ -1,6 +1,7 @@
 """Defaults, validation and warnings, without a server."""
 
 import json
+import re
 
 import msgspec
 import pytest
@@ -302,7 +303,7 @@ def test_all_faults_come_at_once_up_to_a_limit():
         (job_json(task={"Driver": "java", "Config": {}}), f"{TASK}.Driver", "only raw_exec and docker"),
         (job_json(Update={"MaxParallel": 1}), "Job.TaskGroups[0].Update", "does not act on it"),
         (job_json(group={"Migrate": {}}), "Job.TaskGroups[0].Migrate", "does not act on it"),
-        (job_json(group={"BackoffLimit": 0}), "Job.TaskGroups[0].BackoffLimit", "does not act on it"),
+        (job_json(group={"ShutdownDelay": 0}), "Job.TaskGroups[0].ShutdownDelay", "does not act on it"),
         (job_json(task={"Vault": {}}), f"{TASK}.Vault", "does not act on it"),
         (job_json(Type="system"), "Job", "will not be run: corral does not run system jobs"),
     ],
@@ -359,3 +360,20 @@ def test_a_check_that_cannot_pass_is_named(check, warning):
 
     assert first == f"{GROUP}.Services[0]: is not registered anywhere; corral only runs its checks"
     assert [line.startswith(f"{GROUP}.Services[0].{warning}") for line in rest] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("job", "error"),
+    [
+        (job_json(Gang=True), 'Job.Gang: is only for jobs of Type "batch"'),
+        (job_json(group={"BackoffLimit": 0}), f'{GROUP}.BackoffLimit: is only for jobs of Type "batch"'),
+        (job_json(Type="batch", group={"Parallelism": 0}), f"{GROUP}.Parallelism: must be at least 1"),
+        (job_json(Type="batch", SoleTenancy="yes"), 'Job.SoleTenancy: "yes" is not one of prefer, require'),
+        (job_json(Type="batch", SuccessPolicy={"Operator": "most"}), '"most" is not one of all, any'),
+        (job_json(Type="batch", SuccessPolicy={"Groups": ["gg"]}), 'no group "gg"; did you mean "g"?'),
+        (job_json(Type="batch", Gang=True, count=2001), "2001 members would run at once; the limit is 2000"),
+    ],
+)
+def test_a_batch_field_that_cannot_hold_is_refused(job, error):
+    with pytest.raises(Refused, match=re.escape(error)):
+        submit(job)

@@ -11,6 +11,7 @@ from support.processes import CORRAL, clean_environment, eventually, is_running
 
 # What shows that each example did its work.
 EXAMPLES = {
+    "gang.json": [r"launch \| 127.0.0.1 gang-worker-1", r"gang.worker\[1\] \(\w+\) is complete"],
     "hello.json": [r"greet \| Hello from process \d+ on node-1", r"hello.greeter\[0\] \(\w+\) is complete"],
     "pipeline.json": [r"add \| The sum is 500500", r"pipeline.sum\[0\] \(\w+\) is complete"],
     "web.json": [r"web.site\[0\] serve \| Serving HTTP", r"web.site\[1\] \(\w+\) is running"],

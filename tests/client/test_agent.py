@@ -1,5 +1,6 @@
 """The agent and the servers: what it believes, and what it tells them."""
 
+import asyncio
 import os
 import stat
 import sys
@@ -9,7 +10,7 @@ import pytest
 from corral.client.agent import Agent
 from corral.client.errors import AgentError
 from corral.client.store import Store
-from support.agent_bench import MS, events, forever, shell
+from support.agent_bench import MS, SLEEPER, events, forever, shell
 from support.processes import eventually, is_running
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -201,3 +202,45 @@ async def test_an_allocation_is_forgotten_once_the_servers_know_it_has_ended(ben
 
     with Store.open(bench.data_dir) as store:
         assert alloc not in [progress.report.id for progress in store.load()]
+
+
+async def test_an_allocation_that_trips_a_bug_fails_alone(bench, servers, monkeypatch):
+    bystander = servers.place(shell("t", SLEEPER))
+    await servers.reaches(bystander, "running")
+    monkeypatch.setattr("corral.client.task_runner._terminated", lambda *_: 1 / 0)
+    alloc = servers.place(shell("a", bench.once_marked("go")), shell("b", SLEEPER))
+    [pid] = await bench.pids(alloc, "b")
+
+    bench.add_mark("go")
+
+    await servers.reaches(alloc, "failed")
+    monkeypatch.undo()
+    await servers.settle()
+    assert not is_running(pid) and is_running(*await bench.pids(bystander, "t"))
+
+
+async def test_a_task_that_cannot_be_stopped_does_not_hold_up_the_agents_exit(bench, servers, monkeypatch):
+    monkeypatch.setattr("corral.client.allocations._STOP_SLACK_S", 0.01)
+    monkeypatch.setattr(
+        "corral.client.drivers.raw_exec._Process.send", lambda *_, **__: asyncio.Event().wait()
+    )
+    alloc = servers.place(shell("t", SLEEPER, KillTimeout=0))
+    await servers.reaches(alloc, "running")
+
+    await bench.stop()
+
+    assert servers.reports[alloc]["ClientStatus"] == "running"
+    monkeypatch.undo()
+    await bench.start()
+    await servers.reaches(alloc, "failed")
+
+
+async def test_a_sole_tenant_waits_for_whatever_is_still_stopping(bench, servers):
+    old = servers.place(shell("t", forever(bench.mark("old"), f"sleep 0.2; {bench.mark('old-ends')}")))
+    await bench.marked("old")
+
+    servers.change(old, DesiredStatus="stop")
+    new = servers.place(shell("t", bench.mark("new")), job={"SoleTenancy": "require"})
+
+    await servers.reaches(new, "complete")
+    assert bench.trail == ["old", "old-ends", "new"]

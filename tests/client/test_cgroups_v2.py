@@ -123,7 +123,7 @@ def test_a_task_gets_a_scope(tree, limits, partition, expected):
         confinement = wranglers.setup("a.1", limits)
 
         scope = tree.home / f"{partition}.slice/a.1.scope"
-        assert confinement == ((str(scope / "cgroup.procs"),), ())
+        assert confinement.join == (str(scope / "cgroup.procs"),)
         assert {each.name: files.read(each) for each in scope.iterdir()} == {
             "memory.max": "67108864",
             **expected,

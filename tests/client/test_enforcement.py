@@ -171,3 +171,14 @@ async def test_without_cgroups_tasks_are_pinned_and_cleared_and_it_says_so_once(
     assert not is_running(daemon)
     assert (os.sched_getaffinity(pid), os.sched_getaffinity(shared)) == ({CORE}, ALL)
     assert caplog.text.count("memory limits, CPU weights and NUMA memory are not enforced") == 1
+
+
+@needs_cgroups
+async def test_the_keeper_stays_off_reserved_cores_and_passes_that_on_to_no_task(bench, servers):
+    pinned, _ = await sleeper(bench, cores=[CORE])
+    keeper, pid = await bench.pids(servers.place(shell("t", "echo $PPID $$; exec sleep 600")), "t")
+    assert os.sched_getaffinity(keeper) == ALL - {CORE}
+
+    servers.change(pinned, DesiredStatus="stop")
+
+    await eventually(lambda: os.sched_getaffinity(keeper) == os.sched_getaffinity(pid) == ALL)

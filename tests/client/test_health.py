@@ -63,6 +63,7 @@ async def test_a_tcp_check_passes_where_something_listens(bench, servers, site):
     [
         ({"Type": "tcp"}, "Connect call failed"),
         (HTTP, "Cannot connect"),
+        (HTTP | {"Header": {"a\nb": ["c"]}, "Method": "G T"}, "does not pass"),
         (HTTP | {"PortLabel": "admin"}, 'has no port "admin"'),
     ],
 )

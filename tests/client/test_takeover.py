@@ -189,3 +189,28 @@ async def test_a_record_with_no_job_in_it_fails_its_allocation(bench, servers):
     await servers.reaches(alloc, "failed")
     await servers.settle()
     assert bench.trail == []
+
+
+@pytest.mark.parametrize("all_tasks", [False, True])
+async def test_a_restart_that_was_asked_for_is_carried_through(bench, servers, all_tasks):
+    alloc = await running(bench, shell("t", forever(bench.mark("up"), bench.once_marked("go"))))
+    await bench.marked("up")
+    bench.agent.site.workloads.running(alloc).restart("", all_tasks=all_tasks)
+    await servers.settle()
+    await bench.stop()
+    bench.add_mark("go")
+
+    await bench.start()
+
+    await eventually(lambda: bench.trail == ["up", "go", "up"])
+
+
+async def test_a_restart_delay_is_waited_out(bench, servers):
+    alloc = servers.place(shell("t", f"{bench.mark('ran')}; exit 1", RestartPolicy=AGAIN | {"Delay": 10**12}))
+    await eventually(lambda: alloc in servers.reports and servers.state(alloc, "t").get("Restarts"))
+    await bench.stop()
+
+    await bench.start()
+
+    await servers.settle()
+    assert (bench.trail, events(servers.state(alloc, "t"))[-1]) == (["ran"], "Restarting")

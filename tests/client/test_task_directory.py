@@ -137,3 +137,24 @@ async def test_only_the_newest_ended_allocations_keep_their_directories(idle_ben
     await eventually(lambda: present() == {live, ended[3]})
     await agent.site.workloads.collect()
     assert present() == {live} and bench.trail_path.exists()
+
+
+async def test_a_name_that_is_not_text_can_be_reported(bench, servers):
+    script = "d=$(printf 'caf\\351'); cd $NOMAD_ALLOC_DIR/data; mkdir $d; ln -s $d conf"
+    template = {"SourcePath": "../alloc/data/conf", "DestPath": "local/x"}
+    alloc = servers.place(shell("link", script, "prestart"), shell("t", "true", Templates=[template]))
+
+    assert "caf\\udce9" in (await servers.reaches(alloc, "failed"))["t"]["Events"][-2]["DisplayMessage"]
+
+
+async def test_a_member_of_a_gang_has_its_name_and_its_host_file(bench, servers):
+    hosts = "10.0.0.1 job-group-0\n10.0.0.2 job-group-1\n"
+    alloc = servers.place(
+        shell("t", 'echo $CORRAL_HOSTNAME; cat "$CORRAL_HOSTFILE"', "prestart"),
+        shell("m", "true"),
+        HostFile=hosts,
+    )
+
+    await servers.reaches(alloc, "complete")
+
+    assert bench.output(alloc, "t") == f"job-group-0\n{hosts}"

@@ -105,6 +105,7 @@ async def test_a_task_runs_as_its_user_and_cannot_read_the_nodes_secret(servers)
         ({"Env": {"A=B": "c"}}, "illegal environment variable name"),
         ({"User": "no-such-user"}, 'this node has no user "no-such-user"'),
         ({"KillSignal": "SIGNOPE"}, 'this node has no signal "SIGNOPE"'),
+        ({"Meta": {"a": "x" * 70_000}, "Env": {"B": "${NOMAD_META_a}" * 1000}}, "takes the task past"),
         ({"Driver": "qemu"}, 'this node has no driver "qemu"'),
         ({"Name": "../out"}, "cannot be the name of a task's directory"),
     ],
@@ -114,7 +115,7 @@ async def test_a_task_that_cannot_start_fails_at_once_and_says_why(bench, server
 
     [state] = (await servers.reaches(alloc, "failed")).values()
 
-    assert events(state)[-2:] == ["Driver Failure", "Not Restarting"]
+    assert events(state)[-2:] == ["Setup Failure" if "Meta" in fields else "Driver Failure", "Not Restarting"]
     assert message in state["Events"][-2]["DisplayMessage"]
 
 

@@ -60,7 +60,8 @@ def test_p1_apply_accepts_every_plan_made_from_the_current_state(seed):
         machine.do(random_change(random, machine.state))
         machine.now_ns += SECOND
         for evaluation in machine.state.open_evals():
-            if evaluation.status == "pending" or random.random() < 0.1:
+            is_open = machine.state.evals[evaluation.id].open  # a job's outcome ends its others
+            if is_open and (evaluation.status == "pending" or random.random() < 0.1):
                 machine.do(machine.plan(evaluation.id))  # raises if it is refused
         reference.check_safety(machine.state)
     assert any(alloc.resources.ports for alloc in machine.state.allocs.by_id.values())

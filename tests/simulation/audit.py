@@ -126,6 +126,8 @@ class Audit:
             self._epoch = state.index
         if isinstance(command, ApplyPlan):
             count("plans that were one slice of many", command.partial)
+            placed = [state.allocs[each] for each in list(state.allocs.by_id)[allocs_before:]]
+            count("gangs placed", len(placed) > 1 and placed[0].job.gang)
             count("allocations placed", len(state.allocs) - allocs_before)
         self._check_placements(state, name)
         return outcome

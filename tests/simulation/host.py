@@ -137,6 +137,7 @@ class Host:
             disk=self.disk,
             network=_Sockets(self.process, world.network.host(self.address)),
             random=Random(world.random.getrandbits(64)),
+            gang_wait_s=scenario.gang_wait_s,
             retention=scenario.retention,
             tuning=scenario.tuning,
             join=self._join,

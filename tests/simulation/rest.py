@@ -24,7 +24,7 @@ async def come_to_rest(world):
     digests = {host.address: digest(host.server.state) for host in world.hosts}
     world.require(len(set(digests.values())) == 1, "equal state", f"at rest, the digests are {digests}")
     try:
-        check_at_rest(state, leader.clock.time_ns())
+        check_at_rest(state, leader.clock.time_ns(), leader.server.gang_wait_s)
     except AssertionError as error:
         world.fail("nothing waits in vain", str(error))
     world.count("evaluations checked as blocked", len(state.open_evals()))

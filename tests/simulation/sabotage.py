@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from corral.fsm import snapshot
 from corral.fsm.apply import apply
 from corral.fsm.commands import ApplyPlan
-from corral.fsm.handlers import jobs, plans
+from corral.fsm.handlers import batch, jobs, plans
 from corral.fsm.requests import RecentRequests
 from corral.server import replica
 from corral.server.blocked import BlockedEvals
@@ -175,6 +175,11 @@ SABOTAGE = {
         aim("slow_network", latency_s=0.01, work={"change": 10, "restore": 1}, work_per_s=40),
     ),
     "fit_check": Sabotage(swap(plans, "shortfall", lambda *_: None), {"placements are safe"}, LATE_PLANS),
+    "gang_stops_whole": Sabotage(
+        swap(batch, "_stop_gang", lambda *_: None),
+        {"placements are safe"},
+        aim("crash", work={"change": 1}, work_per_s=60),
+    ),
     "index_checks": Sabotage(without_index_checks, {"placements are safe"}, LATE_PLANS),
     "blocked_index_comparison": Sabotage(
         swap(BlockedEvals, "block", block_as_if_all_were_seen),

@@ -62,6 +62,7 @@ class Scenario:
     tuning: Tuning
     retention: Retention
     heartbeat_ttl_s: float
+    gang_wait_s: float
     constants: dict[str, float]  # the product's own, by name within corral.server
 
 
@@ -99,5 +100,6 @@ def choose(random):
         ),
         retention=pick([Retention(), Retention(1, 2, 3)]),
         heartbeat_ttl_s=pick([0.7, 1.0]),
+        gang_wait_s=pick([0.3, 30]),
         constants={name: value for name, value in SHRUNK.items() if random.random() < 0.4},
     )

@@ -47,6 +47,7 @@ def test_the_seeds_between_them_meet_every_fault_and_kind_of_work():
         "crashes within a disk write",
         "disks lost",
         "evaluations checked as blocked",
+        "gangs placed",
         "heartbeats",
         "leadership transfers",
         "messages delayed past others",

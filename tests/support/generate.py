@@ -12,6 +12,7 @@ from corral.fsm.commands import (
     StopJob,
 )
 from corral.fsm.records.base import SECOND
+from corral.fsm.records.job import SuccessPolicy
 from corral.fsm.records.node import (
     Core,
     DriverInfo,
@@ -120,7 +121,7 @@ def random_group(random, name):
 
 def random_job(random, name):
     """Its type follows from its name, since a job cannot change type."""
-    return make_job(
+    job = make_job(
         name,
         type="batch" if name[-1] in "13579" else "service",
         priority=random.choice([20, 50, 80]),
@@ -129,6 +130,22 @@ def random_job(random, name):
         task_groups=tuple(random_group(random, f"g{number}") for number in range(random.choice([1, 1, 2]))),
         constraints=some(random, CONSTRAINTS, 0.04),
         affinities=some(random, AFFINITIES, 0.2),
+    )
+    return with_batch_traits(random, job) if job.type == "batch" else job
+
+
+def with_batch_traits(random, job):
+    def rarely(*values, otherwise=None):
+        return random.choice(values) if random.random() < 0.15 else otherwise
+
+    groups = (replace(g, parallelism=rarely(1, 2), backoff_limit=rarely(0, 1)) for g in job.task_groups)
+    return replace(
+        job,
+        task_groups=tuple(groups),
+        gang=random.random() < 0.5,
+        sole_tenancy=rarely("prefer", "require", otherwise=""),
+        deadline=rarely(SECOND, 20 * SECOND, otherwise=0),
+        success_policy=rarely(SuccessPolicy("any"), SuccessPolicy("all", ("g0",))),
     )
 
 

@@ -7,6 +7,8 @@ import re
 from collections import Counter
 from fnmatch import fnmatchcase
 
+from support.invariants import partial_gangs
+
 
 def value_of(target, node):
     for prefix, table in (("${attr.", node.attributes), ("${meta.", node.meta)):
@@ -129,7 +131,13 @@ def can_place(state, job, group, node, allocs):
         is_feasible(job, group, node)
         and fits(group, node, allocs)
         and is_distinct(state, job, group, node, allocs)
+        and may_share([job, *(alloc.job for alloc in allocs if alloc.node_id == node.id)])
     )
+
+
+def may_share(jobs):
+    """One for each allocation on a node."""
+    return len(jobs) < 2 or all(job.sole_tenancy != "require" for job in jobs)
 
 
 def check_safety(state):
@@ -139,13 +147,30 @@ def check_safety(state):
         mhz, memory, disk, _, closed = free_on(node, allocs)
         assert min(mhz, memory, disk) >= 0, f"{node.id} is overcommitted"
         assert len(closed) == len(set(closed)), f"a port of {node.id} is given twice"
+        assert may_share([a.job for a in allocs if a.node_id == node.id]), (
+            f"{node.id} has a sole tenant, and more"
+        )
     doubled = [slot for slot, n in Counter((a.job.key, a.group, a.index) for a in allocs).items() if n > 1]
     assert not doubled, f"live twice: {doubled}"
+    assert not (partial := partial_gangs(state)), f"only part of these gangs is live: {partial}"
+    for key in state.summaries:
+        job = state.job(key)
+        for group in job.task_groups if job.type == "batch" else ():
+            own = [a for a in state.allocs_of_job(key) if a.job is job and a.group == group.name]
+            live = [alloc.index for alloc in own if alloc.live]
+            assert len(live) <= (group.parallelism or group.count), f"{key} is past its parallelism"
+            assert not any(has_succeeded(a) and a.index in live for a in own), f"{key} repeats a success"
+
+
+def has_succeeded(alloc):
+    return (alloc.desired_status, alloc.client_status) == ("run", "complete")
 
 
 def check_nothing_queued_fits(state, job):
     """Neither a new allocation, nor the replacement of an outdated one."""
     allocs = live_allocs(state)
+    if job.gang:
+        return check_gang_does_not_plainly_fit(state, job, allocs)
     for group in job.task_groups:
         own = [alloc for alloc in allocs if alloc.job.key == job.key and alloc.group == group.name]
         outdated = [alloc for alloc in own if alloc.job.job_modify_index != job.job_modify_index]
@@ -154,29 +179,57 @@ def check_nothing_queued_fits(state, job):
             others = [alloc for alloc in allocs if alloc is not without]
             roomy = [node.id for node in state.nodes.values() if can_place(state, job, group, node, others)]
             assert not roomy, f"{job.id}.{group.name} waits, but would fit on {roomy}"
+    return None
 
 
-def check_at_rest(state, now_ns):
+def check_gang_does_not_plainly_fit(state, job, allocs):
+    """To fit a gang is hard in general. It is plain if each member could have a node to itself."""
+    summary = state.summaries[job.key].summary
+    waiting = [group for group in job.task_groups if summary[group.name].queued]
+    if waiting and not any(c.operand == "distinct_property" for g in waiting for c in job.constraints_on(g)):
+        roomy = [
+            n.id for n in state.nodes.values() if all(can_place(state, job, g, n, allocs) for g in waiting)
+        ]
+        assert len(roomy) < sum(summary[g.name].queued for g in waiting), (
+            f"{job.id} waits, but fits on {roomy}"
+        )
+
+
+def check_at_rest(state, now_ns, gang_wait_s=30):
     """Every evaluation has ended, waits for its time, or is blocked; and none that is blocked would fit."""
     check_safety(state)
     assert not [e for e in state.open_evals() if e.status == "pending" and e.wait_until_ns <= now_ns]
     blocked = Counter(each.job_key for each in state.open_evals() if each.status == "blocked")
+    overdue_gangs = [
+        state.job(each.job_key)
+        for each in state.open_evals()
+        if each.status == "blocked"
+        and state.job(each.job_key).gang
+        and now_ns - each.create_time >= gang_wait_s * 1e9
+    ]
     for key in dict.fromkeys(
         [*state.job_versions, *(alloc.job.key for alloc in live_allocs(state)), *blocked]
     ):
         job = state.job(key)
-        if job is None or job.stop:
+        if job is None or job.stop or state.summaries[key].run.outcome:
             assert not state.has_live_alloc(key) and not blocked[key], f"{key} is stopped, but not done"
             continue
         queued = sum(group.queued for group in state.summaries[key].summary.values())
         assert blocked[key] == bool(queued), f"{key} has {queued} queued, and {blocked[key]} blocked"
+        own = state.allocs_of_job(key)
+        backs_off = any(each.status == "pending" for each in state.evals_of_job(key))
         for group in job.task_groups:
             # An index that this version has ended is for the reschedule policy, or is done.
             taken = {
                 alloc.index
-                for alloc in state.allocs_of_job(key)
+                for alloc in own
                 if alloc.group == group.name and alloc.job is job and alloc.desired_status == "run"
             }
             missing = len(set(range(group.count)) - taken)
-            assert missing <= state.summaries[key].summary[group.name].queued, f"{key} lacks allocations"
-        check_nothing_queued_fits(state, job)
+            if group.parallelism:
+                done = sum(has_succeeded(a) and a.job is job and a.group == group.name for a in own)
+                missing = min(missing, group.parallelism - (len(taken) - done))
+            if not (job.gang and backs_off):
+                assert missing <= state.summaries[key].summary[group.name].queued, f"{key} lacks allocations"
+        if not any(gang is not job and gang.priority >= job.priority for gang in overdue_gangs):
+            check_nothing_queued_fits(state, job)
