@@ -41,13 +41,16 @@ class Call:
     def check_common_parameters(self) -> None:
         if self.query:
             check_region(self.text("region"))
-            self.refuse_parameters("filter")
 
     def refuse_parameters(self, *names: str) -> None:
         """For those that would change Nomad's answer: to ignore one is to give a wrong answer."""
         for name in names:
             if self.text(name):
                 raise invalid(f"corral does not support ?{name}=")
+
+    def refuse_filter(self) -> None:
+        if self.text("filter"):
+            raise invalid("Invalid filter: ?filter= applies only to routes that give a list")
 
     @property
     def namespace(self) -> str:

@@ -6,6 +6,7 @@ the client between pages, and the server between the slices of one long scan.
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -13,6 +14,7 @@ from typing import Any, Generic, TypeVar
 from sortedcontainers import SortedDict
 
 from corral.api.call import Call, whole_number
+from corral.api.filters.sieve import Sieve
 from corral.api.findings import invalid, quoted
 from corral.fsm.state import State
 from corral.fsm.tables import Created, Ledger
@@ -32,6 +34,7 @@ class Listing(Generic[R]):
     token: Callable[[R], str]
     view: Callable[[R], Any]
     keep: Callable[[R], bool] | None = None
+    full: Callable[[R], Any] | None = None  # what ?filter= sees, if that is more than `view`
 
 
 async def take_page(call: Call, listing: Listing[R]) -> tuple[list[R], str]:
@@ -51,6 +54,24 @@ async def take_page(call: Call, listing: Listing[R]) -> tuple[list[R], str]:
         await asyncio.sleep(0)
 
 
+async def take_filtered_page(call: Call, listing: Listing[R], sieve: Sieve[R]) -> tuple[list[R], str]:
+    """As `take_page`, which is spared the cost of being able to pause at any row."""
+    per_page, reverse, token = call.number("per_page"), call.flag("reverse"), call.text("next_token")
+    rows: list[R] = []
+    while True:
+        # Copied, because the table may change whenever the sieve pauses.
+        scanned = list(islice(listing.scan(call.server.state, token, reverse), ROWS_PER_SCAN + 1))
+        async with aclosing(sieve.sift(filter(listing.keep, scanned[:ROWS_PER_SCAN]))) as matches:
+            async for row in matches:
+                if per_page and len(rows) == per_page:
+                    return rows, listing.token(row)
+                rows.append(row)
+        if len(scanned) <= ROWS_PER_SCAN:
+            return rows, ""
+        token = listing.token(scanned[-1])
+        await asyncio.sleep(0)
+
+
 def keys_between(table: SortedDict[K, Any], low: K, high: K, start: K | None, reverse: bool) -> Iterator[K]:
     if start is not None:
         low, high = (low, min(high, start)) if reverse else (max(low, start), high)
@@ -62,13 +83,14 @@ def list_by_name(
     prefix: str,
     name: Callable[[R], str],
     view: Callable[[R], Any] = lambda row: row,
+    full: Callable[[R], Any] | None = None,
 ) -> Listing[R]:
     def scan(state: State, token: str, reverse: bool) -> Iterator[R]:
         rows = table(state)
         names = keys_between(rows, prefix, prefix + LAST_CHARACTER, token or None, reverse)
         return map(rows.__getitem__, names)
 
-    return Listing(scan, name, view)
+    return Listing(scan, name, view, full=full)
 
 
 def creation_token(record: Created) -> str:

@@ -1,7 +1,7 @@
 """Reads and blocking queries.
 
 A read route is a plain function of the state. It gives a `Reading`: the result, the index at which that
-last changed, and what to watch for the next change. `read` adds consistency, waiting and headers.
+last changed, and what to watch for the next change. `read` adds consistency, waiting, filters and headers.
 """
 
 import asyncio
@@ -14,10 +14,12 @@ from typing import Any, Generic, Protocol, TypeVar
 from aiohttp import web
 
 from corral.api.call import Call
+from corral.api.filters.sieve import Sieve
+from corral.api.filters.syntax import Expression, parse
 from corral.api.findings import invalid
-from corral.api.pages import Listing, take_page
+from corral.api.pages import Listing, take_filtered_page, take_page
 from corral.api.replies import json_reply, list_reply, text_reply
-from corral.api.router import Handler
+from corral.api.router import Filtering, Handler
 from corral.config.values import duration_s
 from corral.fsm.state import State, Table
 from corral.server.watchers import Topic, Watchers
@@ -41,6 +43,7 @@ class Rows(Generic[R]):
     records: Sequence[R]
     view: Callable[[R], Any]
     is_partial: bool = False  # it has only what changed since the caller's index
+    full: Callable[[R], Any] | None = None  # what ?filter= sees, if that is more than `view`
 
 
 @dataclass(slots=True)
@@ -76,14 +79,17 @@ def read(of_state: Reader) -> Handler:
 
     async def handle(call: Call) -> web.StreamResponse:
         after_index, wait_s = call.number("index"), _wait_s(call)
+        expression = parse(source) if (source := call.text("filter").strip()) else None
         if not call.flag("stale", bare=True):
             await call.server.read_barrier()
         reading = reader(call, call.server.state)
+        if expression and not isinstance(reading.result, Listing | Rows | list | Missing):
+            call.refuse_filter()
         if reading.index <= after_index:
             reading = await _wait_for_change(call, reader, reading, after_index, wait_s)
-        return await _reply(call, reading)
+        return await _reply(call, reading, expression)
 
-    return handle
+    return Filtering(handle)
 
 
 def _wait_s(call: Call) -> float:
@@ -123,7 +129,8 @@ async def _next_change(watchers: Watchers, reading: Reading) -> None:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
 
 
-async def _reply(call: Call, reading: Reading) -> web.StreamResponse:
+async def _reply(call: Call, reading: Reading, expression: Expression | None) -> web.StreamResponse:
+    """The index is from before the scan, so a client hears again of whatever changes during it."""
     headers = {
         "X-Nomad-Index": str(reading.index),
         "X-Nomad-KnownLeader": "true" if call.server.raft.leader else "false",
@@ -132,14 +139,26 @@ async def _reply(call: Call, reading: Reading) -> web.StreamResponse:
     match reading.result:
         case Missing(message):
             return text_reply(404, message, headers)
-        case Rows(records, view, is_partial):
+        case Rows(records, view, is_partial, full):
+            if expression:
+                records = await _matching(records, Sieve(expression, view, full))
             if is_partial:
                 headers["X-Corral-Partial"] = "true"
             return await list_reply(call.request, records, view, headers)
         case Listing() as listing:
-            records, next_token = await take_page(call, listing)
+            if expression:
+                sieve = Sieve(expression, listing.view, listing.full)
+                records, next_token = await take_filtered_page(call, listing, sieve)
+            else:
+                records, next_token = await take_page(call, listing)
             if next_token:
                 headers["X-Nomad-NextToken"] = next_token
             return await list_reply(call.request, records, listing.view, headers)
+        case list(values) if expression:
+            return json_reply(await _matching(values, Sieve(expression, lambda row: row)), headers)
         case value:
             return json_reply(value, headers)
+
+
+async def _matching(rows: Iterable[R], sieve: Sieve[R]) -> list[R]:
+    return [row async for row in sieve.sift(tuple(rows))]

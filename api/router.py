@@ -1,7 +1,7 @@
 """Finds the route of a request in a few dictionary lookups."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -13,6 +13,16 @@ Handler = Callable[[Call], Awaitable[web.StreamResponse]]
 
 ID = "{id}"
 ID_WITH_SLASHES = "{id...}"
+
+
+@dataclass(frozen=True, slots=True)
+class Filtering:
+    """A handler that deals with `?filter=` itself. For any other, the router refuses it."""
+
+    handle: Handler
+
+    def __call__(self, call: Call) -> Awaitable[web.StreamResponse]:
+        return self.handle(call)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +40,7 @@ class Router:
         """A `reserved` path has no route, and its last segment is never taken for part of an id."""
         self.routes = tuple(routes)
         self._by_path: dict[str, dict[str, Route]] = {path: {} for path in reserved}
-        for route in self.routes:
+        for route in map(_with_filter_check, self.routes):
             methods = self._by_path.setdefault(route.path, {})
             methods[route.method] = route
             if route.method == "PUT":
@@ -63,3 +73,11 @@ class Router:
         if raw_id and "/" not in raw_id:
             return self._by_path.get(f"/v1/{noun}/{second_noun}/{ID}/{last}"), raw_id
         return None, ""
+
+
+def _with_filter_check(route: Route) -> Route:
+    def handle(call: Call) -> Awaitable[web.StreamResponse]:
+        call.refuse_filter()
+        return route.handler(call)
+
+    return route if isinstance(route.handler, Filtering) else replace(route, handler=handle)

@@ -32,7 +32,7 @@ from support.api import LOOPBACK, free_address, job_json, running_api
         ("GET", "evaluation/x/allocations", 200, "[]"),
         ("GET", "jobs?region=global&filter=&stale=", 200, "[]"),
         ("GET", "jobs?region=mars", 400, "No path to region"),
-        ("GET", "jobs?filter=Stop", 400, "does not support ?filter="),
+        ("GET", "jobs?filter=Stop", 400, "Invalid filter"),
         ("GET", "job/x/versions?diffs=true", 400, "does not support ?diffs="),
         ("GET", "jobs?index=-1", 400, "Invalid index"),
         ("GET", "jobs?index=%C2%B2", 400, "Invalid index"),

@@ -1,0 +1,1 @@
+"""`?filter=`: the expression language with which Nomad's clients narrow a list."""
