@@ -13,6 +13,8 @@ Handler = Callable[[Call], Awaitable[web.StreamResponse]]
 
 ID = "{id}"
 ID_WITH_SLASHES = "{id...}"
+ANY_METHOD = "*"
+AND_BELOW = "/..."
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +29,10 @@ class Filtering:
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """`path` is literal, ends with `{id}`, or is `/v1/NOUN[/NOUN]/{id}/WORD`. PUT stands for POST too."""
+    """`path` is literal, ends with `{id}`, or is `/v1/NOUN[/NOUN]/{id}/WORD`. PUT stands for POST too.
+
+    A path that ends with `/...` takes itself and all below it, where no other route does.
+    """
 
     method: str
     path: str
@@ -45,15 +50,20 @@ class Router:
             methods[route.method] = route
             if route.method == "PUT":
                 methods["POST"] = route
+        self._families = [path for path in self._by_path if path.endswith(AND_BELOW)]
 
     def find(self, method: str, raw_path: str) -> tuple[Route, str]:
         """The route, and the id in the path. An escaped slash always belongs to the id."""
         methods, raw_id = self._match(raw_path)
-        if not methods:
+        if not (methods := methods or self._family_of(raw_path)):
             raise HttpError(404, f"corral has no route {raw_path}")
-        if method not in methods:
+        if (route := methods.get(method) or methods.get(ANY_METHOD)) is None:
             raise HttpError(405, "Invalid method", {"Allow": ", ".join(methods)})
-        return methods[method], unquote(raw_id)
+        return route, unquote(raw_id)
+
+    def _family_of(self, raw_path: str) -> dict[str, Route] | None:
+        families = (path for path in self._families if f"{raw_path}/".startswith(path.removesuffix("...")))
+        return self._by_path.get(max(families, key=len, default=AND_BELOW))
 
     def _match(self, raw_path: str) -> tuple[dict[str, Route] | None, str]:
         if methods := self._by_path.get(raw_path):

@@ -1,9 +1,11 @@
 """Who the servers are and which of them leads, as an operator sees and changes it from any of them."""
 
 import asyncio
+import contextlib
 from typing import NamedTuple
 
 from corral.fsm.commands import Outcome, Receipt, Refusal, Refused
+from corral.server.clock import Clock
 from corral.server.forwarding import (
     PATIENCE_S,
     AddPeer,
@@ -13,13 +15,23 @@ from corral.server.forwarding import (
     RemovePeer,
     TransferLeadership,
 )
-from corral.server.raft import ChangeRefused, NotLeader, Raft, Tuning
+from corral.server.raft import ChangeRefused, NotLeader, Raft, RaftError, Standing, Tuning
+
+# Nomad's default. A follower is always a few entries behind while writes go on.
+MAX_TRAILING_ENTRIES = 250
+_STANDING_PATIENCE_S = 0.5
 
 
 class Peer(NamedTuple):
     address: str
     leads: bool
     profile: Profile | None  # None if it does not answer
+
+
+class PeerHealth(NamedTuple):
+    peer: Peer
+    standing: Standing | None  # None if it does not answer
+    is_healthy: bool  # it votes, follows the same leader as this server, and is not far behind
 
 
 class Membership:
@@ -38,6 +50,28 @@ class Membership:
             Peer(address, address == leader, profile)
             for address, profile in zip(members, profiles, strict=True)
         ]
+
+    async def health(self, clock: Clock) -> list[PeerHealth]:
+        """As each server says now. Without a leader none is healthy."""
+        own, least_index = self._raft.standing, self._raft.commit_index - MAX_TRAILING_ENTRIES
+
+        async def judge(address: str) -> PeerHealth:
+            profile, standing = await self._forwarder.profile_of(address), None
+            if profile:
+                with contextlib.suppress(RaftError, TimeoutError):
+                    async with clock.timeout(_STANDING_PATIENCE_S):
+                        standing = await self._raft.standing_of(address)
+            is_healthy = (
+                profile is not None
+                and profile.votes
+                and standing is not None
+                and standing.leader is not None
+                and (standing.leader, standing.term) == (own.leader, own.term)
+                and standing.last_index >= least_index
+            )
+            return PeerHealth(Peer(address, address == own.leader, profile), standing, is_healthy)
+
+        return await asyncio.gather(*map(judge, self._raft.members))
 
     async def add(self, address: str) -> None:
         """Returns once that server has caught up and is a member."""

@@ -12,6 +12,7 @@ from corral.server.raft.errors import (
     Unreachable,
 )
 from corral.server.raft.node import Raft
+from corral.server.raft.standing import Standing
 from corral.server.raft.tuning import Tuning
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Overloaded",
     "Raft",
     "RaftError",
+    "Standing",
     "StateMachine",
     "StorageError",
     "Tuning",

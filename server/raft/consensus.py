@@ -69,6 +69,10 @@ class Consensus:
         return self._address if self.replication else self._election.following
 
     @property
+    def silent_s(self) -> float | None:
+        return 0.0 if self.replication else self._election.silent_s
+
+    @property
     def deadline(self) -> float:
         """When `tick` is next needed if no message arrives. It may be in the past."""
         if self._held or self._journal.dirty:

@@ -59,6 +59,11 @@ class Election:
     def _may_stand(self) -> bool:
         return self._address in self._journal.members and not self._abstains and not self.is_retiring
 
+    @property
+    def silent_s(self) -> float | None:
+        """Since the leader last spoke, if there is one to follow."""
+        return self._clock.monotonic() - self._heard_at if self.following else None
+
     def heard_from_leader(self, leader: str) -> None:
         self.following, self._heard_at = leader, self._clock.monotonic()
         self._knows_it_was_removed = False

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
+from corral import __version__
 from corral.server.clock import Clock, Timer
 from corral.server.disk import Closeable, Disk
 from corral.server.network import Network
@@ -28,6 +29,7 @@ from corral.server.raft.reads import Reads
 from corral.server.raft.replication import Replication
 from corral.server.raft.snapshot_transfer import SnapshotReceiver, send_snapshot
 from corral.server.raft.snapshots import Snapshots
+from corral.server.raft.standing import Standing
 from corral.server.raft.tasks import Tasks
 from corral.server.raft.transport import Transport
 from corral.server.raft.tuning import Tuning
@@ -100,6 +102,7 @@ class Raft(Generic[R]):
             "call": lambda _peer, payload: on_call(payload),
             "read": self._serve_read_index,
             "snapshot": self._serve_snapshot_chunk,
+            "standing": self._serve_standing,
         }
         self._calls = Calls(self._transport, services, self._background, tuning)
         self._reads = Reads(
@@ -112,6 +115,7 @@ class Raft(Generic[R]):
         self._consensus: Consensus | None = None  # Set while running.
         self._directory_lock: Closeable | None = None
         self._leader: str | None = None
+        self._leader_since_ns = 0
         self._leader_changed = asyncio.Event()
         self._pump_is_scheduled = False
         self._timer: Timer | None = None
@@ -197,6 +201,23 @@ class Raft(Generic[R]):
     @property
     def applied_index(self) -> int:
         return self._applier.index
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(
+            version=__version__,
+            leader=self._leader,
+            leader_since_ns=self._leader_since_ns,
+            silent_s=self._consensus.silent_s if self._consensus else None,
+            term=self.term,
+            last_index=self._journal.last_index,
+        )
+
+    async def standing_of(self, peer: str) -> Standing:
+        """Raises as `call` does."""
+        if peer == self._address:
+            return self.standing
+        return Standing.decode(await self._calls.call(peer, "standing", b""))
 
     def propose(self, command: bytes) -> asyncio.Future[R]:
         """Commit and apply a command, after all proposed before it. Raises NotLeader or Overloaded.
@@ -317,6 +338,7 @@ class Raft(Generic[R]):
         if leader == self._leader:
             return
         was_leader, self._leader = self.is_leader, leader
+        self._leader_since_ns = self._clock.time_ns()
         if self._consensus:
             log.info("%s: the leader is %s in term %d", self._address, leader or "unknown", self.term)
         self._proposals.abandon()
@@ -338,6 +360,9 @@ class Raft(Generic[R]):
         if not self.is_leader:
             raise NotLeader(f"{self._address} is not the leader")
         return (await self._reads.begin(wait_for_apply=False)).to_bytes(8)
+
+    async def _serve_standing(self, _peer: str, _payload: bytes) -> bytes:
+        return self.standing.encode()
 
     async def _serve_snapshot_chunk(self, peer: str, payload: bytes) -> bytes:
         try:

@@ -1,0 +1,43 @@
+"""What Nomad has and corral leaves out. An empty list would say that there is none yet, so these refuse."""
+
+from aiohttp import web
+
+from corral.api.call import Call
+from corral.api.replies import HttpError
+from corral.api.router import ANY_METHOD, Filtering, Route
+
+_PEERS = "change the servers with `corral operator raft add-peer` and `remove-peer`"
+
+
+def _absent(what: str, *paths: str, method: str = ANY_METHOD) -> list[Route]:
+    async def refuse(_call: Call) -> web.Response:
+        raise HttpError(501, f"corral does not have {what}")
+
+    return [Route(method, path, Filtering(refuse)) for path in paths]
+
+
+ROUTES = (
+    *_absent("CSI volumes or host volumes", "/v1/volumes/...", "/v1/volume/..."),
+    *_absent("CSI plugins", "/v1/plugins/...", "/v1/plugin/..."),
+    *_absent("Consul or Vault integration, nor the workload identities for it", "/.well-known/..."),
+    *_absent("multi-region deployments: it has one region", "/v1/deployment/unblock/{id}"),
+    *_absent("Sentinel policies", "/v1/sentinel/..."),
+    *_absent("quotas", "/v1/quotas/...", "/v1/quota/...", "/v1/quota-usages/..."),
+    *_absent("`alloc exec`", "/v1/client/allocation/{id}/exec"),
+    *_absent("job actions", "/v1/job/{id...}/action", "/v1/job/{id...}/actions"),
+    *_absent("task schedules to pause", "/v1/client/allocation/{id}/pause"),
+    *_absent("a licence to manage or report on", "/v1/operator/license/...", "/v1/operator/utilization/..."),
+    *_absent("a keyring", "/v1/operator/keyring/...", "/v1/agent/keyring/..."),
+    *_absent("recommendations", "/v1/recommendations/...", "/v1/recommendation/..."),
+    *_absent("scaling policies; set a group's count with `job scale`", "/v1/scaling/..."),
+    *_absent(f"gossip; {_PEERS}", "/v1/agent/join"),
+    *_absent(f"a list of servers to set; {_PEERS}", "/v1/agent/servers", method="PUT"),
+    *_absent(f"autopilot settings; {_PEERS}", "/v1/operator/autopilot/configuration"),
+    *_absent("a pool of scheduler workers to tune", "/v1/agent/schedulers/..."),
+    *_absent(
+        "remote logs, profiles or host reports; see the server's own log and /v1/metrics",
+        "/v1/agent/monitor/...",
+        "/v1/agent/pprof/...",
+        "/v1/agent/host",
+    ),
+)

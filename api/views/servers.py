@@ -1,0 +1,83 @@
+"""Servers, as Nomad shows its gossip members and its autopilot. corral has only Raft behind both."""
+
+import uuid
+from datetime import UTC, datetime
+
+from corral.api.call import REGION
+from corral.api.decoding import Json
+from corral.fsm.records.base import SECOND
+from corral.server.membership import Peer, PeerHealth
+from corral.server.raft import Standing
+
+RAFT_PROTOCOL = "3"  # Nomad's tools know servers by id from this version on
+
+
+def server_id(address: str) -> str:
+    """A server is known by its address. Nomad's tools expect a UUID as well."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"raft://{address}"))
+
+
+def member_name(peer: Peer) -> str:
+    """Only a server itself knows its name, so one that has failed goes by its address."""
+    return f"{peer.profile.name}.{REGION}" if peer.profile else peer.address
+
+
+def member_view(peer: Peer, version: str) -> Json:
+    host, _, port = peer.address.rpartition(":")
+    host = host.strip("[]")
+    return {
+        "Name": member_name(peer),
+        "Addr": host,
+        "Port": int(port),
+        "Status": _status(peer),
+        "Tags": {
+            "id": server_id(peer.address),
+            "role": "nomad",
+            "region": REGION,
+            "dc": "",
+            "rpc_addr": host,
+            "port": port,
+            "build": version,
+            "raft_vsn": RAFT_PROTOCOL,
+        },
+    }
+
+
+def health_view(servers: list[PeerHealth]) -> Json:
+    views = list(map(_server_health, servers))
+    healthy, majority = sum(each.is_healthy for each in servers), len(servers) // 2 + 1
+    return {
+        "Healthy": 0 < healthy == len(servers),
+        "FailureTolerance": max(0, healthy - majority),
+        "Leader": next((view["ID"] for view in views if view["Leader"]), ""),
+        "Voters": [view["ID"] for view in views if view["Voter"]],
+        "Servers": views,
+    }
+
+
+def contact_text(standing: Standing | None) -> str:
+    """How long ago it heard from a leader, as a Go duration. Empty if that is not known."""
+    return "" if standing is None or standing.silent_s is None else f"{round(standing.silent_s * 1000)}ms"
+
+
+def _server_health(health: PeerHealth) -> Json:
+    peer, standing = health.peer, health.standing
+    since_s = standing.leader_since_ns // SECOND if standing and standing.leader else None
+    return {
+        "ID": server_id(peer.address),
+        "Name": member_name(peer),
+        "Address": peer.address,
+        "SerfStatus": _status(peer),
+        "Version": standing.version if standing else "",
+        "Leader": peer.leads,
+        "Voter": peer.profile is None or peer.profile.votes,
+        "Healthy": health.is_healthy,
+        "LastContact": contact_text(standing),
+        "LastTerm": standing.term if standing else 0,
+        "LastIndex": standing.last_index if standing else 0,
+        "StableSince": datetime.fromtimestamp(since_s, UTC) if since_s else None,
+    }
+
+
+def _status(peer: Peer) -> str:
+    return "alive" if peer.profile else "failed"
