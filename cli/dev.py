@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from corral.cli.job_file import read_job_file
+from corral.cli.job_file import read_job_file, variable_options
 from corral.config import values
 from corral.config.settings import DEFAULT_HTTP, DEFAULT_SYSFS
 
@@ -30,13 +30,21 @@ from corral.config.settings import DEFAULT_HTTP, DEFAULT_SYSFS
     default=str(DEFAULT_SYSFS),
     help="Give the node another machine's NUMA layout, from a sysfs tree or a JSON file of one.",
 )
+@variable_options
 @click.argument("jobfiles", metavar="[JOBFILE]...", nargs=-1)
-def dev(http: values.Address, data_dir: Path | None, sysfs_root: Path, jobfiles: tuple[str, ...]) -> None:
+def dev(
+    http: values.Address,
+    data_dir: Path | None,
+    sysfs_root: Path,
+    variables: tuple[str, ...],
+    variable_files: tuple[str, ...],
+    jobfiles: tuple[str, ...],
+) -> None:
     """Start three servers and a node on this machine, and run the job files.
 
-    Shows what allocations do and what tasks print, until Ctrl-C.
+    Shows what allocations do and what tasks print, until Ctrl-C. Variables go to every file.
     """
-    jobs = [(name, read_job_file(name)) for name in jobfiles]
+    jobs = [(name, read_job_file(name, variables, variable_files)) for name in jobfiles]
     from corral.cli.run_dev import run_dev
 
     run_dev(http, data_dir, sysfs_root, jobs)

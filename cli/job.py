@@ -1,11 +1,12 @@
 """`corral job ...`"""
 
+import json
 from urllib.parse import quote
 
 import click
 
 from corral.cli.connection import connect
-from corral.cli.job_file import read_job_file
+from corral.cli.job_file import load_job_file, read_job_file, variable_options
 from corral.cli.submission import follow, submit
 
 CANNOT_BE_PLACED = 2  # Nomad's exit status for this
@@ -21,17 +22,27 @@ def job() -> None:
 
 @job.command()
 @click.option("--detach", "-detach", is_flag=True, help="Do not wait for the job to be placed.")
+@variable_options
 @click.argument("file")
-def run(file: str, detach: bool) -> None:
-    """Submit a JSON job file, or standard input for `-`.
+def run(file: str, detach: bool, variables: tuple[str, ...], variable_files: tuple[str, ...]) -> None:
+    """Submit a job file in HCL or JSON, or standard input for `-`.
 
     Exits 0 once the job is placed, 2 if some of it cannot be placed now, and 1 on an error.
     """
-    request = read_job_file(file)
+    request = read_job_file(file, variables, variable_files)
     with connect() as api:
         eval_id = submit(api, file, request)
         if eval_id and not detach and not follow(api, eval_id):
             raise click.exceptions.Exit(CANNOT_BE_PLACED)
+
+
+@job.command()
+@variable_options
+@click.argument("file")
+def parse(file: str, variables: tuple[str, ...], variable_files: tuple[str, ...]) -> None:
+    """Print a job file as JSON. It needs no server, and fills in no defaults."""
+    printed = {"Job": load_job_file(file, variables, variable_files).printed()}
+    click.echo(json.dumps(printed, indent=2, ensure_ascii=False).encode())  # UTF-8, whatever the locale
 
 
 @job.command()

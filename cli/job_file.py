@@ -1,69 +1,79 @@
-"""Reads a job file into the body of a registration. The server judges what it says."""
+"""Job files and their variables, as commands take them."""
 
-import json
-import math
-import re
+import os
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
+from corral.api.hcl.errors import HclError, Source
+from corral.api.jobfile.reading import VARIABLE_PREFIX, JobFile, read_job
 from corral.config.text_file import decode_text, read_text
 
-_HCL_JOB = re.compile(r'^\s*job\s+("[^"]*"|[\w-]+)\s*\{', re.MULTILINE)
+MAX_SOURCE_BYTES = 2**20  # as in Nomad; a request must have room for the job as well
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-def read_job_file(name: str) -> dict[str, Any]:
-    """`{"Job": ...}`, whether or not the file has that wrapper. `-` is standard input."""
+def variable_options(command: F) -> F:
+    """Adds the parameters `variables` and `variable_files`."""
+    files = click.option(
+        "--var-file",
+        "-var-file",
+        "variable_files",
+        metavar="FILE",
+        multiple=True,
+        help="Set variables from a file of HCL or JSON. A later file beats an earlier one.",
+    )
+    flags = click.option(
+        "--var",
+        "-var",
+        "variables",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help=f"Set a variable. It beats the files, which beat {VARIABLE_PREFIX}NAME.",
+    )
+    return flags(files(command))
+
+
+def load_job_file(name: str, variables: Sequence[str] = (), variable_files: Sequence[str] = ()) -> JobFile:
+    """`-` is standard input."""
+    flags = {}
+    for setting in variables:
+        variable, equals, value = setting.partition("=")
+        if not (variable and equals):
+            raise click.BadParameter(f"expected NAME=VALUE, got {setting!r}", param_hint="--var")
+        flags[variable] = value
+    environment = {key: value for key, value in os.environ.items() if key.startswith(VARIABLE_PREFIX)}
+    for key, value in (flags | environment).items():
+        if any("\ud800" <= char <= "\udfff" for char in value):  # how Python keeps bytes that did not decode
+            raise click.ClickException(f"the value of {key} is not UTF-8")
+    source, files = _source(name), [_source(each) for each in variable_files]
     try:
-        return _parse(decode_text(sys.stdin.buffer.read()) if name == "-" else read_text(Path(name)))
+        return read_job(source, flags=flags, files=files, environment=environment, folder=Path(name).parent)
+    except HclError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def read_job_file(
+    name: str, variables: Sequence[str] = (), variable_files: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The body of a registration."""
+    file = load_job_file(name, variables, variable_files)
+    if any(key.lower() == "submission" for key in file.request):
+        return file.request
+    if len((file.submission["Source"] + file.submission["Variables"]).encode()) > MAX_SOURCE_BYTES:
+        click.echo(
+            f"{name}: its source is over {MAX_SOURCE_BYTES} bytes, and is not stored with the job", err=True
+        )
+        return file.request
+    return file.request | {"Submission": file.submission}
+
+
+def _source(name: str) -> Source:
+    try:
+        return Source(name, decode_text(sys.stdin.buffer.read()) if name == "-" else read_text(Path(name)))
     except ValueError as error:
         raise click.ClickException(f"{name}: {error}") from None
-
-
-def _parse(text: str) -> dict[str, Any]:
-    if not text.strip():
-        raise ValueError("it is empty")
-    try:
-        document = json.loads(text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    except json.JSONDecodeError as error:
-        if _HCL_JOB.search(text):
-            raise ValueError(
-                "this is HCL, and corral reads JSON job files. Submit it with Nomad's own "
-                "`nomad job run FILE`, or convert it with `nomad job run -output FILE`"
-            ) from None
-        raise ValueError(
-            f"line {error.lineno}, column {error.colno}: not valid JSON: {_cause(error)}"
-        ) from None
-    if not isinstance(document, dict):
-        raise ValueError('expected one JSON object: a job, or {"Job": ...}')
-    # The API matches keys in any letter case.
-    return document if any(key.lower() == "job" for key in document) else {"Job": document}
-
-
-def _cause(error: json.JSONDecodeError) -> str:
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if rest.startswith(("//", "/*", "#")):
-        return "it has no comments"
-    if before.endswith(",") and rest.startswith(("}", "]")):
-        return "a trailing comma comes before this bracket"
-    found = rest.partition("\n")[0][:20]
-    return f"{error.msg}, found {found!r}" if found else error.msg
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f'"{key}" is given twice in one object, and one of them would be lost')
-        found[key] = value
-    return found
-
-
-def _finite(number: str) -> float:
-    if not math.isfinite(value := float(number)):
-        raise ValueError(f"{number} is not a number that JSON can hold")
-    return value
