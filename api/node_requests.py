@@ -30,6 +30,7 @@ class _AllocUpdate(Record, frozen=True):
     client_description: str = ""
     task_states: dict[str, TaskState] = {}
     deployment_status: DeploymentStatus | None = None
+    deployment_id: str | None = None
 
 
 class _AllocUpdates(Record, frozen=True):
@@ -86,7 +87,12 @@ def _report(update: _AllocUpdate, position: int) -> AllocReport:
     except OverflowError:
         raise invalid(f"Allocs[{position}].TaskStates: a time is outside the years 1 to 9999") from None
     return AllocReport(
-        update.id, update.client_status, update.client_description, packed, update.deployment_status
+        update.id,
+        update.client_status,
+        update.client_description,
+        packed,
+        update.deployment_status,
+        update.deployment_id,
     )
 
 

@@ -40,6 +40,16 @@ def write_reply(receipt: Receipt, **fields: object) -> web.Response:
     return json_reply({**fields, "Index": receipt.index}, {"X-Nomad-Index": str(receipt.index)})
 
 
+def job_write_reply(receipt: Receipt, **fields: object) -> web.Response:
+    return write_reply(
+        receipt,
+        EvalID=receipt.eval_id,
+        EvalCreateIndex=receipt.index if receipt.eval_id else 0,
+        JobModifyIndex=receipt.job_modify_index,
+        **fields,
+    )
+
+
 async def list_reply(
     request: web.BaseRequest, rows: Sequence[R], view: Callable[[R], Any], headers: Mapping[str, str]
 ) -> web.StreamResponse:

@@ -41,10 +41,9 @@ class Route:
 
 
 class Router:
-    def __init__(self, routes: Iterable[Route], reserved: Iterable[str] = ()) -> None:
-        """A `reserved` path has no route, and its last segment is never taken for part of an id."""
+    def __init__(self, routes: Iterable[Route]) -> None:
         self.routes = tuple(routes)
-        self._by_path: dict[str, dict[str, Route]] = {path: {} for path in reserved}
+        self._by_path: dict[str, dict[str, Route]] = {}
         for route in map(_with_filter_check, self.routes):
             methods = self._by_path.setdefault(route.path, {})
             methods[route.method] = route

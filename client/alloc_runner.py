@@ -7,6 +7,7 @@ agent goes through the same steps, and passes at once over those that are done.
 import asyncio
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ from corral.client.restarts import is_sidecar
 from corral.client.store import Progress
 from corral.client.task_runner import Order, TaskRunner
 from corral.fsm.records.allocation import TaskEvent
+from corral.fsm.records.base import SECOND
 
 
 class AllocRunner:
@@ -132,6 +134,14 @@ class AllocRunner:
         self._winding_up, working = True, self._working
         reason = self._interruption() or event("Main Tasks Dead", "Main tasks in the group died")
         self._kill([runner for runner in working if not runner.has_started], reason)
+        if (
+            self.stopping
+            and (delay_ns := self.alloc.group.shutdown_delay)
+            and any(each.handle for each in working)
+        ):
+            with suppress(TimeoutError):  # its services are gone, and their clients get time to notice
+                async with asyncio.timeout(delay_ns / SECOND):
+                    await self._until(lambda: self._abandoned)
         # The leader first and sidecars last, since each may need the others while it shuts down.
         leaders = [runner for runner in working if runner.task.leader]
         for wave in (leaders, [runner for runner in working if not is_sidecar(runner.task)], working):
@@ -192,6 +202,8 @@ class AllocRunner:
         self._changed.set()
         self._monitor.look()
         report = Report.of(self.alloc.id, {runner.name: runner.state for runner in self._tasks})
-        report = replace(report, deployment_status=self._monitor.health)
+        report = replace(
+            report, deployment_status=self._monitor.health, deployment_id=self.alloc.deployment_id
+        )
         bookmarks = {runner.name: runner.bookmark for runner in self._tasks}
         self._state.update(Progress(report) if report.ended else Progress(report, self.alloc, bookmarks))

@@ -98,7 +98,10 @@ class Allocations:
                 runner.abandon()
         if stop_tasks and self._running:
             groups = (runner.alloc.group for runner in self._runners.values())
-            longest_ns = max((sum(task.kill_timeout for task in group.tasks) for group in groups), default=0)
+            longest_ns = max(
+                (sum(task.kill_timeout + task.shutdown_delay for task in group.tasks) for group in groups),
+                default=0,
+            )
             if (await asyncio.wait(self._running, timeout=longest_ns / SECOND + _STOP_SLACK_S))[1]:
                 log.warning("some tasks cannot be stopped now, so they wait for the next start")
         for each in self._running:

@@ -84,6 +84,7 @@ class Assignment(Record, frozen=True):
     alloc_modify_index: int
     allocated_resources: Grant = Grant()
     host_file: str = ""  # of its gang
+    deployment_id: str = ""
 
     def __post_init__(self) -> None:
         if self.job.group(self.task_group) is None:

@@ -52,6 +52,7 @@ def fingerprint(settings: ClientSettings, identity: Identity) -> Node:
         "kernel.name": system.system.lower(),
         "kernel.version": system.release,
         "memory.totalbytes": hardware.memory_mb * _MB,
+        "nomad.service_discovery": "true",
         "nomad.version": NOMAD_VERSION,
         "os.name": os_name,
         "os.signals": ",".join(sorted(signal.Signals.__members__)),

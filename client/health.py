@@ -1,4 +1,4 @@
-"""Whether an allocation of a service is healthy, by its group's `Update`. The verdict is given once."""
+"""Whether an allocation of a service is healthy, for its deployment or for a drain. Each gets one verdict."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from corral.client.restarts import runs_to_completion
 from corral.client.task_runner import TaskRunner
 from corral.fsm.records.allocation import DeploymentStatus
 from corral.fsm.records.base import SECOND
-from corral.fsm.records.policies import UpdateStrategy
+from corral.fsm.records.policies import MigrateStrategy, UpdateStrategy
 
 
 def verdict(*, healthy: bool) -> DeploymentStatus:
@@ -20,7 +20,7 @@ def verdict(*, healthy: bool) -> DeploymentStatus:
 class HealthWatch:
     def __init__(
         self,
-        strategy: UpdateStrategy,
+        strategy: UpdateStrategy | MigrateStrategy,
         tasks: Sequence[TaskRunner],
         checks: Callable[[], Sequence[CheckResult]],
     ) -> None:

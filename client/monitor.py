@@ -24,9 +24,7 @@ class Monitor:
         self._alloc, self._tasks, self._host, self._on_change = alloc, tasks, host, on_change
         self._checkers: list[Checker] = []
         self._redeclared = asyncio.Event()
-        strategy, self._watch = alloc.group.update, None
-        if alloc.job.type == "service" and strategy and strategy.health_check != "manual":
-            self._watch = HealthWatch(strategy, tasks, self.results)
+        self._watch = self._new_watch()
         self._declare()
 
     def results(self) -> list[CheckResult]:
@@ -34,7 +32,10 @@ class Monitor:
 
     def update(self, alloc: Assignment) -> None:
         before, self._alloc = self._alloc, alloc
-        if list(declared_checks(before)) != list(declared_checks(alloc)):
+        is_redeployed = before.deployment_id != alloc.deployment_id and bool(alloc.deployment_id)
+        if is_redeployed:
+            self.health, self._watch = None, self._new_watch()
+        if is_redeployed or list(declared_checks(before)) != list(declared_checks(alloc)):
             self._declare()
             self._redeclared.set()
 
@@ -48,23 +49,30 @@ class Monitor:
     async def run(self) -> None:
         """Until it is cancelled."""
         async with asyncio.TaskGroup() as running:
-            if self._watch and self.health is None:
-                running.create_task(self._judge(self._watch))
             while True:
                 self._redeclared.clear()
                 checking = [running.create_task(checker.run()) for checker in self._checkers]
+                if self._watch and self.health is None:
+                    checking.append(running.create_task(self._judge(self._watch)))
                 await self._redeclared.wait()
                 for each in checking:
                     each.cancel()
 
     async def _judge(self, watch: HealthWatch) -> None:
         trouble = await watch.run()
-        if self.health is None:
+        if self.health is None and watch is self._watch:
             self.health = verdict(healthy=not trouble)
             for runner in self._tasks:
                 if trouble and not runner.dead:
                     runner.note(event("Alloc Unhealthy", trouble))
             self._on_change()
+
+    def _new_watch(self) -> HealthWatch | None:
+        job, group = self._alloc.job, self._alloc.group
+        strategy = group.update if self._alloc.deployment_id else group.migrate or group.update
+        if job.type not in ("service", "system") or strategy is None or strategy.health_check == "manual":
+            return None
+        return HealthWatch(strategy, self._tasks, self.results)
 
     def _declare(self) -> None:
         self._checkers = list(map(self._checker, declared_checks(self._alloc)))

@@ -20,6 +20,7 @@ class Report(Record, frozen=True):
     client_description: str = ""
     task_states: Mapping[str, TaskState] = {}
     deployment_status: DeploymentStatus | None = None
+    deployment_id: str | None = None  # the one that its health was judged for
 
     @classmethod
     def of(cls, alloc_id: str, tasks: Mapping[str, TaskState]) -> Self:

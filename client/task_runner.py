@@ -241,6 +241,8 @@ class TaskRunner:
 
     async def _kill_when_ordered(self, handle: Handle) -> None:
         await self._ordered.wait()
+        if self.task.shutdown_delay:
+            await asyncio.sleep(self.task.shutdown_delay / SECOND)
         with contextlib.suppress(StartError):  # an update in place brought an unknown signal
             await handle.send(kill_signal(self.task), to_all=True)
         await asyncio.sleep(self.task.kill_timeout / SECOND)

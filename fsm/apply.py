@@ -7,7 +7,22 @@ from typing import Any
 from corral.fsm import commands
 from corral.fsm.commands import Outcome, Proposal, Receipt, Refusal, Refused
 from corral.fsm.effects import Effects
-from corral.fsm.handlers import batch, evals, garbage, jobs, namespaces, nodes, plans, restores
+from corral.fsm.handlers import (
+    allocs,
+    batch,
+    children,
+    cluster,
+    deployments,
+    drains,
+    evals,
+    garbage,
+    jobs,
+    namespaces,
+    nodes,
+    plans,
+    restores,
+    variables,
+)
 from corral.fsm.state import State
 from corral.fsm.transaction import Transaction
 
@@ -26,6 +41,28 @@ HANDLERS: dict[type, Callable[[Transaction, Any], Receipt]] = {
     commands.RegisterJob: jobs.register_job,
     commands.StopJob: jobs.stop_job,
     commands.ExpireJob: batch.expire_job,
+    commands.RevertJob: jobs.revert_job,
+    commands.MarkStable: jobs.mark_stable,
+    commands.TagVersion: jobs.tag_version,
+    commands.ScaleJob: jobs.scale_job,
+    commands.EvaluateJob: jobs.evaluate_job,
+    commands.DispatchJob: children.dispatch_job,
+    commands.LaunchPeriodic: children.launch_periodic,
+    commands.PromoteDeployment: deployments.promote_deployment,
+    commands.PauseDeployment: deployments.pause_deployment,
+    commands.FailDeployment: deployments.fail_deployment,
+    commands.ExpireDeployment: deployments.expire_deployment,
+    commands.SetAllocHealth: deployments.set_alloc_health,
+    commands.StopAlloc: allocs.stop_alloc,
+    commands.PutVariable: variables.put_variable,
+    commands.DeleteVariable: variables.delete_variable,
+    commands.PutNodePool: cluster.put_node_pool,
+    commands.DeleteNodePool: cluster.delete_node_pool,
+    commands.ConfigureScheduler: cluster.configure_scheduler,
+    commands.DrainNode: drains.drain_node,
+    commands.AdvanceDrain: drains.advance_drain,
+    commands.PurgeNode: nodes.purge_node,
+    commands.EvaluateNode: nodes.evaluate_node,
     commands.RegisterNode: nodes.register_node,
     commands.SetNodeStatus: nodes.set_node_status,
     commands.SetNodeEligibility: nodes.set_node_eligibility,

@@ -101,7 +101,7 @@ def peak(tasks: Sequence[TaskAsk], amounts: Iterable[int]) -> int:
 
 
 def _seats(job: Job) -> int:
-    if job.type in ("system", "sysbatch"):
+    if job.is_system:
         return 0
     return SEATS if job.sole_tenancy == "require" else 1
 

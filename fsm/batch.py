@@ -30,7 +30,10 @@ def latest_by_group(job: Job, allocs: Iterable[Allocation]) -> dict[str, Latest]
     latest: dict[str, dict[int, Allocation]] = {name: {} for name in counts}
     for alloc in allocs:
         if alloc.job.create_index == job.create_index and alloc.index < counts.get(alloc.group, 0):
-            latest[alloc.group][alloc.index] = alloc
+            # A promoted canary is older than what it displaced, if that had to be placed again meanwhile.
+            before = latest[alloc.group].get(alloc.index)
+            if not alloc.is_canary and (before is None or not before.live):
+                latest[alloc.group][alloc.index] = alloc
     return dict(latest)
 
 
@@ -77,7 +80,10 @@ def judge(job: Job, allocs: Iterable[Allocation]) -> Verdict | None:
         elif successes == group.count:
             done.append(group.name)
 
-    targets = policy.groups or [group.name for group in job.task_groups]
+    filled = [group.name for group in job.task_groups if group.count]
+    if not filled:
+        return Verdict("succeeded", "It has nothing to run")
+    targets = [name for name in policy.groups if name in filled] or filled  # an empty group proves nothing
     if combine(name in done for name in targets):
         return Verdict("succeeded", f"Every index of {_groups([n for n in targets if n in done])} succeeded")
     # Unless the job says otherwise, its other indexes go on, as in Nomad.

@@ -1,7 +1,7 @@
 """What can be asked of the state machine, what it answers, and how both are encoded."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -9,9 +9,12 @@ from corral.fsm.fit import Pin
 from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, RescheduleEvent
 from corral.fsm.records.base import Record
 from corral.fsm.records.evaluation import PlacementMetrics
-from corral.fsm.records.job import Job, JobKey
+from corral.fsm.records.job import Job, JobKey, Submission, VersionTag
 from corral.fsm.records.namespace import Namespace
-from corral.fsm.records.node import Eligibility, Node
+from corral.fsm.records.node import DrainSpec, Eligibility, Node
+from corral.fsm.records.node_pool import NodePool
+from corral.fsm.records.scheduler_config import SchedulerConfig
+from corral.fsm.records.variable import Variable, VariableKey
 
 # Of commands and of snapshots. A server refuses what is newer than this.
 FORMAT_VERSION = 1
@@ -49,6 +52,8 @@ class RegisterJob(_Command, frozen=True):
     job: Job
     enforce_index: int | None = None  # the JobModifyIndex that it must have now; 0 if it must not exist
     eval_priority: int = 0
+    submission: Submission | None = None
+    preserve_counts: bool = False
 
 
 class StopJob(_Command, frozen=True):
@@ -62,6 +67,106 @@ class ExpireJob(_Command, frozen=True):
     """Fail it, if its deadline has passed."""
 
     key: JobKey
+
+
+class RevertJob(_Command, frozen=True):
+    key: JobKey
+    version: int
+    enforce_version: int | None = None
+
+
+class MarkStable(_Command, frozen=True):
+    key: JobKey
+    version: int
+    stable: bool
+
+
+class TagVersion(_Command, frozen=True):
+    key: JobKey
+    tag: VersionTag
+    version: int | None = None  # the newest, if None
+    remove: bool = False
+
+
+class ScaleJob(_Command, frozen=True):
+    key: JobKey
+    group: str
+    count: int | None  # with None, it only leaves a note
+    message: str = ""
+    error: bool = False
+    meta: Mapping[str, Any] = {}
+    enforce_index: int = 0
+
+
+class EvaluateJob(_Command, frozen=True):
+    key: JobKey
+    force_reschedule: bool = False
+
+
+class DispatchJob(_Command, frozen=True):
+    key: JobKey
+    meta: Mapping[str, str] = {}
+    payload: bytes = b""
+    idempotency_token: str = ""
+    id_prefix: str = ""
+    priority: int = 0
+
+
+class LaunchPeriodic(_Command, frozen=True):
+    key: JobKey
+    due_ns: int | None  # None if a user forces it
+
+
+class PromoteDeployment(_Command, frozen=True):
+    id: str
+    groups: tuple[str, ...] | None = None  # all, if None
+
+
+class PauseDeployment(_Command, frozen=True):
+    id: str
+    pause: bool
+
+
+class FailDeployment(_Command, frozen=True):
+    id: str
+
+
+class ExpireDeployment(_Command, frozen=True):
+    """Fail it, if its progress deadline has passed."""
+
+    id: str
+
+
+class SetAllocHealth(_Command, frozen=True):
+    id: str  # of the deployment
+    verdicts: Mapping[str, bool]
+
+
+class StopAlloc(_Command, frozen=True):
+    id: str
+
+
+class PutVariable(_Command, frozen=True):
+    variable: Variable
+    cas: int | None = None  # the ModifyIndex that it must have now; 0 if it must not exist
+
+
+class DeleteVariable(_Command, frozen=True):
+    key: VariableKey
+    cas: int | None = None
+
+
+class PutNodePool(_Command, frozen=True):
+    pool: NodePool
+
+
+class DeleteNodePool(_Command, frozen=True):
+    name: str
+
+
+class ConfigureScheduler(_Command, frozen=True):
+    config: SchedulerConfig
+    cas: int | None = None
 
 
 class RegisterNode(_Command, frozen=True):
@@ -78,12 +183,37 @@ class SetNodeEligibility(_Command, frozen=True):
     eligibility: Eligibility
 
 
+class DrainNode(_Command, frozen=True):
+    node_id: str
+    spec: DrainSpec | None  # None ends a drain
+    mark_eligible: bool = False
+    meta: Mapping[str, str] = {}
+
+
+class AdvanceDrain(_Command, frozen=True):
+    node_id: str
+    drain_updated_ns: int  # names the drain that this was decided for
+    migrate: tuple[str, ...] = ()  # allocations to stop once they have somewhere to go
+    stop: tuple[str, ...] = ()  # and those to stop now
+    trouble: str = ""
+    is_done: bool = False
+
+
+class PurgeNode(_Command, frozen=True):
+    node_id: str
+
+
+class EvaluateNode(_Command, frozen=True):
+    node_id: str
+
+
 class AllocReport(Record, frozen=True):
     id: str
     client_status: ClientStatus
     client_description: str = ""
     packed_task_states: bytes = b""
     deployment_status: DeploymentStatus | None = None
+    deployment_id: str | None = None  # the one that its health was judged for, if the node says
 
 
 class ReportAllocs(_Command, frozen=True):
@@ -121,7 +251,9 @@ class Placements(Record, frozen=True):
     node_ids: list[str]
     pins: list[tuple[Pin, ...]] = []  # these two are empty unless it asks for cores, devices or ports
     dynamic_ports: list[tuple[int, ...]] = []
-    successions: Mapping[int, Succession] = {}  # by allocation index
+    successions: Mapping[int, Succession] = {}  # by allocation index; for a system job, by position
+    canary: bool = False
+    like_alloc: str = ""  # if set, they run the version of the job that this allocation has
 
 
 class Followup(Record, frozen=True):
@@ -153,6 +285,8 @@ class ApplyPlan(_Command, frozen=True):
     queued: Mapping[str, int] = {}  # by group, what is still to be placed
     shortage: Shortage | None = None
     partial: bool = False  # one slice of a large change: the evaluation stays open for the next
+    evictions: tuple[str, ...] = ()  # allocations of other jobs
+    totals: Mapping[str, int] = {}  # by group of a system job, the nodes that it should run on
 
 
 class Cutoffs(Record, frozen=True):
@@ -171,6 +305,7 @@ class Collect(_Command, frozen=True):
     eval_ids: tuple[str, ...] = ()
     alloc_ids: tuple[str, ...] = ()
     node_ids: tuple[str, ...] = ()
+    deployment_ids: tuple[str, ...] = ()
 
 
 class StageRestore(_Command, frozen=True):
@@ -195,6 +330,28 @@ Command = (
     | RegisterJob
     | StopJob
     | ExpireJob
+    | RevertJob
+    | MarkStable
+    | TagVersion
+    | ScaleJob
+    | EvaluateJob
+    | DispatchJob
+    | LaunchPeriodic
+    | PromoteDeployment
+    | PauseDeployment
+    | FailDeployment
+    | ExpireDeployment
+    | SetAllocHealth
+    | StopAlloc
+    | PutVariable
+    | DeleteVariable
+    | PutNodePool
+    | DeleteNodePool
+    | ConfigureScheduler
+    | DrainNode
+    | AdvanceDrain
+    | PurgeNode
+    | EvaluateNode
     | RegisterNode
     | SetNodeStatus
     | SetNodeEligibility
@@ -242,6 +399,10 @@ class Receipt(Record, frozen=True, tag=True, omit_defaults=True):
     index: int
     eval_id: str = ""
     job_modify_index: int = 0
+    job_id: str = ""  # of a child
+    reverted_to: int | None = None  # a job's version
+    stamps: tuple[int, ...] = ()  # a variable's CreateIndex, CreateTime and ModifyTime
+    eval_ids: tuple[str, ...] = ()  # where there may be many
 
 
 RefusalKind = Literal["invalid", "forbidden", "not-found", "conflict", "internal"]

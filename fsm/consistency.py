@@ -28,6 +28,11 @@ def inconsistencies(state: State) -> Iterator[str]:
         if summary is None or not groups <= summary.summary.keys() or summary.plan_index > state.index:
             yield f"job {key} lacks a fitting summary"
 
+    for each in state.deployments.by_id.values():
+        current = state.job(each.job_key)
+        if each.active and not (current and state.deployment_of(current) is each):
+            yield f"deployment {each.id} is active, and not of its job's current version"
+
     for alloc in state.allocs.by_id.values():
         key = alloc.job.key
         summary = state.summaries.get(key)
@@ -35,5 +40,8 @@ def inconsistencies(state: State) -> Iterator[str]:
             yield f"allocation {alloc.id} is of a group that its job lacks"
         if summary and summary.create_index == alloc.job.create_index and alloc.group not in summary.summary:
             yield f"allocation {alloc.id} is missing from its job's summary"
-        if alloc.live and state.live_indexes(key, alloc.group).get(alloc.index) != alloc.id:
+        deployment = state.deployments.get(alloc.deployment_id)
+        if deployment and alloc.group not in deployment.task_groups:
+            yield f"allocation {alloc.id} is of a group that its deployment lacks"
+        if alloc.live and state.live_slots(key, alloc.group).get(alloc.slot) != alloc.id:
             yield f"{alloc.name} is live twice"

@@ -1,8 +1,11 @@
 from dataclasses import dataclass, field
 
 from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import JobKey
+from corral.fsm.records.variable import VariableKey
+from corral.fsm.services import Registration
 
 
 @dataclass(slots=True)
@@ -15,6 +18,10 @@ class Effects:
     nodes: list[str] = field(default_factory=list)
     evals: list[Evaluation] = field(default_factory=list)
     allocs: list[Allocation] = field(default_factory=list)
+    deployments: list[Deployment] = field(default_factory=list)
+    variables: list[VariableKey] = field(default_factory=list)
+    services: list[Registration] = field(default_factory=list)  # those that came, went or changed
+    scheduler_config: bool = False
     freed_nodes: list[str] = field(default_factory=list)  # where an allocation let go of its resources
     plan_token: int | None = None  # of the plan that was applied
     restored: bool = False  # the whole state was replaced, and a new epoch has begun

@@ -17,11 +17,14 @@ from corral.fsm.fit import Capacity
 from corral.fsm.fixups import canonical_node
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import Record
+from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobSummary
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node import Node
 from corral.fsm.records.node_pool import NodePool
+from corral.fsm.records.scheduler_config import SchedulerConfig
+from corral.fsm.records.variable import Variable
 from corral.fsm.requests import Request
 from corral.fsm.state import FIRST_INDEX, State, Table
 
@@ -37,6 +40,7 @@ class Header(Record, frozen=True):
     table_index: dict[Table, int]
     restored_index: int = FIRST_INDEX
     collected_index: int = FIRST_INDEX
+    scheduler_config: SchedulerConfig = SchedulerConfig()
 
 
 class Staged(Record, frozen=True):
@@ -75,6 +79,8 @@ class Frame(Record, frozen=True, omit_defaults=True):
     retired_jobs: Sequence[Job] = ()  # versions that only allocations still refer to
     evals: Sequence[Evaluation] = ()
     allocs: _AllocColumns | None = None
+    deployments: Sequence[Deployment] = ()
+    variables: Sequence[Variable] = ()
     requests: Sequence[Request] = ()
     staged: Staged | None = None
 
@@ -88,7 +94,12 @@ def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
     An archive leaves out what only this cluster's log gives a meaning: request ids, and a restore under way.
     """
     header = Header(
-        state.index, state.epoch, dict(state.table_index), state.restored_index, state.collected_index
+        state.index,
+        state.epoch,
+        dict(state.table_index),
+        state.restored_index,
+        state.collected_index,
+        state.scheduler_config,
     )
     jobs = list(state.job_versions.values())
     tables: dict[str, Iterable[Any]] = {
@@ -98,6 +109,8 @@ def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
         "jobs": jobs,
         "summaries": list(state.summaries.values()),
         "evals": list(state.evals.by_id.values()),
+        "deployments": list(state.deployments.by_id.values()),
+        "variables": list(state.variables.values()),
         "requests": () if for_archive else state.requests.capture(),
     }
     allocs = list(state.allocs.by_id.values())
@@ -184,6 +197,7 @@ class _Loader:
                 header = msgspec.msgpack.decode(frame, type=Header)
                 state.index, state.epoch = header.index, header.epoch
                 state.restored_index, state.collected_index = header.restored_index, header.collected_index
+                state.scheduler_config = header.scheduler_config
                 state.table_index.update(header.table_index)
             else:
                 self._add(_FRAMES.decode(frame))
@@ -202,13 +216,16 @@ class _Loader:
         for node in map(canonical_node, frame.nodes):
             state.put_node(node, Capacity.of(node))
         for history in frame.jobs:
-            state.job_versions[history[0].key] = history
+            state.put_versions(history)
             versions.update((job.job_modify_index, job) for job in history)
         for summary in frame.summaries:
             state.summaries[summary.namespace, summary.job_id] = summary
         versions.update((job.job_modify_index, job) for job in frame.retired_jobs)
         for evaluation in frame.evals:
             state.put_eval(evaluation)
+        for deployment in frame.deployments:
+            state.put_deployment(deployment)
+        state.variables.update((variable.key, variable) for variable in frame.variables)
         if frame.allocs is not None:
             state.add_allocs(_from_columns(frame.allocs, versions))
         for request in frame.requests:

@@ -4,25 +4,31 @@ Anyone may read them. Only `Transaction` and what builds a whole state write, th
 here, which keep every index in step.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from sortedcontainers import SortedDict
 
 from corral.fsm.fit import Capacity, Usage
-from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.allocation import Allocation, Slot
+from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import Job, JobKey, JobSummary
+from corral.fsm.records.job import Job, JobKey, JobStatus, JobSummary
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE, Namespace
 from corral.fsm.records.node import Node
 from corral.fsm.records.node_pool import ALL_POOLS, DEFAULT_POOL, NodePool
+from corral.fsm.records.scheduler_config import SchedulerConfig
+from corral.fsm.records.variable import Variable, VariableKey
 from corral.fsm.requests import RecentRequests
+from corral.fsm.services import Registration, ServiceKey, registrations_of
 from corral.fsm.tables import Groups, Ledger
 
 if TYPE_CHECKING:
     from corral.fsm.snapshot import Incoming
 
-Table = Literal["namespaces", "node_pools", "jobs", "nodes", "evals", "allocs"]
+Table = Literal[
+    "namespaces", "node_pools", "jobs", "nodes", "evals", "allocs", "deployments", "variables", "services"
+]
 TABLES: tuple[Table, ...] = get_args(Table)
 FIRST_INDEX = 1
 
@@ -45,15 +51,23 @@ class State:
         self.nodes: SortedDict[str, Node] = SortedDict()
         self.evals: Ledger[Evaluation] = Ledger()
         self.allocs: Ledger[Allocation] = Ledger()
+        self.deployments: Ledger[Deployment] = Ledger()
+        self.variables: SortedDict[VariableKey, Variable] = SortedDict()
+        self.scheduler_config = SchedulerConfig()
 
         # All below is derived from the tables, and not stored.
         self.capacity: dict[str, Capacity] = {}
         self.usage: dict[str, Usage] = {}
+        self.services: SortedDict[ServiceKey, dict[str, Registration]] = SortedDict()  # then by id
+        self.system_jobs: set[JobKey] = set()  # those that should run; sort them before use
+        self._services_by_alloc: dict[str, tuple[Registration, ...]] = {}
+        self._deployments_by_job: Groups[JobKey] = Groups()
+        self._latest_deployment: dict[JobKey, str] = {}
         self._evals_by_job: Groups[JobKey] = Groups()
         self._open_evals_by_job: Groups[JobKey] = Groups()
         self._allocs_by_job: Groups[JobKey] = Groups()
         self._allocs_by_node: Groups[str] = Groups()
-        self._live: dict[JobKey, dict[str, dict[int, str]]] = {}  # group -> index -> allocation id
+        self._live: dict[JobKey, dict[str, dict[Slot, str]]] = {}  # group -> slot -> allocation id
 
         first: dict[str, Any] = {"create_index": FIRST_INDEX, "modify_index": FIRST_INDEX}
         self.namespaces[DEFAULT_NAMESPACE] = Namespace(DEFAULT_NAMESPACE, "Default shared namespace", **first)
@@ -63,6 +77,36 @@ class State:
     def job(self, key: JobKey) -> Job | None:
         versions = self.job_versions.get(key)
         return versions[0] if versions else None
+
+    def children(self, parent: Job) -> Iterator[JobSummary]:
+        low, high = (
+            (parent.namespace, f"{parent.id}/"),
+            (parent.namespace, f"{parent.id}0"),
+        )  # "0" follows "/"
+        for key in self.job_versions.irange(low, high):
+            if self.job_versions[key][0].parent_id == parent.id:
+                yield self.summaries[key]
+
+    def job_status(self, job: Job) -> JobStatus:
+        if job.key in self._live or (not job.stop and (job.type == "system" or not job.schedulable)):
+            return "running"
+        return "pending" if not job.stop and self.has_open_eval(job.key) else "dead"
+
+    def deployments_of_job(self, key: JobKey) -> list[Deployment]:
+        """Oldest first."""
+        return [self.deployments[each] for each in self._deployments_by_job[key]]
+
+    def deployment_of(self, job: Job) -> Deployment | None:
+        """That of this very version, which must be the current one."""
+        deployment = self.deployments.get(self._latest_deployment.get(job.key, ""))
+        return deployment if deployment and deployment.job_modify_index == job.job_modify_index else None
+
+    def active_deployment(self, key: JobKey) -> Deployment | None:
+        deployment = self.deployments.get(self._latest_deployment.get(key, ""))
+        return deployment if deployment and deployment.active else None
+
+    def services_of(self, alloc_id: str) -> tuple[Registration, ...]:
+        return self._services_by_alloc.get(alloc_id, ())
 
     def evals_of_job(self, key: JobKey) -> list[Evaluation]:
         return [self.evals[each] for each in self._evals_by_job[key]]
@@ -89,9 +133,34 @@ class State:
     def has_live_alloc(self, key: JobKey) -> bool:
         return key in self._live
 
-    def live_indexes(self, key: JobKey, group: str) -> Mapping[int, str]:
-        """The id of the live allocation at each index of a group."""
+    def live_slots(self, key: JobKey, group: str) -> Mapping[Slot, str]:
+        """The id of the live allocation in each slot of a group."""
         return self._live.get(key, {}).get(group, {})
+
+    def put_versions(self, versions: tuple[Job, ...]) -> None:
+        job = versions[0]
+        self.job_versions[job.key] = versions
+        if job.is_system:
+            (self.system_jobs.add if job.schedulable and not job.stop else self.system_jobs.discard)(job.key)
+
+    def remove_job(self, key: JobKey) -> None:
+        del self.job_versions[key], self.summaries[key]
+        self.system_jobs.discard(key)
+
+    def put_deployment(self, deployment: Deployment) -> None:
+        if self.deployments.get(deployment.id) is None:
+            self.deployments.add([deployment])
+            self._deployments_by_job.add(deployment.job_key, deployment.id)
+            self._latest_deployment[deployment.job_key] = deployment.id
+        else:
+            self.deployments.update(deployment)
+
+    def remove_deployments(self, deployments: Sequence[Deployment]) -> None:
+        self.deployments.remove(deployments)
+        for each in deployments:
+            self._deployments_by_job.discard(each.job_key, each.id)
+            if self._latest_deployment.get(each.job_key) == each.id:
+                del self._latest_deployment[each.job_key]
 
     def put_node(self, node: Node, capacity: Capacity) -> None:
         self.nodes[node.id] = node
@@ -118,22 +187,41 @@ class State:
             self._allocs_by_node.add(alloc.node_id, alloc.id)
             if alloc.live:
                 self.usage[alloc.node_id].add(alloc.resources)
-                self._live.setdefault(key, {}).setdefault(alloc.group, {})[alloc.index] = alloc.id
+                self._live.setdefault(key, {}).setdefault(alloc.group, {})[alloc.slot] = alloc.id
+                if alloc.client_status == "running":
+                    self._register_services(alloc)
 
-    def update_alloc(self, old: Allocation, new: Allocation) -> None:
-        """An allocation keeps its node, index and resources, and never comes back to life."""
+    def update_alloc(self, old: Allocation, new: Allocation) -> list[Registration]:
+        """It keeps its node, index and resources, and never comes back to life. Gives changed services."""
         self.allocs.update(new)
+        if new.live and old.is_canary and not new.is_canary:
+            slots = self._live[old.job.key][old.group]
+            slots[new.slot] = slots.pop(old.slot)
         if old.live and not new.live:
             self.usage[old.node_id].remove(old.resources)
             groups = self._live[old.job.key]
-            del groups[old.group][old.index]
+            del groups[old.group][old.slot]
             if not groups[old.group]:
                 del groups[old.group]
             if not groups:
                 del self._live[old.job.key]
+        return self._register_services(new)
+
+    def _register_services(self, alloc: Allocation) -> list[Registration]:
+        before, now = self._services_by_alloc.pop(alloc.id, ()), registrations_of(alloc)
+        if now:
+            self._services_by_alloc[alloc.id] = now
+        if before == now:
+            return []
+        for each in before:
+            if (instances := self.services.get(each.key)) and instances.pop(each.id, None) and not instances:
+                del self.services[each.key]
+        for each in now:
+            self.services.setdefault(each.key, {})[each.id] = each
+        return [each for each in (*before, *now) if not (each in before and each in now)]
 
     def remove_node(self, node_id: str) -> None:
-        """No allocation may be left on it."""
+        """No live allocation may be left on it."""
         del self.nodes[node_id], self.capacity[node_id], self.usage[node_id]
 
     def remove_evals(self, evals: Sequence[Evaluation]) -> None:

@@ -10,14 +10,17 @@ from msgspec.structs import replace
 from corral.fsm.effects import Effects
 from corral.fsm.fit import Capacity
 from corral.fsm.records.allocation import Allocation, ClientStatus
+from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import NO_RUN, BatchRun, GroupSummary, Job, JobKey, JobStatus, JobSummary
+from corral.fsm.records.job import NO_RUN, GroupSummary, Job, JobKey, JobSummary, ScalingEvent
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node import Node
 from corral.fsm.records.node_pool import NodePool
+from corral.fsm.records.scheduler_config import SchedulerConfig
+from corral.fsm.records.variable import Variable
 from corral.fsm.state import TABLES, State
 
-KEPT_VERSIONS = 20
+KEPT_VERSIONS = 20  # and any that has a tag
 
 _SUMMARY_FIELD: dict[ClientStatus, str] = {
     "pending": "starting",
@@ -37,6 +40,7 @@ class Transaction:
         self.now_ns = now_ns
         self.effects = Effects()
         self._seed = seed
+        self._has_version = False
         # The jobs whose summary or status may have changed, each with changes by (group, count).
         self._tallies: dict[JobKey, Counter[tuple[str, str]]] = {}
 
@@ -59,11 +63,30 @@ class Transaction:
         self.state.node_pools[pool.name] = pool
         self.effects.node_pools.append(pool.name)
 
+    def delete_node_pool(self, name: str) -> None:
+        del self.state.node_pools[name]
+        self.effects.node_pools.append(name)
+
+    def put_variable(self, variable: Variable) -> None:
+        self.state.variables[variable.key] = variable
+        self.effects.variables.append(variable.key)
+
+    def delete_variable(self, variable: Variable) -> None:
+        del self.state.variables[variable.key]
+        self.effects.variables.append(variable.key)
+
+    def put_scheduler_config(self, config: SchedulerConfig) -> None:
+        self.state.scheduler_config = config
+        self.effects.scheduler_config = True
+
     def put_node(self, node: Node, capacity: Capacity) -> None:
         self.state.put_node(replace(node, modify_index=self.index), capacity)
         self.effects.nodes.append(node.id)
 
     def add_job_version(self, spec: Job) -> Job:
+        if self._has_version:
+            self.index += 1  # an index names one version, and one report can roll back several jobs
+        self._has_version = True
         older = self.state.job_versions.get(spec.key, ())
         job = replace(
             spec,
@@ -72,28 +95,59 @@ class Transaction:
             job_modify_index=self.index,
             submit_time=self.now_ns,
         )
-        self.state.job_versions[job.key] = (job, *older[: KEPT_VERSIONS - 1])
+        summary = self.state.summaries.get(job.key) or JobSummary(
+            *job.key, "pending", {}, job.create_index, 0, 0
+        )
+        kept = [
+            each
+            for place, each in enumerate(older, 2)
+            if place <= KEPT_VERSIONS or summary.notes_on(each.version).tag
+        ]
+        self.state.put_versions((job, *kept))
+        self.state.summaries[job.key] = summary
+        self.update_summary(
+            job.key,
+            summary={group.name: GroupSummary() for group in job.task_groups} | dict(summary.summary),
+            run=summary.run if job.stop else NO_RUN,
+            notes={
+                each.version: summary.notes[each.version] for each in kept if each.version in summary.notes
+            },
+        )
         self._tally(job.key)
         return job
 
     def purge_job(self, key: JobKey) -> None:
-        del self.state.job_versions[key]
-        del self.state.summaries[key]
+        self.state.remove_job(key)
         self.effects.jobs.append(key)
 
     def note_plan(self, key: JobKey, queued: Mapping[str, int]) -> None:
         if summary := self.state.summaries.get(key):
-            self.state.summaries[key] = replace(summary, plan_index=self.index)
+            self.void_plans(key)
             for name, group in summary.summary.items():
                 if change := queued.get(name, 0) - group.queued:
                     self._tally(key)[name, "queued"] = change
 
-    def update_run(self, key: JobKey, run: BatchRun) -> None:
+    def void_plans(self, key: JobKey) -> None:
+        """Any that was made before this command will be refused."""
+        self.state.summaries[key] = replace(self.state.summaries[key], plan_index=self.index)
+
+    def update_summary(self, key: JobKey, **changes: Any) -> None:
+        """Of what shows in the job itself. Its counts and status look after themselves."""
         summary = self.state.summaries[key]
         self.state.summaries[key] = replace(
-            summary, run=run, modify_index=self.index, status_index=self.index
+            summary, modify_index=self.index, status_index=self.index, **changes
         )
         self.effects.jobs.append(key)
+
+    def note_version(self, key: JobKey, version: int, **changes: Any) -> None:
+        summary = self.state.summaries[key]
+        self.update_summary(
+            key, notes={**summary.notes, version: replace(summary.notes_on(version), **changes)}
+        )
+
+    def note_scaling(self, key: JobKey, group: str, event: ScalingEvent, most: int) -> None:
+        events = self.state.summaries[key].scaling_events
+        self.update_summary(key, scaling_events={**events, group: (event, *events.get(group, ()))[:most]})
 
     def add_eval(self, about: Job | Evaluation, triggered_by: str, **fields: Any) -> Evaluation:
         namespace, job_id = about.key if isinstance(about, Job) else about.job_key
@@ -127,7 +181,7 @@ class Transaction:
     def update_alloc(self, alloc_id: str, **changes: Any) -> Allocation:
         old = self.state.allocs[alloc_id]
         new = replace(old, modify_index=self.index, modify_time=self.now_ns, **changes)
-        self.state.update_alloc(old, new)
+        self.effects.services += self.state.update_alloc(old, new)
         self.effects.allocs.append(new)
         if old.live and not new.live:
             self.effects.freed_nodes.append(old.node_id)
@@ -135,11 +189,24 @@ class Transaction:
         self._count(new, +1)
         return new
 
-    def stop_alloc(self, alloc_id: str, reason: str) -> None:
+    def stop_alloc(self, alloc_id: str, reason: str, **changes: Any) -> None:
         if self.state.allocs[alloc_id].desired_status == "run":
             self.update_alloc(
-                alloc_id, desired_status="stop", desired_description=reason, alloc_modify_index=self.index
+                alloc_id,
+                desired_description=reason,
+                alloc_modify_index=self.index,
+                **{"desired_status": "stop", **changes},
             )
+
+    def update_deployment(self, deployment: Deployment, **changes: Any) -> Deployment:
+        deployment = replace(deployment, modify_index=self.index, modify_time=self.now_ns, **changes)
+        self.state.put_deployment(deployment)
+        self.effects.deployments.append(deployment)
+        return deployment
+
+    def delete_deployments(self, deployments: Sequence[Deployment]) -> None:
+        self.state.remove_deployments(deployments)
+        self.effects.deployments.extend(deployments)
 
     def delete_node(self, node_id: str) -> None:
         self.state.remove_node(node_id)
@@ -180,35 +247,23 @@ class Transaction:
             tally[alloc.group, _SUMMARY_FIELD[alloc.client_status]] += change
 
     def _summarise(self, job: Job, tally: Counter[tuple[str, str]]) -> None:
-        old = self.state.summaries.get(job.key)
-        groups = {group.name: GroupSummary() for group in job.task_groups}
-        groups.update(old.summary if old else {})
+        old = self.state.summaries[job.key]
+        groups = dict(old.summary)
         for (name, count), change in tally.items():
-            groups[name] = replace(groups[name], **{count: getattr(groups[name], count) + change})
-        status = self._status(job)
-        is_new = job.job_modify_index == self.index
-        if old is None or old.status != status or is_new:
-            status_index = self.index
-        elif groups != old.summary:
-            status_index = old.status_index
-        else:
-            return
-        self.state.summaries[job.key] = JobSummary(
-            namespace=job.namespace,
-            job_id=job.id,
-            status=status,
-            summary=groups,
-            create_index=job.create_index,
-            modify_index=self.index,
-            status_index=status_index,
-            plan_index=old.plan_index if old else 0,
-            run=old.run if old and (job.stop or not is_new) else NO_RUN,
-        )
-        self.effects.jobs.append(job.key)
-
-    def _status(self, job: Job) -> JobStatus:
-        if self.state.has_live_alloc(job.key):
-            return "running"
-        if not job.stop and (self.state.has_open_eval(job.key) or not job.schedulable):
-            return "pending"
-        return "dead"
+            if change:
+                groups[name] = replace(groups[name], **{count: getattr(groups[name], count) + change})
+        status = self.state.job_status(job)
+        if old.status != status or groups != old.summary:
+            status_index = old.status_index if old.status == status else self.index
+            self.state.summaries[job.key] = replace(
+                old, status=status, summary=groups, modify_index=self.index, status_index=status_index
+            )
+            self.effects.jobs.append(job.key)
+            if (
+                job.parent_id
+                and old.status != status
+                and (job.namespace, job.parent_id) in self.state.summaries
+            ):
+                self.update_summary(
+                    (job.namespace, job.parent_id)
+                )  # whose children are counted when it is read

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
 from corral.fsm.commands import Collect, Command, Cutoffs, FinishRestore, Outcome
-from corral.fsm.handlers.garbage import alloc_is_garbage, eval_is_garbage, job_is_garbage, node_is_garbage
+from corral.fsm.handlers.garbage import (
+    alloc_is_garbage,
+    deployment_is_garbage,
+    eval_is_garbage,
+    job_is_garbage,
+    node_is_garbage,
+)
 from corral.fsm.records.base import HOUR, SECOND
 from corral.fsm.state import State
 from corral.server.clock import Clock
@@ -63,6 +69,12 @@ async def collect(
         state.evals.by_id.values(),
         lambda evaluation: eval_is_garbage(evaluation, cutoffs),
         lambda evals: Collect(cutoffs, eval_ids=tuple(each.id for each in evals)),
+        DELETES_PER_WRITE,
+    )
+    await sweep(
+        state.deployments.by_id.values(),
+        lambda deployment: deployment_is_garbage(state, deployment, cutoffs),
+        lambda deployments: Collect(cutoffs, deployment_ids=tuple(each.id for each in deployments)),
         DELETES_PER_WRITE,
     )
     await sweep(

@@ -11,11 +11,12 @@ from corral.fsm.effects import Effects
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.state import State
+from corral.server.alarms import Alarms
 from corral.server.blocked import BlockedEvals, BlockedStatistics
 from corral.server.broker import DELIVERY_LIMIT, Broker, BrokerStatistics
 from corral.server.clock import Clock
 from corral.server.collector import Retention, keep_collecting
-from corral.server.deadlines import Deadlines
+from corral.server.drains import Drains
 from corral.server.heartbeats import Heartbeats
 from corral.server.metrics import Metrics
 from corral.server.proposer import Propose, insist
@@ -70,7 +71,8 @@ class Leader:
             clock=clock,
         )
         self.heartbeats = Heartbeats(state, propose, clock, heartbeat_ttl_s)
-        self._deadlines = Deadlines(state, self._insist, clock)
+        self._alarms = Alarms(state, self._insist, clock)
+        self._drains = Drains(state, self._insist, clock)
         self._reservations = Reservations(state, self.fleet, clock, gang_wait_s, self._kept_room_changed)
         self.worker = Worker(state, self.fleet, self.broker, self.blocked, propose, clock, random, metrics)
 
@@ -80,13 +82,14 @@ class Leader:
             async with asyncio.TaskGroup() as group:
                 work = (
                     asyncio.wait_for(self.blocked.enable(), None),
-                    self.worker.run(),
+                    self._schedule(),
                     self.heartbeats.run(),
                     self._cancel(self.broker.superseded.take, "superseded by a newer evaluation"),
                     self._cancel(self.blocked.duplicates, "a newer evaluation has taken over"),
                     self._fail_exhausted(),
                     self._collect(),
-                    self._deadlines.run(),
+                    self._alarms.run(),
+                    self._drains.run(),
                     self._reservations.run(),
                 )
                 self._tasks = list(map(group.create_task, work))
@@ -113,8 +116,15 @@ class Leader:
                 self.heartbeats.node_changed(node)
             else:
                 self.fleet.remove_node(node_id)
-        for key in effects.jobs:
-            self._deadlines.job_changed(key)
+        for key in (*effects.jobs, *(each.job_key for each in effects.deployments)):
+            self._alarms.job_changed(key)
+        self._drains.on_effects(effects)
+        if effects.scheduler_config:
+            self.worker.config_changed()
+            self._route(
+                each for each in state.open_evals() if each.status == "blocked"
+            )  # some may now preempt
+            self.blocked.capacity_changed(None, state.index)
         self.fleet.recount(effects.freed_nodes)
         if effects.plan_token is not None:
             self.worker.plan_applied(effects.plan_token, effects.allocs)
@@ -125,6 +135,10 @@ class Leader:
 
     def statistics(self) -> LeaderStatistics:
         return LeaderStatistics(self.broker.statistics(), self.blocked.statistics())
+
+    async def _schedule(self) -> None:
+        await self._reservations.has_chosen.wait()  # or each election would give the kept room away
+        await self.worker.run()
 
     def _kept_room_changed(self) -> None:
         # No command marks this change, and an evaluation that saw the current index has not seen it.

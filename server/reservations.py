@@ -17,9 +17,10 @@ import numpy as np
 
 from corral.fsm.batch import latest_by_group, may_run
 from corral.fsm.fit import Usage
+from corral.fsm.records.allocation import AllocatedResources
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.records.job import Job, JobKey, TaskGroup
 from corral.fsm.state import State
 from corral.server.clock import Clock
 from corral.server.scheduler.assign import Budget
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 LOAD_PENALTY = 2.0  # for a node that is full of batch work, so that those nearest to free are kept
 WORK_PER_TURN = 5000  # allocations looked at; a node counts as 20
+_ON_PAPER, _OWN = range(2)  # as plans, in the imagined fleet
 
 
 class Reservations:
@@ -44,17 +46,24 @@ class Reservations:
         self._clock = clock
         self._wait_ns = round(wait_s * SECOND)
         self._on_change = on_change
-        self._waiting: dict[str, Evaluation] = {}  # the blocked evaluations of gangs
-        self._holder = ""
+        self._waiting: dict[JobKey, Evaluation] = {}  # the newest blocked evaluation of each gang
+        self._hopeless_until_ns: dict[JobKey, int] = {}
         self._look_again = asyncio.Event()
+        self.has_chosen = asyncio.Event()
 
     def evaluation_changed(self, evaluation: Evaluation) -> None:
+        key = evaluation.job_key
+        held = self._waiting.get(key)
         if evaluation.status == "blocked":
-            if (job := self._state.job(evaluation.job_key)) and job.is_gang:
-                self._waiting[evaluation.id] = evaluation
-        elif self._waiting.pop(evaluation.id, None) and evaluation.id == self._holder:
-            self._keep("", None)
-            self._look_again.set()
+            job = self._state.job(key)
+            if job and job.is_gang and (held is None or held.create_index <= evaluation.create_index):
+                self._waiting[key] = evaluation
+        elif held and held.id == evaluation.id:
+            del self._waiting[key]
+            self._hopeless_until_ns.pop(key, None)
+            if self._fleet.kept and self._fleet.kept.job == key:
+                self._keep(None)
+                self._look_again.set()
 
     def node_changed(self, node_id: str) -> None:
         if self._fleet.kept and node_id in self._fleet.kept.by_node:
@@ -65,36 +74,50 @@ class Reservations:
         while True:
             self._look_again.clear()
             now_ns = self._clock.time_ns()
-            waits_ns = {each.id: each.create_time + self._wait_ns - now_ns for each in self._waiting.values()}
-            overdue = [self._waiting[each] for each, wait_ns in waits_ns.items() if wait_ns <= 0]
-            overdue.sort(key=lambda each: (-each.priority, each.create_index, each.id))
-            self._keep(*await self._choose(overdue))
-            pause_ns = min((each for each in waits_ns.values() if each > 0), default=self._wait_ns)
+            due_ns = {
+                key: max(
+                    (each.waiting_since or each.create_time) + self._wait_ns,
+                    self._hopeless_until_ns.get(key, 0),
+                )
+                for key, each in self._waiting.items()
+            }
+            overdue = [self._waiting[key] for key, when in due_ns.items() if when <= now_ns]
+            overdue.sort(key=lambda each: (-each.priority, each.waiting_since, each.create_index))
+            self._keep(await self._choose(overdue, now_ns))
+            self.has_chosen.set()
+            pause_ns = min(
+                (when - now_ns for when in due_ns.values() if when > now_ns), default=self._wait_ns
+            )
             with contextlib.suppress(TimeoutError):
-                async with self._clock.timeout(max(min(pause_ns, self._wait_ns) / SECOND, 0.001)):
+                async with self._clock.timeout(
+                    min(max(pause_ns, self._wait_ns / 30), self._wait_ns) / SECOND
+                ):
                     await self._look_again.wait()
 
-    def _keep(self, eval_id: str, kept: Kept | None) -> None:
-        before, self._holder = self._fleet.kept, eval_id
-        if kept != before:
+    def _keep(self, kept: Kept | None) -> None:
+        if kept != self._fleet.kept:
             self._fleet.keep(kept)
             self._on_change()
 
-    async def _choose(self, overdue: list[Evaluation]) -> tuple[str, Kept | None]:
-        if overdue:
-            lasting, loads = await self._without_batch_work()
-            for evaluation in overdue:
-                job = self._state.job(evaluation.job_key)
-                try:
-                    kept = await self._place(job, lasting, loads) if job and job.is_gang else None
-                except Exception:
-                    # One job that trips a bug must not stop this leader, and then each next one.
-                    log.exception("keeping room for job %s failed", evaluation.job_id)
-                    lasting.settle(0, applied=False)
-                    continue
-                if kept and evaluation.id in self._waiting:
-                    return evaluation.id, kept
-        return "", None
+    async def _choose(self, overdue: list[Evaluation], now_ns: int) -> Kept | None:
+        if not overdue:
+            return None
+        lasting, loads = await self._without_batch_work()
+        for key in (evaluation.job_key for evaluation in overdue):
+            job, kept = self._state.job(key), None
+            try:
+                kept = await self._place(job, lasting, loads) if job and job.is_gang else None
+            except Exception:
+                # One job that trips a bug must not stop this leader, and then each next one.
+                log.exception("keeping room for job %s failed", key[1])
+            lasting.settle(_ON_PAPER, applied=False)
+            lasting.settle(_OWN, applied=False)
+            if key in self._waiting:
+                if kept:
+                    return kept
+                self._hopeless_until_ns[key] = now_ns + self._wait_ns
+            await asyncio.sleep(0)
+        return None
 
     async def _without_batch_work(self) -> tuple[Fleet, Scores]:
         """And by row, the share of the node that batch work holds."""
@@ -120,22 +143,26 @@ class Reservations:
 
     async def _place(self, job: Job, fleet: Fleet, loads: Scores) -> Kept | None:
         def placer_for(group: TaskGroup, occupancy: Occupancy) -> Placer:
-            return Placer(fleet, 0, job, group, occupancy, random, budget, bias=-LOAD_PENALTY * loads)
+            return Placer(fleet, _ON_PAPER, job, group, occupancy, random, budget, bias=-LOAD_PENALTY * loads)
 
-        random, budget = Random(job.job_modify_index), Budget(fleet.failures)  # the same ports each time
-        latest = latest_by_group(job, self._state.allocs_of_job(job.key))
-        wanted = {}
+        state, random, budget = self._state, Random(job.job_modify_index), Budget(fleet.failures)
+        allocs = state.allocs_of_job(job.key)
+        own = [alloc for alloc in allocs if alloc.live and alloc.node_id in fleet.row_of]
+        for alloc in own:  # they may well outlast the wait for the rest
+            fleet.claim(_OWN, fleet.row_of[alloc.node_id], alloc.resources)
+        latest, wanted = latest_by_group(job, allocs), {}
         for group in job.task_groups:
-            live = self._state.live_indexes(job.key, group.name)
+            live = state.live_slots(job.key, group.name)
             wanted[group.name] = [
                 None for index in may_run(job, group, latest[group.name]) if index not in live
             ]
-        seated = await finish(place_gang(fleet, 0, job, wanted, occupancy_of(fleet, []), placer_for))
-        await asyncio.sleep(0)
+        seated = await finish(place_gang(fleet, _ON_PAPER, job, wanted, occupancy_of(fleet, own), placer_for))
         if isinstance(seated, NoRoom):
             return None
-        fleet.settle(0, applied=False)
-        kept = Kept(job.key, job.priority, {})
+        by_node: dict[str, list[AllocatedResources]] = {}
         for row, assignment in (pick for group in seated.values() for pick in group.picks):
-            kept.by_node.setdefault(fleet.nodes[row].id, []).append(assignment.resources)
-        return kept if kept.by_node else None
+            by_node.setdefault(fleet.nodes[row].id, []).append(assignment.resources)
+        there = (alloc for node_id in by_node for alloc in state.allocs_on_node(node_id) if alloc.live)
+        # Such a job may have allocations that run until another of its own has succeeded.
+        sitting = frozenset(alloc.job.key for alloc in there if alloc.job.success_policy or alloc.job.is_gang)
+        return Kept(job.key, job.priority, by_node, sitting) if by_node else None

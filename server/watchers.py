@@ -11,9 +11,11 @@ from corral.server.errors import Busy
 MAX_WATCHERS = 50_000
 
 Topic = Literal[
-    "namespaces", "node_pools", "jobs", "nodes", "evals", "allocs",  # any change to a table; the key is None
-    "job", "job-evals", "job-allocs",  # by (namespace, job id); "job" covers its versions and summary
-    "node", "node-allocs", "eval", "alloc",  # by id
+    "namespaces", "node_pools", "jobs", "nodes", "evals", "allocs",
+    "deployments", "variables", "services", "scheduler_config",  # any change to a table; the key is None
+    "job", "job-evals", "job-allocs", "job-deployments",  # by (namespace, job id)
+    "node", "node-allocs", "eval", "alloc", "deployment",  # by id
+    "variable", "service",  # by (namespace, path or name)
 ]  # fmt: skip
 
 _TOUCHED: dict[Topic, Callable[[Effects], Iterable[Hashable]]] = {
@@ -23,6 +25,14 @@ _TOUCHED: dict[Topic, Callable[[Effects], Iterable[Hashable]]] = {
     "nodes": lambda effects: [None] if effects.nodes else [],
     "evals": lambda effects: [None] if effects.evals else [],
     "allocs": lambda effects: [None] if effects.allocs else [],
+    "deployments": lambda effects: [None] if effects.deployments else [],
+    "variables": lambda effects: [None] if effects.variables else [],
+    "services": lambda effects: [None] if effects.services else [],
+    "scheduler_config": lambda effects: [None] if effects.scheduler_config else [],
+    "job-deployments": lambda effects: (each.job_key for each in effects.deployments),
+    "deployment": lambda effects: (each.id for each in effects.deployments),
+    "variable": lambda effects: effects.variables,
+    "service": lambda effects: (each.key for each in effects.services),
     "job": lambda effects: effects.jobs,
     "job-evals": lambda effects: (each.job_key for each in effects.evals),
     "job-allocs": lambda effects: (each.job.key for each in effects.allocs),

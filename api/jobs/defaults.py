@@ -11,7 +11,7 @@ import msgspec
 from corral.api.decoding import Json
 from corral.fsm.records.base import HOUR, SECOND
 from corral.fsm.records.job import Job
-from corral.fsm.records.policies import MigrateStrategy, UpdateStrategy
+from corral.fsm.records.policies import UpdateStrategy
 from corral.fsm.records.resources import DEFAULT_HOST_NETWORK
 
 DEFAULT_CPU_MHZ = 100
@@ -35,7 +35,7 @@ _GROUP_POLICIES: dict[str, dict[str, Json]] = {
 _JOB_TO_GROUP = {"Reschedule": "ReschedulePolicy", "Update": "Update", "Migrate": "Migrate"}
 
 _BLANK_MEANS_DEFAULT = ("Name", "Type", "Region", "Namespace", "NodePool", "Datacenters", "Priority")
-_STAMPS = ("Version", "SubmitTime", "CreateIndex", "JobModifyIndex")
+_STAMPS = ("Version", "SubmitTime", "CreateIndex", "JobModifyIndex", "VersionTag")
 
 # As in Nomad, the job's own Update keeps two fields. All of it has gone into the groups.
 _JOB_UPDATE_FIELDS = ("Stagger", "MaxParallel")
@@ -43,35 +43,13 @@ _NO_UPDATE = UpdateStrategy(0, 0, "", 0, 0, 0)
 _NO_UPDATE_JSON: Json = msgspec.to_builtins(_NO_UPDATE)
 _DEFAULT_UPDATE_JSON: Json = msgspec.to_builtins(UpdateStrategy())
 
-_FILLED_IN = (
-    _NO_UPDATE,
-    msgspec.convert(
-        _NO_UPDATE_JSON | {name: _DEFAULT_UPDATE_JSON[name] for name in _JOB_UPDATE_FIELDS}, UpdateStrategy
-    ),
-    UpdateStrategy(),
-    MigrateStrategy(),
-)
 # Nomad gives one to every task, so it is in each job that was read from there.
 _NOMAD_IDENTITY = {"Name": "default", "Audience": ["nomadproject.io"]}
 
 
 def is_default(value: Any) -> bool:
     """Whether a block is there only because a server filled it in."""
-    if isinstance(value, dict):
-        return {key: item for key, item in value.items() if item} == _NOMAD_IDENTITY
-    return value in _FILLED_IN
-
-
-def policies_asked_for(job: Json) -> set[str]:
-    """Where the user wrote an Update or Migrate, by path. In a job that was read back, a server did."""
-    if job.get("JobModifyIndex"):
-        return set()
-    return {
-        f"Job.TaskGroups[{position}].{name}"
-        for position, group in enumerate(job.get("TaskGroups", ()))
-        for name in ("Update", "Migrate")
-        if name in group or name in job
-    }
+    return isinstance(value, dict) and {key: item for key, item in value.items() if item} == _NOMAD_IDENTITY
 
 
 def drop_blanks(job: Json) -> None:

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from corral.api.findings import Findings, quoted
 from corral.fsm.records.job import TaskGroup
 from corral.fsm.records.service import CHECK_TYPES, Service
+from corral.fsm.services import PROVIDER
 
 
 def add_service_warnings(group: TaskGroup, path: str, warnings: Findings) -> None:
     ports = [port for network in group.networks for port in network.reserved_ports + network.dynamic_ports]
     labels = {str(name) for port in ports for name in (port.label, port.value, port.to) if name}
     for where, service in _services(group, path):
-        warnings.add(where, "is not registered anywhere; corral only runs its checks")
+        if service.provider != PROVIDER:
+            warnings.add(
+                where, f'is not registered: corral has no Consul, so set its Provider to "{PROVIDER}"'
+            )
         for position, check in enumerate(service.checks):
             label, at = check.port_label or service.port_label, f"{where}.Checks[{position}]"
             if check.type not in CHECK_TYPES:

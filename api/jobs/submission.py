@@ -7,15 +7,16 @@ from msgspec import Meta
 from corral.api.call import check_region
 from corral.api.decoding import Decoder
 from corral.api.findings import Findings, invalid, quoted
-from corral.api.jobs.defaults import drop_blanks, policies_asked_for, with_defaults
+from corral.api.jobs.defaults import drop_blanks, with_defaults
 from corral.api.jobs.validation import validate_job
 from corral.api.jobs.warnings import add_warnings
 from corral.fsm.commands import RegisterJob
 from corral.fsm.records.base import Index, Record
-from corral.fsm.records.job import Job
+from corral.fsm.records.job import Job, Submission
 from corral.fsm.records.policies import MigrateStrategy, ReschedulePolicy
 
 MAX_PRIORITY = 100
+MAX_SUBMISSION_CHARS = 2**20
 
 
 class SubmittedJob(Job, frozen=True):
@@ -40,8 +41,9 @@ class RegisterRequest(Record, frozen=True):
     region: str = ""
     preserve_counts: bool = False
     preserve_resources: bool = False
+    submission: Submission | None = None
     # Nomad's clients send these too. None is part of the job.
-    submission: Any = None
+    diff: bool = False
     policy_override: bool = False
     secret_id: str = ""
     idempotency_token: str = ""
@@ -67,19 +69,33 @@ def read_submission(body: bytes, *, job_id: str = "", namespace: str = "") -> tu
         if spec.get("Namespace", namespace) != namespace:
             warnings.add("Job.Namespace", f"is overridden by the request's namespace, {quoted(namespace)}")
         spec["Namespace"] = namespace
-    asked_for = policies_asked_for(spec)
     job = with_defaults(spec)
     if job_id and job.id != job_id:
         raise invalid(f"Job ID does not match name: {quoted(job.id)} was sent to job {quoted(job_id)}")
     validate_job(job)
-    add_warnings(job, asked_for, warnings)
+    add_warnings(job, warnings)
     enforce_index = request.job_modify_index if request.enforce_index else None
-    return RegisterJob(job, enforce_index, request.eval_priority), str(warnings)
+    submission = _kept(request.submission, warnings)
+    command = RegisterJob(job, enforce_index, request.eval_priority, submission, request.preserve_counts)
+    return command, str(warnings)
+
+
+def _kept(submission: Submission | None, warnings: Findings) -> Submission | None:
+    if submission is None or not submission.source:
+        return None
+    texts = (
+        submission.source,
+        submission.variables,
+        *submission.variable_flags,
+        *submission.variable_flags.values(),
+    )
+    if sum(map(len, texts)) > MAX_SUBMISSION_CHARS:
+        warnings.add("Submission", f"is not kept: it is longer than {MAX_SUBMISSION_CHARS} characters")
+        return None
+    return submission
 
 
 def _check_request(request: RegisterRequest) -> None:
     check_region(request.region)
-    if request.preserve_counts:
-        raise invalid("PreserveCounts: corral does not support this; put the counts in the job")
     if request.preserve_resources:
         raise invalid("PreserveResources: corral does not support this; put the resources in the job")

@@ -8,15 +8,15 @@ from corral.api.jobs.batch import check_batch
 from corral.api.jobs.drivers import check_config
 from corral.api.jobs.numa import check_numa
 from corral.api.jobs.placement_rules import check_placement_rules
+from corral.api.jobs.schedules import check_parent, check_rollout
 from corral.api.jobs.task_files import check_task_files
 from corral.api.names import folder_fault, id_fault, label_fault
 from corral.fsm.records.base import SECOND
-from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.records.job import MAX_ALLOCS_PER_JOB, Job, TaskGroup
 from corral.fsm.records.policies import ReschedulePolicy
 from corral.fsm.records.resources import Resources
 from corral.fsm.records.task import Task
 
-MAX_ALLOCS_PER_JOB = 100_000
 MAX_GROUPS = 1000
 MAX_TASKS_PER_GROUP = 100
 MAX_RULES_PER_GROUP = 100  # the scheduler judges those of one group without a pause
@@ -42,6 +42,7 @@ def validate_job(job: Job) -> None:
         errors.check(f"Job.Datacenters[{position}]", label_fault(datacenter))
     check_placement_rules(job, "Job", errors)
     check_batch(job, errors)
+    check_parent(job, errors)
 
     if not job.task_groups:
         errors.add("Job.TaskGroups", "a job needs at least one group")
@@ -61,12 +62,13 @@ def _check_group(group: TaskGroup, job: Job, path: str, errors: Findings) -> Non
     check_placement_rules(group, path, errors)
     _check_ports(group, path, errors)
     check_numa(group, path, errors)
+    check_rollout(job, group, path, errors)
     errors.check(f"{path}.RestartPolicy.Mode", _choice_fault(group.restart_policy.mode, _RESTART_MODES))
     if group.reschedule_policy is not None:
         _check_reschedule(group.reschedule_policy, f"{path}.ReschedulePolicy", errors)
 
     if not group.tasks:
-        errors.check(f"{path}.Tasks", _no_task_fault(group, job))
+        errors.check(f"{path}.Tasks", _no_task_fault(group))
     elif all(task.lifecycle for task in group.tasks):
         errors.add(f"{path}.Tasks", "a group needs a main task, which is one without a Lifecycle")
     if len(group.tasks) > MAX_TASKS_PER_GROUP:
@@ -92,11 +94,10 @@ def _check_group(group: TaskGroup, job: Job, path: str, errors: Findings) -> Non
         _check_task(task, group, f"{path}.Tasks[{position}]", errors)
 
 
-def _no_task_fault(group: TaskGroup, job: Job) -> str | None:
-    """Nomad makes up the task of a Consul gateway. Such a group can be stored, but must not be placed."""
-    if not any(isinstance(each.connect, dict) and each.connect.get("Gateway") for each in group.services):
-        return "a group needs at least one task"
-    return "corral adds no task for a Consul gateway, so the group needs its own" if job.schedulable else None
+def _no_task_fault(group: TaskGroup) -> str:
+    if any(isinstance(each.connect, dict) and each.connect.get("Gateway") for each in group.services):
+        return "corral adds no task for a Consul gateway, so the group needs its own"
+    return "a group needs at least one task"
 
 
 def _check_task(task: Task, group: TaskGroup, path: str, errors: Findings) -> None:

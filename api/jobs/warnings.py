@@ -1,26 +1,22 @@
 """Tells the user about each part of a job that is stored, but will not do what it does in Nomad."""
 
-from collections.abc import Collection
-
 from corral.api.findings import Findings, quoted
 from corral.api.inert import NO_EFFECT, inert_paths
 from corral.api.jobs.defaults import is_default
 from corral.api.jobs.drivers import add_driver_warnings
+from corral.api.jobs.schedules import add_rollout_warnings
 from corral.api.jobs.services import add_service_warnings
 from corral.api.jobs.task_files import add_task_file_warnings
 from corral.fsm.records.job import Job
 from corral.fsm.records.resources import Network
 
 
-def add_warnings(job: Job, asked_for: Collection[str], warnings: Findings) -> None:
-    """`asked_for` holds the paths of policies that the user wrote out, though they may equal the defaults."""
-    if not job.schedulable:
-        kind = "periodic" if job.periodic else "parameterized" if job.parameterized_job else job.type
-        warnings.add("Job", f"is stored, but will not be run: corral does not run {kind} jobs")
-    for path in inert_paths(job, "Job", lambda path, value: path not in asked_for and is_default(value)):
+def add_warnings(job: Job, warnings: Findings) -> None:
+    for path in inert_paths(job, "Job", lambda _path, value: is_default(value)):
         warnings.add(path, NO_EFFECT)
     for number, group in enumerate(job.task_groups):
         path = f"Job.TaskGroups[{number}]"
+        add_rollout_warnings(job, group, path, warnings)
         add_service_warnings(group, path, warnings)
         for position, network in enumerate(group.networks):
             _add_network_warnings(network, f"{path}.Networks[{position}]", warnings)

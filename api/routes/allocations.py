@@ -1,10 +1,14 @@
 from collections.abc import Iterator
 from functools import partial
 
+from aiohttp import web
+
 from corral.api.call import ALL_NAMESPACES, Call
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import Missing, Reading, whole_table
+from corral.api.replies import write_reply
 from corral.api.views.allocations import alloc_stub, alloc_view
+from corral.fsm.commands import StopAlloc
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.state import State
 
@@ -21,6 +25,7 @@ def list_allocs(call: Call, state: State) -> Reading:
         creation_token,
         view=partial(alloc_stub, state.nodes, resources=call.flag("resources"), task_states=task_states),
         keep=lambda alloc: namespace in (ALL_NAMESPACES, alloc.job.namespace),
+        full=partial(alloc_view, state.nodes),
     )
     return whole_table(state, "allocs", listing)
 
@@ -29,3 +34,11 @@ def get_alloc(call: Call, state: State) -> Reading:
     if (alloc := state.allocs.get(call.id)) is None:
         return Reading(Missing("alloc not found"), state.table_index["allocs"], ("alloc",), call.id)
     return Reading(alloc_view(state.nodes, alloc), alloc.modify_index, ("alloc",), call.id)
+
+
+async def stop(call: Call) -> web.Response:
+    """It is replaced, with the same index."""
+    if call.flag("no_shutdown_delay"):
+        call.refuse_parameters("no_shutdown_delay")
+    receipt = await call.server.write(StopAlloc(call.id))
+    return write_reply(receipt, EvalID=receipt.eval_id)

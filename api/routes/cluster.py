@@ -29,6 +29,12 @@ async def regions(_call: Call) -> web.Response:
     return json_reply([REGION])
 
 
+async def reconcile_summaries(call: Call) -> web.Response:
+    """Each summary is written by the command that changes it, so this only has to be up to date."""
+    await call.server.read_barrier()
+    return web.Response()
+
+
 async def collect_garbage(call: Call) -> web.Response:
     await call.server.collect_garbage()
     return web.Response()

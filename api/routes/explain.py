@@ -34,7 +34,7 @@ def _overdue_gang(call: Call, job: Job) -> bool:
     rivals = (
         state.job(each.job_key)
         for each in state.open_evals()
-        if each.status == "blocked" and each.create_time <= since_ns and each.job_key != job.key
+        if each.status == "blocked" and each.waiting_since <= since_ns and each.job_key != job.key
     )
     return any(each and each.is_gang and each.priority >= job.priority for each in rivals)
 
@@ -45,7 +45,7 @@ def _reason(job: Job, run: BatchRun, groups: dict[str, GroupExplanation], overdu
     if job.stop:
         return "The job is stopped."
     if not job.schedulable:
-        return "corral stores this kind of job, but does not run it."
+        return "Only its children run."
     reasons = []
     for name, group in groups.items():
         if group.queued:

@@ -1,52 +1,52 @@
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 from aiohttp import web
 
 from corral.api.call import ALL_NAMESPACES, Call
 from corral.api.findings import invalid, quoted
+from corral.api.jobs.diff import job_diff
 from corral.api.jobs.submission import MAX_PRIORITY, read_submission
 from corral.api.pages import LAST_CHARACTER, Listing, keys_between
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
-from corral.api.replies import write_reply
-from corral.api.views.allocations import alloc_stub
+from corral.api.replies import job_write_reply
+from corral.api.views.allocations import alloc_stub, alloc_view
 from corral.api.views.evaluations import eval_view
-from corral.api.views.jobs import job_stub, job_view, summary_view, versions_view
-from corral.fsm.commands import Receipt, StopJob
+from corral.api.views.fields import wire_fields
+from corral.api.views.jobs import job_stub, job_view, scale_view, summary_view, version_views
+from corral.fsm.commands import Refused, StopJob
 from corral.fsm.records.job import Job, JobKey, JobSummary
-from corral.fsm.state import FIRST_INDEX, State
+from corral.fsm.state import State
 
 
 async def register(call: Call) -> web.Response:
     command, warnings = await call.body(
         partial(read_submission, job_id=call.id, namespace=call.text("namespace"))
     )
-    return _job_write_reply(await call.server.write(command), Warnings=warnings)
+    return job_write_reply(await call.server.write(command), Warnings=warnings)
 
 
 async def stop(call: Call) -> web.Response:
+    if call.flag("no_shutdown_delay"):
+        call.refuse_parameters("no_shutdown_delay")
     command = StopJob(call.namespace, call.id, call.flag("purge"), call.number("eval_priority", MAX_PRIORITY))
-    return _job_write_reply(await call.server.write(command))
-
-
-def _job_write_reply(receipt: Receipt, **fields: str) -> web.Response:
-    return write_reply(
-        receipt,
-        EvalID=receipt.eval_id,
-        EvalCreateIndex=receipt.index if receipt.eval_id else 0,
-        JobModifyIndex=receipt.job_modify_index,
-        **fields,
-    )
+    return job_write_reply(await call.server.write(command))
 
 
 def list_jobs(call: Call, state: State) -> Reading:
-    meta = call.flag("meta")
-    listing: Listing[tuple[Job, JobSummary]] = Listing(
+    return whole_table(state, "jobs", job_listing(call))
+
+
+def job_listing(call: Call, pool: str | None = None) -> Listing[tuple[Job, JobSummary]]:
+    meta, server = call.flag("meta"), call.server
+    return Listing(
         scan=partial(_scan, call.namespace, call.text("prefix")),
         token=lambda row: ".".join(row[0].key),
-        view=lambda row: job_stub(*row, meta=meta),
+        view=lambda row: job_stub(server.state, *row, meta=meta),
+        keep=None if pool is None else lambda row: row[0].node_pool == pool,
+        full=lambda row: job_view(*row),
     )
-    return whole_table(state, "jobs", listing)
 
 
 def _scan(
@@ -74,20 +74,55 @@ def get_job(call: Call, state: State) -> Reading:
 
 
 def get_versions(call: Call, state: State) -> Reading:
-    if call.flag("diffs"):
-        call.refuse_parameters("diffs")
-    call.refuse_parameters("diff_tag", "diff_version")
     key = call.job_key
     if (summary := state.summaries.get(key)) is None:
         return _missing(state, key, "job versions not found")
-    return Reading(versions_view(state.job_versions[key], summary), summary.status_index, ("job",), key)
+    versions, diffs = state.job_versions[key], None
+    if call.flag("diffs") and (base := _diff_base(call, versions, summary)):
+        diffs = [job_diff(base, each, contextual=True) for each in versions]
+    elif call.flag("diffs"):
+        diffs = [job_diff(old, new, contextual=True) for new, old in pairwise(versions)]
+    answer = {"Versions": version_views(versions, summary), "Diffs": diffs or None}
+    return Reading(answer, summary.status_index, ("job",), key)
+
+
+def _diff_base(call: Call, versions: tuple[Job, ...], summary: JobSummary) -> Job | None:
+    name, number = call.text("diff_tag"), call.number("diff_version") if call.text("diff_version") else None
+    if not name and number is None:
+        return None
+    for job in versions:
+        if job.version == number or ((tag := summary.notes_on(job.version).tag) and tag.name == name):
+            return job
+    raise Refused("not-found", f"tag {quoted(name)} not found" if name else f"version {number} not found")
+
+
+def get_submission(call: Call, state: State) -> Reading:
+    key, version = call.job_key, call.number("version")
+    if not call.text("version"):
+        raise invalid("Invalid version: give the job's version as ?version=")
+    summary = state.summaries.get(key)
+    if summary is None or (submission := summary.notes_on(version).submission) is None:
+        return _missing(state, key, "job source not found")
+    index = next(job.job_modify_index for job in state.job_versions[key] if job.version == version)
+    stamps = {"Namespace": key[0], "JobID": key[1], "Version": version, "JobModifyIndex": index}
+    return Reading(wire_fields(submission) | stamps, summary.status_index, ("job",), key)
 
 
 def get_summary(call: Call, state: State) -> Reading:
     key = call.job_key
     if (summary := state.summaries.get(key)) is None:
         return _missing(state, key, "job not found")
-    return Reading(summary_view(summary), summary.modify_index, ("job",), key)
+    return Reading(
+        summary_view(state, state.job_versions[key][0], summary), summary.modify_index, ("job",), key
+    )
+
+
+def get_scale(call: Call, state: State) -> Reading:
+    key = call.job_key
+    if (summary := state.summaries.get(key)) is None:
+        return _missing(state, key, "job not found")
+    index = max(summary.modify_index, newest(state, state.allocs_of_job(key)))
+    return Reading(scale_view(state, state.job_versions[key][0], summary), index, ("job", "job-allocs"), key)
 
 
 def _missing(state: State, key: JobKey, message: str) -> Reading:
@@ -101,14 +136,14 @@ def list_allocs(call: Call, state: State) -> Reading:
     index = max(newest(state, allocs), job.create_index if job else state.table_index["jobs"])
     if job is not None and not everything:
         allocs = [alloc for alloc in allocs if alloc.job.create_index == job.create_index]
-    return Reading(Rows(allocs, partial(alloc_stub, state.nodes)), index, ("job-allocs", "job"), key)
+    return Reading(
+        Rows(allocs, partial(alloc_stub, state.nodes), full=partial(alloc_view, state.nodes)),
+        index,
+        ("job-allocs", "job"),
+        key,
+    )
 
 
 def list_evals(call: Call, state: State) -> Reading:
     evals = state.evals_of_job(call.job_key)
     return Reading(Rows(evals, eval_view), newest(state, evals), ("job-evals",), call.job_key)
-
-
-def get_deployment(call: Call, _state: State) -> Reading:
-    """corral makes no deployments. Nomad's CLI asks, and takes null for "this job has none"."""
-    return Reading(None, FIRST_INDEX, ("job",), call.job_key)

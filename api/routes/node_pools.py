@@ -1,7 +1,23 @@
+import re
+
+from aiohttp import web
+from msgspec.structs import replace
+
 from corral.api.call import Call
+from corral.api.decoding import Decoder
+from corral.api.findings import invalid, quoted
 from corral.api.pages import list_by_name
 from corral.api.reads import Missing, Reading, whole_table
+from corral.api.replies import write_reply
+from corral.api.routes.jobs import job_listing
+from corral.api.routes.nodes import node_listing
+from corral.fsm.commands import DeleteNodePool, PutNodePool
+from corral.fsm.records.node_pool import ALL_POOLS, NodePool
 from corral.fsm.state import State
+
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_POOL = Decoder(NodePool)
+_MISSING = Missing("node pool not found")
 
 
 def list_pools(call: Call, state: State) -> Reading:
@@ -10,4 +26,30 @@ def list_pools(call: Call, state: State) -> Reading:
 
 
 def get_pool(call: Call, state: State) -> Reading:
-    return whole_table(state, "node_pools", state.node_pools.get(call.id) or Missing("node pool not found"))
+    return whole_table(state, "node_pools", state.node_pools.get(call.id) or _MISSING)
+
+
+def list_nodes(call: Call, state: State) -> Reading:
+    listing = node_listing(call)
+    listing.keep = lambda node: call.id in (ALL_POOLS, node.node_pool)
+    return whole_table(state, "nodes", listing if call.id in state.node_pools else _MISSING)
+
+
+def list_jobs(call: Call, state: State) -> Reading:
+    return whole_table(state, "jobs", job_listing(call, call.id) if call.id in state.node_pools else _MISSING)
+
+
+async def put(call: Call) -> web.Response:
+    pool = await call.body(_POOL.decode)
+    name = pool.name or call.id
+    if call.id not in ("", name):
+        raise invalid(f"Name: {quoted(name)} is not the node pool in the path")
+    if not _NAME.fullmatch(name):
+        raise invalid(f"Name: {quoted(name)} must be 1 to 128 letters, digits, dashes and underscores")
+    if pool.scheduler_configuration:
+        raise invalid("SchedulerConfiguration: corral has one for the whole cluster, and none for a pool")
+    return write_reply(await call.server.write(PutNodePool(replace(pool, name=name))))
+
+
+async def delete(call: Call) -> web.Response:
+    return write_reply(await call.server.write(DeleteNodePool(call.id)))

@@ -1,4 +1,5 @@
 import hmac
+from collections.abc import Mapping
 from functools import partial
 
 from aiohttp import web
@@ -7,14 +8,23 @@ from corral.api.call import Call
 from corral.api.decoding import Decoder
 from corral.api.findings import invalid, quoted
 from corral.api.node_requests import read_heartbeat, read_node, read_reports
-from corral.api.pages import list_by_name
+from corral.api.pages import Listing, list_by_name
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
 from corral.api.replies import json_reply, write_reply
 from corral.api.views.allocations import alloc_view
 from corral.api.views.nodes import node_stub, node_view
-from corral.fsm.commands import Refused, RegisterNode, ReportAllocs, SetNodeEligibility
+from corral.fsm.commands import (
+    DrainNode,
+    EvaluateNode,
+    PurgeNode,
+    Receipt,
+    Refused,
+    RegisterNode,
+    ReportAllocs,
+    SetNodeEligibility,
+)
 from corral.fsm.records.base import SECOND, Record
-from corral.fsm.records.node import Eligibility
+from corral.fsm.records.node import DrainSpec, Eligibility, Node
 from corral.fsm.state import State
 
 JOIN_KEY_HEADER = "X-Corral-Join-Key"
@@ -25,7 +35,13 @@ class _EligibilityRequest(Record, frozen=True):
     node_id: str = ""
 
 
-_ELIGIBILITY = Decoder(_EligibilityRequest)
+class _DrainRequest(Record, frozen=True):
+    drain_spec: DrainSpec | None = None
+    mark_eligible: bool = False
+    meta: Mapping[str, str] = {}
+
+
+_ELIGIBILITY, _DRAIN = Decoder(_EligibilityRequest), Decoder(_DrainRequest)
 
 
 def has_join_key(call: Call) -> None:
@@ -63,13 +79,39 @@ async def set_eligibility(call: Call) -> web.Response:
     if request.node_id not in ("", call.id):
         raise invalid(f"NodeID: {quoted(request.node_id)} is not the node in the path")
     receipt = await call.server.write(SetNodeEligibility(call.id, request.eligibility))
-    return write_reply(receipt, NodeModifyIndex=receipt.index, EvalIDs=None, EvalCreateIndex=0)
+    return _node_write_reply(receipt)
+
+
+async def drain(call: Call) -> web.Response:
+    asked = await call.body(_DRAIN.decode)
+    return _node_write_reply(
+        await call.server.write(DrainNode(call.id, asked.drain_spec, asked.mark_eligible, asked.meta))
+    )
+
+
+async def purge(call: Call) -> web.Response:
+    return _node_write_reply(await call.server.write(PurgeNode(call.id)))
+
+
+async def evaluate(call: Call) -> web.Response:
+    return _node_write_reply(await call.server.write(EvaluateNode(call.id)))
+
+
+def _node_write_reply(receipt: Receipt) -> web.Response:
+    index, eval_ids = receipt.index, receipt.eval_ids
+    return write_reply(
+        receipt, NodeModifyIndex=index, EvalIDs=eval_ids or None, EvalCreateIndex=index if eval_ids else 0
+    )
 
 
 def list_nodes(call: Call, state: State) -> Reading:
+    return whole_table(state, "nodes", node_listing(call))
+
+
+def node_listing(call: Call) -> Listing[Node]:
     view = partial(node_stub, resources=call.flag("resources"), os=call.flag("os"))
-    listing = list_by_name(lambda state: state.nodes, call.text("prefix").lower(), lambda node: node.id, view)
-    return whole_table(state, "nodes", listing)
+    prefix = call.text("prefix").lower()
+    return list_by_name(lambda state: state.nodes, prefix, lambda node: node.id, view, full=node_view)
 
 
 def get_node(call: Call, state: State) -> Reading:

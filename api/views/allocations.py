@@ -2,11 +2,12 @@ from collections.abc import Mapping
 
 from corral.api.decoding import Json
 from corral.api.views.fields import wire_fields, without_empty
-from corral.fsm.records.allocation import AllocatedPort, Allocation
+from corral.fsm.records.allocation import AllocatedPort, Allocation, DeploymentStatus
 from corral.fsm.records.job import TaskGroup
 from corral.fsm.records.node import Node
 
 _NO_TRANSITION = dict.fromkeys(("Migrate", "Reschedule", "ForceReschedule", "NoShutdownDelay"))
+_MIGRATING = _NO_TRANSITION | {"Migrate": True}
 
 
 def alloc_stub(
@@ -26,11 +27,12 @@ def alloc_stub(
         "TaskGroup": alloc.group,
         "DesiredStatus": alloc.desired_status,
         "DesiredDescription": alloc.desired_description,
-        "DesiredTransition": _NO_TRANSITION,
+        "DesiredTransition": _MIGRATING if alloc.migrate else _NO_TRANSITION,
         "ClientStatus": alloc.client_status,
         "ClientDescription": alloc.client_description,
         "TaskStates": _task_states(alloc) if task_states and alloc.packed_task_states else None,
-        "DeploymentStatus": alloc.deployment_status,
+        "DeploymentStatus": _deployment_status(alloc),
+        "PreemptedByAllocation": alloc.preempted_by,
         "FollowupEvalID": alloc.followup_eval_id,
         "NextAllocation": alloc.next_allocation,
         "RescheduleTracker": {"Events": alloc.reschedule_events} if alloc.reschedule_events else None,
@@ -53,6 +55,7 @@ def alloc_view(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
         "Job": alloc.job,
         "Metrics": alloc.metrics,
         "PreviousAllocation": alloc.previous_allocation,
+        "DeploymentID": alloc.deployment_id,
         "HostFile": alloc.host_file,
         "AllocModifyIndex": alloc.alloc_modify_index,
         # The same resources in an older form, without which Nomad's CLI crashes.
@@ -69,6 +72,13 @@ def alloc_view(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
         },
     }
     return without_empty(view)
+
+
+def _deployment_status(alloc: Allocation) -> Json | None:
+    if alloc.deployment_status is None and not alloc.is_canary:
+        return None
+    status = wire_fields(alloc.deployment_status or DeploymentStatus())
+    return status | {"Canary": alloc.is_canary, "ModifyIndex": alloc.modify_index}
 
 
 def _task_states(alloc: Allocation) -> Json:

@@ -1,7 +1,12 @@
+from datetime import UTC, datetime, timedelta
+
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from corral.api.decoding import Json
+
+_UNIX_EPOCH = datetime.fromtimestamp(0, UTC)
+_GO_ZERO_TIME = datetime(1, 1, 1, tzinfo=UTC)
 
 
 def wire_fields(record: Struct) -> Json:
@@ -12,3 +17,8 @@ def wire_fields(record: Struct) -> Json:
 def without_empty(fields: Json) -> Json:
     """Nomad leaves the empty fields out of evaluations and whole allocations."""
     return {name: value for name, value in fields.items() if value}
+
+
+def moment(unix_ns: int) -> datetime:
+    """0 stands for none."""
+    return _UNIX_EPOCH + timedelta(microseconds=unix_ns // 1000) if unix_ns else _GO_ZERO_TIME

@@ -1,41 +1,49 @@
+from collections import Counter
+
 from corral.api.decoding import Json
 from corral.api.views.fields import wire_fields
 from corral.fsm.records.job import Job, JobSummary
+from corral.fsm.state import State
 
 _NO_CHILDREN = {"Pending": 0, "Running": 0, "Dead": 0}
 _NO_OUTCOME = {"Outcome": "", "StatusDescription": ""}
 
 
 def job_view(job: Job, summary: JobSummary) -> Json:
+    notes = summary.notes_on(job.version)
     return wire_fields(job) | {
         "Status": summary.status,
         "StatusDescription": summary.run.reason,
         "Outcome": summary.run.outcome,
-        "Stable": False,  # only a deployment makes a version stable
+        "Stable": notes.stable,
+        "VersionTag": notes.tag,
         "ModifyIndex": summary.status_index,
         "NomadTokenID": "",
     }
 
 
-def versions_view(versions: tuple[Job, ...], summary: JobSummary) -> Json:
+def version_views(versions: tuple[Job, ...], summary: JobSummary) -> list[Json]:
     current, *older = versions
     views = [job_view(job, summary) | _NO_OUTCOME | {"ModifyIndex": job.job_modify_index} for job in older]
-    return {"Versions": [job_view(current, summary), *views], "Diffs": None}
+    return [job_view(current, summary), *views]
 
 
-def summary_view(summary: JobSummary) -> Json:
+def summary_view(state: State, job: Job, summary: JobSummary) -> Json:
+    children = _NO_CHILDREN
+    if not job.schedulable:
+        children = children | Counter(each.status.capitalize() for each in state.children(job))
     return {
         "JobID": summary.job_id,
         "Namespace": summary.namespace,
         "Summary": summary.summary,
-        "Children": _NO_CHILDREN,
+        "Children": children,
         "CreateIndex": summary.create_index,
         "ModifyIndex": summary.modify_index,
         **({"Failures": summary.run.failures} if summary.run.failures else {}),
     }
 
 
-def job_stub(job: Job, summary: JobSummary, *, meta: bool = False) -> Json:
+def job_stub(state: State, job: Job, summary: JobSummary, *, meta: bool = False) -> Json:
     stub = {
         "ID": job.id,
         "ParentID": job.parent_id,
@@ -47,11 +55,11 @@ def job_stub(job: Job, summary: JobSummary, *, meta: bool = False) -> Json:
         "Type": job.type,
         "Priority": job.priority,
         "Periodic": job.periodic is not None,
-        "ParameterizedJob": job.parameterized_job is not None,
+        "ParameterizedJob": job.parameterized_job is not None and not job.dispatched,
         "Stop": job.stop,
         "Status": summary.status,
         "StatusDescription": summary.run.reason,
-        "JobSummary": summary_view(summary),
+        "JobSummary": summary_view(state, job, summary),
         "CreateIndex": job.create_index,
         "ModifyIndex": summary.status_index,
         "JobModifyIndex": job.job_modify_index,
@@ -60,3 +68,25 @@ def job_stub(job: Job, summary: JobSummary, *, meta: bool = False) -> Json:
     if meta:
         stub["Meta"] = job.meta
     return stub
+
+
+def scale_view(state: State, job: Job, summary: JobSummary) -> Json:
+    groups = {}
+    for group in job.task_groups:
+        live = [state.allocs[each] for each in state.live_slots(job.key, group.name).values()]
+        groups[group.name] = {
+            "Desired": group.count,
+            "Placed": len(live),
+            "Running": sum(alloc.client_status == "running" for alloc in live),
+            "Healthy": sum(alloc.healthy is True for alloc in live),
+            "Unhealthy": sum(alloc.healthy is False for alloc in live),
+            "Events": summary.scaling_events.get(group.name),
+        }
+    return {
+        "JobID": job.id,
+        "Namespace": job.namespace,
+        "JobCreateIndex": job.create_index,
+        "JobModifyIndex": summary.status_index,
+        "JobStopped": job.stop,
+        "TaskGroups": groups,
+    }

@@ -1,15 +1,19 @@
+from collections.abc import Iterator
+
 from corral.api.decoding import Json
-from corral.api.views.fields import wire_fields
-from corral.fsm.records.node import Node
+from corral.api.views.fields import moment, wire_fields
+from corral.fsm.records.node import Drain, Node
 
 
 def node_view(node: Node) -> Json:
-    return wire_fields(node) | {
+    view, drain = wire_fields(node), node.latest_drain
+    del view["LatestDrain"]
+    return view | {
         "SecretID": "",
-        "Drain": False,
-        "DrainStrategy": None,
-        "LastDrain": None,
-        "Events": None,
+        "Drain": node.draining,
+        "DrainStrategy": _strategy(drain) if drain and node.draining else None,
+        "LastDrain": _last_drain(drain),
+        "Events": list(_events(drain)) if drain else None,
         "HostVolumes": None,
     }
 
@@ -23,8 +27,8 @@ def node_stub(node: Node, *, resources: bool = False, os: bool = False) -> Json:
         "NodePool": node.node_pool,
         "NodeClass": node.node_class,
         "Version": node.attributes.get("nomad.version", ""),
-        "Drain": False,
-        "LastDrain": None,
+        "Drain": node.draining,
+        "LastDrain": _last_drain(node.latest_drain),
         "SchedulingEligibility": node.scheduling_eligibility,
         "Status": node.status,
         "StatusDescription": node.status_description,
@@ -38,3 +42,32 @@ def node_stub(node: Node, *, resources: bool = False, os: bool = False) -> Json:
     if os:
         stub["Attributes"] = {"os.name": node.attributes.get("os.name", "")}
     return stub
+
+
+def _strategy(drain: Drain) -> Json:
+    return wire_fields(drain.spec) | {
+        "ForceDeadline": moment(drain.force_ns),
+        "StartedAt": moment(drain.started_ns),
+    }
+
+
+def _last_drain(drain: Drain | None) -> Json | None:
+    if drain is None:
+        return None
+    return {
+        "Status": drain.status,
+        "StartedAt": moment(drain.started_ns),
+        "UpdatedAt": moment(drain.updated_ns),
+        "AccessorID": "",
+        "Meta": {**drain.meta, **({"trouble": drain.trouble} if drain.trouble else {})} or None,
+    }
+
+
+def _events(drain: Drain) -> Iterator[Json]:
+    ends = {"complete": "Node drain complete", "canceled": "Node drain disabled"}
+    happened = [("Node drain strategy set", drain.started_ns)]
+    happened += (
+        (message, drain.updated_ns) for message in (drain.trouble, ends.get(drain.status)) if message
+    )
+    for message, time_ns in happened:
+        yield {"Message": message, "Subsystem": "Drain", "Timestamp": moment(time_ns), "Details": None}

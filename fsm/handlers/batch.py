@@ -1,6 +1,8 @@
 """What an allocation's end means for its gang and its batch job. It follows in the same command, so no
 reader ever sees part of a gang, and no change of leader can lose a failure."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from corral.fsm.batch import Verdict, describe_failure, is_given_up, judge
@@ -11,28 +13,45 @@ from corral.fsm.records.job import Job
 from corral.fsm.transaction import Transaction
 
 
-def note_end(txn: Transaction, alloc: Allocation) -> None:
-    """It was live until now."""
+def note_ends(txn: Transaction, allocs: Sequence[Allocation]) -> None:
+    """They are of batch jobs, and were live until this command. Successes count first, whatever the order."""
+    for is_success in (True, False):
+        unsettled, broken_gangs = {}, set()
+        for alloc in allocs:
+            job = alloc.job
+            if (alloc.client_status == "complete") != is_success or job.key in broken_gangs:
+                continue
+            if job.is_gang and not is_success:
+                broken_gangs.add(job.key)  # members that fail together cost one failure
+                stop_gang_of(txn, alloc, f"is {alloc.client_status}")
+            if _may_decide(txn, alloc):
+                unsettled[job.key] = job
+        for job in unsettled.values():
+            settle(txn, job)
+
+
+def stop_gang_of(txn: Transaction, member: Allocation, fate: str) -> None:
+    if member.job.is_gang:
+        _stop_gang(txn, member.job, f"alloc is stopped with its gang, as {member.name} {fate}")
+
+
+def _may_decide(txn: Transaction, alloc: Allocation) -> bool:
+    """Counts a failure, and says whether the job is worth judging."""
     state, job = txn.state, alloc.job
-    if job.is_gang and alloc.client_status != "complete":
-        _stop_gang(txn, job, f"alloc is stopped with its gang, as {alloc.name} is {alloc.client_status}")
     current, group = state.job(job.key), job.group(alloc.group)
     if current is None or current.job_modify_index != job.job_modify_index or group is None:
-        return
-    run = state.summaries[job.key].run
-    if run.outcome:
-        return
-
+        return False
+    if (run := state.summaries[job.key].run).outcome:
+        return False
     if alloc.client_status == "failed" and group.backoff_limit is not None:
         failures = run.failures.get(group.name, 0) + 1
-        txn.update_run(job.key, replace(run, failures={**run.failures, group.name: failures}))
+        txn.update_summary(job.key, run=replace(run, failures={**run.failures, group.name: failures}))
         if failures > group.backoff_limit:
             limit = f'Group "{group.name}" is past its backoff limit of {group.backoff_limit}'
             _conclude(txn, job, Verdict("failed", f"{limit}: {describe_failure(alloc)}"))
-    elif not state.live_indexes(job.key, group.name) or (
-        job.success_policy and is_given_up(job, group, alloc)
-    ):
-        settle(txn, job)
+        return False
+    is_idle = not state.live_slots(job.key, group.name)
+    return is_idle or (job.success_policy is not None and is_given_up(job, group, alloc))
 
 
 def settle(txn: Transaction, job: Job) -> None:
@@ -56,9 +75,8 @@ def expire_job(txn: Transaction, command: ExpireJob) -> Receipt:
 
 def _conclude(txn: Transaction, job: Job, verdict: Verdict) -> None:
     state = txn.state
-    txn.update_run(
-        job.key, replace(state.summaries[job.key].run, outcome=verdict.outcome, reason=verdict.reason)
-    )
+    run = replace(state.summaries[job.key].run, outcome=verdict.outcome, reason=verdict.reason)
+    txn.update_summary(job.key, run=run)
     txn.note_plan(job.key, queued={})  # which also refuses any plan that is on its way
     for evaluation in state.open_evals_of_job(job.key):
         txn.update_eval(evaluation, status="canceled", status_description=f"the job has {verdict.outcome}")
@@ -71,6 +89,6 @@ def _conclude(txn: Transaction, job: Job, verdict: Verdict) -> None:
 def _stop_gang(txn: Transaction, job: Job, reason: str) -> None:
     state = txn.state
     for group in job.task_groups:
-        for alloc_id in sorted(state.live_indexes(job.key, group.name).values()):
+        for alloc_id in sorted(state.live_slots(job.key, group.name).values()):
             if state.allocs[alloc_id].job.job_modify_index == job.job_modify_index:
                 txn.stop_alloc(alloc_id, reason)

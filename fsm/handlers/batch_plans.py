@@ -41,8 +41,8 @@ def _members(state: State, plan: ApplyPlan, job: Job) -> dict[str, dict[int, str
     """By group and index, the node."""
     members = {
         group.name: {
-            index: state.allocs[alloc_id].node_id
-            for index, alloc_id in state.live_indexes(job.key, group.name).items()
+            state.allocs[alloc_id].index: state.allocs[alloc_id].node_id
+            for alloc_id in state.live_slots(job.key, group.name).values()
             if alloc_id not in plan.stops
         }
         for group in job.task_groups

@@ -3,6 +3,7 @@
 from corral.fsm.commands import Collect, Cutoffs, Receipt
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import SECOND
+from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import JobKey
 from corral.fsm.records.node import Node
@@ -13,7 +14,11 @@ from corral.fsm.transaction import Transaction
 def job_is_garbage(state: State, key: JobKey, cutoffs: Cutoffs) -> bool:
     """It was stopped, or was a batch job and finished. A service that is merely scaled to nothing stays."""
     job = state.job(key)
-    if job is None or state.summaries[key].status != "dead" or not (job.stop or job.type == "batch"):
+    if (
+        job is None
+        or state.summaries[key].status != "dead"
+        or not (job.stop or job.type in ("batch", "sysbatch"))
+    ):
         return False
     return (
         job.submit_time < cutoffs.job_ns
@@ -27,12 +32,21 @@ def eval_is_garbage(evaluation: Evaluation, cutoffs: Cutoffs) -> bool:
     return not evaluation.open and evaluation.modify_time < cutoffs.history_ns
 
 
+def deployment_is_garbage(state: State, deployment: Deployment, cutoffs: Cutoffs) -> bool:
+    """That of a job's current version stays: if it failed, it is what keeps the rollout from going on."""
+    job = state.job(deployment.job_key)
+    is_current = job is not None and state.deployment_of(job) is deployment
+    return not is_current and not deployment.active and deployment.modify_time < cutoffs.history_ns
+
+
 def alloc_is_garbage(state: State, alloc: Allocation, cutoffs: Cutoffs) -> bool:
     if not _is_over(alloc) or alloc.modify_time >= cutoffs.history_ns:
         return False
     # The last word on its index, be it "done" or "failed for good". Without it, the index would run again.
     job = state.job(alloc.job.key)
     is_current = job is not None and job.job_modify_index == alloc.job.job_modify_index
+    if alloc.job.is_system and ((node := state.nodes.get(alloc.node_id)) is None or node.status == "down"):
+        return node is None or node.status_updated_at * SECOND < cutoffs.node_ns or not is_current
     return not (is_current and alloc.desired_status == "run" and not alloc.next_allocation)
 
 
@@ -54,6 +68,8 @@ def collect(txn: Transaction, command: Collect) -> Receipt:
     txn.delete_evals([each for each in evals if eval_is_garbage(each, cutoffs)])
     allocs = filter(None, map(state.allocs.get, dict.fromkeys(command.alloc_ids)))
     txn.delete_allocs([each for each in allocs if alloc_is_garbage(state, each, cutoffs)])
+    deployments = filter(None, map(state.deployments.get, dict.fromkeys(command.deployment_ids)))
+    txn.delete_deployments([each for each in deployments if deployment_is_garbage(state, each, cutoffs)])
     for node_id in command.node_ids:
         if (node := state.nodes.get(node_id)) and node_is_garbage(state, node, cutoffs):
             txn.delete_node(node_id)

@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
 from corral.fsm.commands import DeleteNamespace, PutNamespace, Receipt, Refused
+from corral.fsm.handlers.versions import STOPPED, cancel_deployment
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE
 from corral.fsm.transaction import Transaction
 
@@ -22,8 +23,11 @@ def delete_namespace(txn: Transaction, command: DeleteNamespace) -> Receipt:
     for key in jobs:
         if state.summaries[key].status != "dead":
             raise Refused("conflict", f'namespace "{name}" has non-terminal jobs: stop "{key[1]}" first')
+    for _, path in state.variables.irange((name, ""), (name + "\0", ""), inclusive=(True, False)):
+        raise Refused("conflict", f'namespace "{name}" has variables: purge "{path}" first')
 
     for key in jobs:
+        cancel_deployment(txn, key, STOPPED)
         txn.purge_job(key)
     txn.delete_namespace(name)
     return Receipt(txn.index)

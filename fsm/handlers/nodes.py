@@ -1,12 +1,13 @@
 """What nodes report, and what the servers conclude about them."""
 
 import hmac
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from corral.fsm.commands import (
     AllocReport,
+    EvaluateNode,
+    PurgeNode,
     Receipt,
     Refused,
     RegisterNode,
@@ -16,11 +17,13 @@ from corral.fsm.commands import (
 )
 from corral.fsm.fit import Capacity
 from corral.fsm.fixups import canonical_node
-from corral.fsm.handlers.batch import note_end
+from corral.fsm.handlers.allocs import evaluate_jobs_of
+from corral.fsm.handlers.batch import note_ends
+from corral.fsm.handlers.deployments import WATCHER, note_report
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import MAX_AMOUNT, SECOND
 from corral.fsm.records.node import MAX_CORES, Node
-from corral.fsm.records.node_pool import NodePool
+from corral.fsm.records.node_pool import ALL_POOLS, NodePool
 from corral.fsm.state import State
 from corral.fsm.transaction import Transaction
 
@@ -63,16 +66,24 @@ def register_node(txn: Transaction, command: RegisterNode) -> Receipt:
         status_updated_at=txn.now_ns // SECOND,
         scheduling_eligibility=(old or node).scheduling_eligibility,
         create_index=old.create_index if old else txn.index,
+        latest_drain=old.latest_drain if old else None,
     )
     if node.node_pool not in txn.state.node_pools:
         txn.put_node_pool(NodePool(node.node_pool, create_index=txn.index, modify_index=txn.index))
     txn.put_node(node, capacity)
+    evaluate_system_jobs(txn, node)
     return Receipt(txn.index)
 
 
 def set_node_eligibility(txn: Transaction, command: SetNodeEligibility) -> Receipt:
     node = known_node(txn.state, command.node_id)
-    txn.put_node(replace(node, scheduling_eligibility=command.eligibility), txn.state.capacity[node.id])
+    if node.draining and command.eligibility == "eligible":
+        raise Refused(
+            "conflict", "can not set node's scheduling eligibility to eligible while it is draining"
+        )
+    node = replace(node, scheduling_eligibility=command.eligibility)
+    txn.put_node(node, txn.state.capacity[node.id])
+    evaluate_system_jobs(txn, node)
     return Receipt(txn.index)
 
 
@@ -90,22 +101,51 @@ def set_node_status(txn: Transaction, command: SetNodeStatus) -> Receipt:
     )
     txn.put_node(node, txn.state.capacity[node.id])
     if down:
-        unfinished = [alloc for alloc in txn.state.allocs_on_node(node.id) if not alloc.ended]
-        for alloc in unfinished:
-            txn.update_alloc(
-                alloc.id,
-                desired_status="stop",
-                desired_description=alloc.desired_description or LOST,
-                client_status="lost",
-                alloc_modify_index=txn.index,
-                end_time=txn.now_ns,
-            )
-        lost = [txn.state.allocs[alloc.id] for alloc in unfinished if alloc.live]
-        for alloc in lost:
-            if alloc.job.is_gang:
-                note_end(txn, alloc)
-        _evaluate_jobs_of(txn, lost, "node-update", node.id)
+        _lose_allocs(txn, node)
+    evaluate_system_jobs(txn, node)
     return Receipt(txn.index)
+
+
+def purge_node(txn: Transaction, command: PurgeNode) -> Receipt:
+    """An agent that is still there registers again."""
+    node = known_node(txn.state, command.node_id)
+    eval_ids = _lose_allocs(txn, node)
+    txn.delete_node(node.id)
+    return Receipt(txn.index, eval_ids=tuple(eval_ids))
+
+
+def evaluate_node(txn: Transaction, command: EvaluateNode) -> Receipt:
+    node = known_node(txn.state, command.node_id)
+    others = (alloc for alloc in txn.state.allocs_on_node(node.id) if alloc.live and not alloc.job.is_system)
+    eval_ids = evaluate_jobs_of(txn, others, "node-update", node.id) + evaluate_system_jobs(txn, node)
+    return Receipt(txn.index, eval_ids=tuple(eval_ids))
+
+
+def evaluate_system_jobs(txn: Transaction, node: Node) -> list[str]:
+    """Those that it could take, and those that it has, which may no longer belong there."""
+    state = txn.state
+    return [
+        txn.add_eval(job, "node-update", node_id=node.id).id
+        for job in (state.job_versions[key][0] for key in sorted(state.system_jobs))
+        if (node.accepts_work and job.node_pool in (node.node_pool, ALL_POOLS))
+        or any(node.id in state.live_slots(job.key, group.name) for group in job.task_groups)
+    ]
+
+
+def _lose_allocs(txn: Transaction, node: Node) -> list[str]:
+    unfinished = [alloc for alloc in txn.state.allocs_on_node(node.id) if not alloc.ended]
+    for alloc in unfinished:
+        txn.update_alloc(
+            alloc.id,
+            desired_status="stop" if alloc.live else alloc.desired_status,
+            desired_description=alloc.desired_description or LOST,
+            client_status="lost",
+            alloc_modify_index=txn.index,
+            end_time=txn.now_ns,
+        )
+    lost = [txn.state.allocs[alloc.id] for alloc in unfinished if alloc.live]
+    note_ends(txn, [alloc for alloc in lost if alloc.job.is_gang])
+    return evaluate_jobs_of(txn, lost, "node-update", node.id)
 
 
 def report_allocs(txn: Transaction, command: ReportAllocs) -> Receipt:
@@ -118,44 +158,48 @@ def report_allocs(txn: Transaction, command: ReportAllocs) -> Receipt:
         if alloc.node_id != node.id:
             raise Refused("forbidden", f"Permission denied: allocation {alloc.id} is on another node")
 
-    broken, made_way = [], []
+    finished, rolled = [], []
     for report in command.reports:
         old = txn.state.allocs[report.id]
         if _is_news(old, report):
-            ended = report.client_status not in ("pending", "running")
-            new = txn.update_alloc(
-                old.id,
-                client_status=report.client_status,
-                client_description=report.client_description,
-                packed_task_states=report.packed_task_states or old.packed_task_states,
-                deployment_status=report.deployment_status or old.deployment_status,
-                end_time=old.end_time or (txn.now_ns if ended else 0),
-            )
-            if old.live and (new.broke or new.client_status == "lost"):
-                broken.append(new)
-            if old.live and ended and new.job.type == "batch":
-                note_end(txn, new)
-                if new.client_status == "complete" and _others_wait_their_turn(new):
-                    made_way.append(new)
-    _evaluate_jobs_of(txn, broken, "alloc-failure", node.id)
-    _evaluate_jobs_of(txn, made_way, "alloc-complete", node.id)
+            new = _take_report(txn, old, report)
+            if old.live and new.ended:
+                finished.append(new)
+            if new.deployment_id and note_report(txn, old, new):
+                rolled.append(new)
+    if finished:
+        note_ends(txn, [alloc for alloc in finished if alloc.job.type == "batch"])
+        # A system job's allocation is tried again only when its job is next evaluated.
+        broken = (a for a in finished if (a.broke or a.client_status == "lost") and not a.job.is_system)
+        evaluate_jobs_of(txn, broken, "alloc-failure", node.id)
+        evaluate_jobs_of(txn, filter(_makes_way, finished), "alloc-complete", node.id)
+    if rolled:
+        evaluate_jobs_of(txn, rolled, WATCHER, node.id)
     return Receipt(txn.index)
+
+
+def _take_report(txn: Transaction, old: Allocation, report: AllocReport) -> Allocation:
+    # Health is judged once for each deployment, and an update in place may have overtaken this verdict.
+    takes_health = old.healthy is None and report.deployment_id in (None, old.deployment_id)
+    ended = report.client_status not in ("pending", "running")
+    return txn.update_alloc(
+        old.id,
+        client_status=report.client_status,
+        client_description=report.client_description,
+        packed_task_states=report.packed_task_states or old.packed_task_states,
+        deployment_status=(report.deployment_status if takes_health else None) or old.deployment_status,
+        end_time=old.end_time or (txn.now_ns if ended else 0),
+    )
 
 
 def _is_news(alloc: Allocation, report: AllocReport) -> bool:
     """An end is final, since its room may be given away. Only a node that returns can say how it ended."""
-    if alloc.client_status == "lost" and alloc.desired_status == "stop":
+    if alloc.client_status == "lost" and alloc.desired_status != "run":
         return report.client_status in ("complete", "failed")
     return not alloc.ended or alloc.client_status == report.client_status
 
 
-def _others_wait_their_turn(alloc: Allocation) -> bool:
-    group = alloc.job.group(alloc.group)
+def _makes_way(alloc: Allocation) -> bool:
+    """For an index that waits its turn."""
+    group = alloc.job.group(alloc.group) if alloc.client_status == "complete" else None
     return group is not None and group.width < group.count
-
-
-def _evaluate_jobs_of(txn: Transaction, allocs: Iterable[Allocation], trigger: str, node_id: str) -> None:
-    for key in sorted({alloc.job.key for alloc in allocs}):
-        job = txn.state.job(key)
-        if job is not None and job.schedulable and not (job.stop or txn.state.summaries[key].run.outcome):
-            txn.add_eval(job, trigger, node_id=node_id)

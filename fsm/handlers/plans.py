@@ -1,19 +1,20 @@
-"""The last word on a plan. It was made from a state that may have moved on, so all is checked again."""
+"""Carries out a plan that has passed its checks."""
 
+from collections import defaultdict
 from typing import Any
 
 from msgspec.structs import replace
 
-from corral.fsm.ask import Ask
-from corral.fsm.commands import ApplyPlan, Placements, Receipt, Refused
-from corral.fsm.fit import Capacity, Pin, Usage, breach, grant, shortfall
+from corral.fsm.commands import ApplyPlan, Placements, Receipt
+from corral.fsm.handlers.allocs import displace, evaluate_jobs_of
 from corral.fsm.handlers.batch import settle
-from corral.fsm.handlers.batch_plans import breaches, host_file
+from corral.fsm.handlers.batch_plans import host_file
+from corral.fsm.handlers.deployments import note_placed, note_totals
 from corral.fsm.handlers.evals import open_eval
-from corral.fsm.records.allocation import AllocatedResources, Allocation
+from corral.fsm.handlers.plan_checks import Granted, check_plan
+from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job
-from corral.fsm.state import State
 from corral.fsm.transaction import Transaction
 
 BLOCKED = "created to place remaining allocations"
@@ -23,31 +24,21 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
     state = txn.state
     evaluation = open_eval(state, plan.eval_id)
     job = state.job(evaluation.job_key)
-    if plan.job_modify_index != (job.job_modify_index if job else 0):
-        raise _stale(f'job "{evaluation.job_id}" has changed')
-    if job is not None and state.summaries[job.key].plan_index > plan.snapshot_index:
-        raise _stale("another plan for the job was applied first")  # one that was given up as late
-    _check_named_allocs(state, plan, evaluation)
-    if (plan.placements or plan.updates) and (job is None or job.stop):
-        raise _stale(f'job "{evaluation.job_id}" is stopped')
-    granted: list[list[AllocatedResources]] = []
-    if job is not None:
-        _check_indexes(state, plan, job)
-        granted = _check_fit(state, plan, job)
-        if job.type == "batch" and (plan.placements or plan.updates):
-            for cause in breaches(state, plan, job):
-                raise _stale(cause)
-            if job.deadline and not (run := state.summaries[job.key].run).started_ns:
-                txn.update_run(job.key, replace(run, started_ns=txn.now_ns))
+    granted = check_plan(state, plan, evaluation, job)
     hosts = host_file(state, plan, job) if job and job.is_gang and plan.placements else ""
 
     for alloc_id, reason in plan.stops.items():
         txn.stop_alloc(alloc_id, reason)
-    if job is not None:
-        for alloc_id in plan.updates:
-            txn.update_alloc(alloc_id, job=job, eval_id=evaluation.id, alloc_modify_index=txn.index)
-        for placements, resources in zip(plan.placements, granted, strict=True):
-            _place(txn, job, evaluation, placements, resources, hosts)
+    if job is not None and (plan.placements or plan.updates):
+        victims = _evict(txn, plan, job)
+        _update_in_place(txn, plan, job)
+        for placements, column in zip(plan.placements, granted, strict=True):
+            placed = _place(txn, job, evaluation, placements, column, hosts)
+            for alloc in placed if victims else ():
+                for victim in victims.pop(alloc.node_id, ()):
+                    txn.update_alloc(victim, preempted_by=alloc.id)
+        if job.deadline and not (run := state.summaries[job.key].run).started_ns:
+            txn.update_summary(job.key, run=replace(run, started_ns=txn.now_ns))
     for followup in plan.followups:
         later = txn.add_eval(
             job or evaluation,
@@ -62,104 +53,40 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
         _conclude(txn, evaluation, plan)
         if job and job.type == "batch" and not (job.stop or plan.shortage or state.has_live_alloc(job.key)):
             settle(txn, job)  # it may have had nothing to run
+        if plan.totals and (deployment := state.active_deployment(evaluation.job_key)):
+            note_totals(txn, deployment.id, plan.totals)
     txn.effects.plan_token = plan.token
     return Receipt(txn.index)
 
 
-def _stale(cause: str) -> Refused:
-    return Refused("conflict", f"plan refused: {cause}")
+def _evict(txn: Transaction, plan: ApplyPlan, job: Job) -> dict[str, list[str]]:
+    """Their ids, by node."""
+    by_node: dict[str, list[str]] = {}
+    victims = [alloc for alloc in map(txn.state.allocs.__getitem__, plan.evictions) if alloc.live]
+    for victim in victims:
+        displace(txn, victim, f'Preempted by job "{job.id}"', desired_status="evict")
+        by_node.setdefault(victim.node_id, []).append(victim.id)
+    if victims:
+        evaluate_jobs_of(txn, victims, "preemption")
+    return by_node
 
 
-def _check_named_allocs(state: State, plan: ApplyPlan, evaluation: Evaluation) -> None:
-    named = [*plan.stops, *plan.updates]
-    named += (alloc_id for followup in plan.followups for alloc_id in followup.alloc_ids)
-    named += (each.alloc_id for placements in plan.placements for each in placements.successions.values())
-    for alloc_id in named:
-        alloc = state.allocs.get(alloc_id)
-        if alloc is None or alloc.job.key != evaluation.job_key:
-            raise _stale(f'job "{evaluation.job_id}" has no allocation {alloc_id}')
+def _deployment_for(txn: Transaction, job: Job, group: str) -> str:
+    deployment = txn.state.active_deployment(job.key)
+    return deployment.id if deployment and group in deployment.task_groups else ""
+
+
+def _update_in_place(txn: Transaction, plan: ApplyPlan, job: Job) -> None:
+    by_group = defaultdict(list)
     for alloc_id in plan.updates:
-        # Its end would pass for the end of the new version, which never ran.
-        if not state.allocs[alloc_id].live:
-            raise _stale(f"allocation {alloc_id} has ended, and cannot be updated")
-
-
-def _check_indexes(state: State, plan: ApplyPlan, job: Job) -> None:
-    placed: set[tuple[str, int]] = set()
-    for placements in plan.placements:
-        group = job.group(placements.group)
-        live = state.live_indexes(job.key, placements.group)
-        for index in placements.indexes:
-            slot = placements.group, index
-            if group is None or not 0 <= index < group.count:
-                raise _stale(f"the job has no place for {placements.group}[{index}]")
-            if slot in placed or (index in live and live[index] not in plan.stops):
-                raise _stale(f"{placements.group}[{index}] is already filled")
-            placed.add(slot)
-
-
-def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[list[AllocatedResources]]:
-    """The resources of each placement, once all of them are seen to fit together."""
-    trial: dict[str, Usage] = {}
-    for alloc in map(state.allocs.__getitem__, plan.stops):
-        if alloc.live:
-            if alloc.node_id not in trial:
-                trial[alloc.node_id] = state.usage[alloc.node_id].copy()
-            trial[alloc.node_id].remove(alloc.resources)
-
-    groups = {group.name: group for group in job.task_groups}
-    granted = []
-    for placements in plan.placements:
-        ask = Ask.of(job, groups[placements.group])
-        _check_columns(ask, placements)
-        exclusive = ask.exclusive
-        granter = _Granter(ask)
-        column = []
-        for row, node_id in enumerate(placements.node_ids):
-            node = state.nodes.get(node_id)
-            if node is None or not node.accepts_work:
-                raise _stale(f"node {node_id} does not accept work")
-            capacity = state.capacity[node_id]
-            if (usage := trial.get(node_id)) is None:
-                usage = trial[node_id] = state.usage[node_id].copy()
-            resources = ask.base
-            if exclusive:
-                resources = granter.grant(capacity, placements.pins[row], placements.dynamic_ports[row])
-            if dimension := shortfall(capacity, usage, resources):
-                raise _stale(f"node {node_id} is exhausted in {dimension}")
-            usage.add(resources)
-            column.append(resources)
-        granted.append(column)
-    return granted
-
-
-class _Granter:
-    """Like machines with like pins get one record, which is checked once and shared."""
-
-    def __init__(self, ask: Ask) -> None:
-        self._ask = ask
-        self._granted: dict[object, AllocatedResources] = {}
-
-    def grant(self, capacity: Capacity, pins: tuple[Pin, ...], ports: tuple[int, ...]) -> AllocatedResources:
-        ask, key = self._ask, (capacity.layout, pins)
-        if (resources := self._granted.get(key)) is None:
-            if fault := breach(ask, capacity, pins):
-                raise _stale(fault)
-            resources = grant(ask, capacity, pins, ports)
-            if not (resources.ports or resources.devices):  # those are each machine's own
-                self._granted[key] = resources
-        return resources
-
-
-def _check_columns(ask: Ask, placements: Placements) -> None:
-    count = len(placements.indexes)
-    choices = count if ask.exclusive else 0
-    if (
-        len(placements.node_ids) != count
-        or len(placements.pins) != choices
-        or [len(ports) for ports in placements.dynamic_ports] != [len(ask.dynamic_ports)] * choices
-    ):
-        raise _stale(f'the placements of group "{placements.group}" are not what it asks for')
+        by_group[txn.state.allocs[alloc_id].group].append(alloc_id)
+    for group, alloc_ids in by_group.items():
+        changes: dict[str, Any] = {"deployment_id": _deployment_for(txn, job, group)}
+        if changes["deployment_id"]:
+            changes["deployment_status"] = None  # its node judges it again
+            note_placed(txn, changes["deployment_id"], group, alloc_ids, canary=False)
+        for alloc_id in alloc_ids:
+            txn.update_alloc(alloc_id, job=job, eval_id=plan.eval_id, alloc_modify_index=txn.index, **changes)
 
 
 def _place(
@@ -167,21 +94,24 @@ def _place(
     job: Job,
     evaluation: Evaluation,
     placements: Placements,
-    granted: list[AllocatedResources],
+    column: Granted,
     hosts: str,
-) -> None:
+) -> list[Allocation]:
     nodes, index, now_ns = txn.state.nodes, txn.index, txn.now_ns
-    allocs = []
+    version, granted = column
+    deployment_id = _deployment_for(txn, job, placements.group) if version is job else ""
+    by_position = job.is_system  # whose allocations all have index 0
+    allocs: list[Allocation] = []
     for alloc_id, alloc_index, node_id, resources in zip(
         txn.new_ids(len(granted)), placements.indexes, placements.node_ids, granted, strict=True
     ):
-        succession = placements.successions.get(alloc_index)
+        succession = placements.successions.get(len(allocs) if by_position else alloc_index)
         if succession:
             txn.update_alloc(succession.alloc_id, next_allocation=alloc_id)
         allocs.append(
             Allocation(
                 id=alloc_id,
-                job=job,
+                job=version,
                 group=placements.group,
                 index=alloc_index,
                 node_id=nodes[node_id].id,  # the node's own string, not one more copy of it
@@ -196,9 +126,14 @@ def _place(
                 previous_allocation=succession.alloc_id if succession else "",
                 reschedule_events=succession.reschedule_events if succession else (),
                 host_file=hosts,
+                deployment_id=deployment_id,
+                is_canary=placements.canary,
             )
         )
     txn.add_allocs(allocs)
+    if deployment_id:
+        note_placed(txn, deployment_id, placements.group, [a.id for a in allocs], canary=placements.canary)
+    return allocs
 
 
 def _conclude(txn: Transaction, evaluation: Evaluation, plan: ApplyPlan) -> None:
@@ -217,12 +152,18 @@ def _conclude(txn: Transaction, evaluation: Evaluation, plan: ApplyPlan) -> None
         if evaluation.status == "blocked":
             txn.update_eval(evaluation, **seen, **waits_for)
             return
+        earlier = (
+            each.waiting_since or each.create_time
+            for each in txn.state.open_evals_of_job(evaluation.job_key)
+            if each.status == "blocked" and each.job_modify_index == evaluation.job_modify_index
+        )
         blocked_eval = txn.add_eval(
             evaluation,
             "queued-allocs",
             status="blocked",
             status_description=BLOCKED,
             previous_eval=evaluation.id,
+            waiting_since=min(earlier, default=txn.now_ns),
             **seen,
             **waits_for,
         ).id

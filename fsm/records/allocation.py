@@ -8,7 +8,7 @@ from corral.fsm.records.base import Amount, Nanoseconds, Record
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job
 
-DesiredStatus = Literal["run", "stop"]
+DesiredStatus = Literal["run", "stop", "evict"]
 ClientStatus = Literal["pending", "running", "complete", "failed", "lost"]
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 SmallInt = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)]
@@ -105,6 +105,14 @@ def pack_task_states(states: Mapping[str, TaskState]) -> bytes:
     return msgspec.msgpack.encode(states) if states else b""
 
 
+Slot = int | str
+
+
+def slot_of(job: Job, index: int, node_id: str, is_canary: bool) -> Slot:
+    """What only one live allocation of a group may have: an index, its canary's place, or a node."""
+    return node_id if job.is_system else ~index if is_canary else index
+
+
 class Allocation(Record, frozen=True):
     """One instance of a task group, on one node.
 
@@ -136,10 +144,22 @@ class Allocation(Record, frozen=True):
     followup_eval_id: str = ""
     reschedule_events: tuple[RescheduleEvent, ...] = ()
     host_file: str = ""  # of its gang, as it was when this member was placed
+    deployment_id: str = ""
+    is_canary: bool = False  # until it is promoted
+    migrate: bool = False  # a drain wants it elsewhere
+    preempted_by: str = ""
 
     @property
     def name(self) -> str:
         return f"{self.job.id}.{self.group}[{self.index}]"
+
+    @property
+    def slot(self) -> Slot:
+        return slot_of(self.job, self.index, self.node_id, self.is_canary)
+
+    @property
+    def healthy(self) -> bool | None:
+        return self.deployment_status.healthy if self.deployment_status else None
 
     @property
     def ended(self) -> bool:
@@ -156,7 +176,7 @@ class Allocation(Record, frozen=True):
         if self.desired_status != "run":
             return False
         return self.client_status == "failed" or (
-            self.client_status == "complete" and self.job.type != "batch"
+            self.client_status == "complete" and self.job.type not in ("batch", "sysbatch")
         )
 
     def task_states(self) -> dict[str, TaskState]:

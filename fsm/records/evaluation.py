@@ -52,6 +52,8 @@ class Evaluation(Record, frozen=True):
     modify_index: int = 0
     create_time: int = 0
     modify_time: int = 0
+    deployment_id: str = ""
+    waiting_since: int = 0  # if it is blocked: when this version of its job first found no room
 
     @property
     def job_key(self) -> JobKey:

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -16,6 +16,7 @@ JobType = Literal["service", "batch", "system", "sysbatch"]
 JobStatus = Literal["pending", "running", "dead"]
 JobOutcome = Literal["", "succeeded", "failed"]
 
+MAX_ALLOCS_PER_JOB = 100_000
 MAX_GANG = 2000  # members at once, since they are placed and stopped in one command
 
 
@@ -32,10 +33,10 @@ class TaskGroup(Record, frozen=True):
     numa_scope: str = ""  # "task", which is the default, or "group"
     restart_policy: RestartPolicy = RestartPolicy()
     reschedule_policy: ReschedulePolicy | None = None
-    update: Annotated[UpdateStrategy | None, INERT] = None
-    migrate: Annotated[MigrateStrategy | None, INERT] = None
+    update: UpdateStrategy | None = None
+    migrate: MigrateStrategy | None = None
     services: tuple[Service, ...] = ()
-    shutdown_delay: Annotated[Nanoseconds | None, INERT] = None
+    shutdown_delay: Nanoseconds | None = None
     parallelism: Amount | None = None
     backoff_limit: Amount | None = None
     consul: Opaque = None
@@ -90,12 +91,12 @@ class Job(Record, frozen=True):
     affinities: tuple[Affinity, ...] = ()
     spreads: tuple[Spread, ...] = ()
     all_at_once: Annotated[bool, INERT] = False
-    update: Annotated[UpdateStrategy | None, INERT] = None
-    periodic: Annotated[Periodic | None, INERT] = None
-    parameterized_job: Annotated[Parameterized | None, INERT] = None
-    parent_id: Annotated[str, INERT] = ""
-    dispatched: Annotated[bool, INERT] = False
-    dispatch_idempotency_token: Annotated[str, INERT] = ""
+    update: UpdateStrategy | None = None
+    periodic: Periodic | None = None
+    parameterized_job: Parameterized | None = None
+    parent_id: str = ""
+    dispatched: bool = False
+    dispatch_idempotency_token: str = ""
     payload: bytes | None = None
     gang: bool = False
     sole_tenancy: str = ""
@@ -119,8 +120,19 @@ class Job(Record, frozen=True):
 
     @property
     def schedulable(self) -> bool:
-        """Other jobs are stored, but get no evaluation."""
-        return self.type in ("service", "batch") and self.periodic is None and self.parameterized_job is None
+        """The others only make children, and get no evaluation."""
+        return self.periodic is None and (self.parameterized_job is None or self.dispatched)
+
+    @property
+    def launches(self) -> bool:
+        """One that is parameterized too leaves that to the jobs that are dispatched from it."""
+        is_template = self.parameterized_job is not None and not self.dispatched
+        return self.periodic is not None and self.periodic.enabled and not (self.stop or is_template)
+
+    @property
+    def is_system(self) -> bool:
+        """Whether it has one allocation on each node."""
+        return self.type in ("system", "sysbatch")
 
     @property
     def is_gang(self) -> bool:
@@ -160,6 +172,43 @@ class BatchRun(Record, frozen=True, omit_defaults=True):
 NO_RUN = BatchRun()
 
 
+class Submission(Record, frozen=True):
+    """The text that a job was written as."""
+
+    source: str = ""
+    format: str = ""
+    variable_flags: Mapping[str, str] = {}
+    variables: str = ""
+
+
+class VersionTag(Record, frozen=True):
+    name: str = ""
+    description: str = ""
+    tagged_time: Nanoseconds = 0
+
+
+class VersionNotes(Record, frozen=True, omit_defaults=True):
+    """What is known of a version beside the version itself, which never changes."""
+
+    stable: bool = False
+    submission: Submission | None = None
+    tag: VersionTag | None = None
+
+
+_NO_NOTES = VersionNotes()
+
+
+class ScalingEvent(Record, frozen=True):
+    time: int
+    count: int | None
+    previous_count: int
+    message: str
+    error: bool
+    meta: Mapping[str, Any]
+    eval_id: str
+    create_index: int
+
+
 class JobSummary(Record, frozen=True):
     namespace: str
     job_id: str
@@ -171,3 +220,9 @@ class JobSummary(Record, frozen=True):
     status_index: int
     plan_index: int = 0  # the last plan that was applied for it
     run: BatchRun = NO_RUN
+    notes: Mapping[int, VersionNotes] = {}  # by version
+    scaling_events: Mapping[str, tuple[ScalingEvent, ...]] = {}  # by group, newest first
+    last_launch_ns: int = 0
+
+    def notes_on(self, version: int) -> VersionNotes:
+        return self.notes.get(version, _NO_NOTES)

@@ -148,6 +148,21 @@ class DriverInfo(Record, frozen=True):
     attributes: Mapping[str, str] = {}
 
 
+class DrainSpec(Record, frozen=True):
+    deadline: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = 0  # 0 for none; below that, at once
+    ignore_system_jobs: bool = False
+
+
+class Drain(Record, frozen=True):
+    status: Literal["draining", "complete", "canceled"]
+    spec: DrainSpec
+    started_ns: int
+    updated_ns: int
+    force_ns: int  # when what is left is stopped; 0 for never
+    meta: Mapping[str, str] = {}
+    trouble: str = ""  # what has nowhere to go
+
+
 class Node(Record, frozen=True):
     id: str = ""
     secret_id: str = ""
@@ -171,6 +186,11 @@ class Node(Record, frozen=True):
     status_updated_at: Index = 0
     create_index: Index = 0
     modify_index: Index = 0
+    latest_drain: Drain | None = None
+
+    @property
+    def draining(self) -> bool:
+        return self.latest_drain is not None and self.latest_drain.status == "draining"
 
     @property
     def accepts_work(self) -> bool:

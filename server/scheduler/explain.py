@@ -23,7 +23,7 @@ from corral.server.scheduler.gang import NoRoom, place_gang
 from corral.server.scheduler.lack import describe_lack
 from corral.server.scheduler.numa.allocator import UNDECIDED
 from corral.server.scheduler.operators import is_variable, resolve
-from corral.server.scheduler.placer import Pause, Placer
+from corral.server.scheduler.placer import Pause, Placer, finish_now
 
 CLOSEST = 3
 
@@ -93,12 +93,9 @@ def _holds_gang(fleet: Fleet, job: Job, budget: Budget) -> bool:
         return Placer(fleet, 0, job, group, occupancy, Random(0), budget)
 
     wanted = {group.name: [None] * group.width for group in job.task_groups}
-    steps = place_gang(fleet, 0, job, wanted, occupancy_of(fleet, []), placer_for)
-    try:
-        while True:
-            next(steps)
-    except StopIteration as done:
-        return not isinstance(done.value, NoRoom)
+    return not isinstance(
+        finish_now(place_gang(fleet, 0, job, wanted, occupancy_of(fleet, []), placer_for)), NoRoom
+    )
 
 
 def _fill(

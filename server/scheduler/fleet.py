@@ -45,9 +45,10 @@ class Kept(NamedTuple):
     job: JobKey
     priority: int
     by_node: dict[str, list[AllocatedResources]]
+    sitting: frozenset[JobKey]  # batch jobs that are in it, and must be able to finish, or it never frees up
 
     def admits(self, job: JobKey | None, priority: int) -> bool:
-        return job == self.job or priority > self.priority
+        return job == self.job or job in self.sitting or priority > self.priority
 
 
 class Fleet:
@@ -76,6 +77,10 @@ class Fleet:
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    @property
+    def spreads_out(self) -> bool:
+        return self._state.scheduler_config.scheduler_algorithm == "spread"
 
     @property
     def free(self) -> Amounts:

@@ -32,7 +32,6 @@ class Seated(NamedTuple):
 
 
 class NoRoom(NamedTuple):
-    group: TaskGroup
     placer: Placer
     metrics: PlacementMetrics
 
@@ -57,7 +56,8 @@ def place_gang(
         if not isinstance(outcome, NoRoom):
             return outcome
         fleet.settle(plan, applied=False)
-        order = [outcome.group, *(group for group in order if group is not outcome.group)]
+        first = outcome.placer.group
+        order = [first, *(group for group in order if group is not first)]
         if order in tried or len(tried) == MAX_ATTEMPTS:
             return outcome
 
@@ -71,7 +71,7 @@ def _attempt(
         picks: list[tuple[int, Assignment]] = []
         for avoid in wanted[group.name]:
             if (pick := (yield from patiently(placer, placer.place, avoid))) is None:
-                return NoRoom(group, placer, placer.explain(len(wanted[group.name]) - len(picks)))
+                return NoRoom(placer, placer.explain(len(wanted[group.name]) - len(picks)))
             picks.append(pick)
         seated[group.name] = Seated(placer, picks)
         yield from repeat(None, 1 + placer.passes_owed)

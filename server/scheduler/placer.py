@@ -12,7 +12,7 @@ A node's score is the sum of
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from itertools import repeat
 from math import inf
 from random import Random
@@ -22,6 +22,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from corral.fsm.ask import Ask
+from corral.fsm.fit import Usage
 from corral.fsm.records.allocation import SEATS, AllocatedResources, Allocation
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
@@ -79,11 +80,12 @@ class Placer:
         """It claims room in `fleet` for `plan`, and keeps `occupancy` up to date. `bias` adds to scores."""
         self.ask = Ask.of(job, group)
         self._bias = bias
+        self._spreads_out = fleet.spreads_out
         self._tenant_penalty = TENANT_PENALTY if job.sole_tenancy == "prefer" else 0.0
         self._fleet = fleet
         self._plan = plan
-        self._job, self._group, self._occupancy = job, group, occupancy
-        self._count = group.count
+        self.job, self.group, self._occupancy = job, group, occupancy
+        self._count = max(group.count, 1)
         self._need = Need.of(self.ask)
         self._assigner = Assigner(self.ask, random, budget)
         self._pause_at = EFFORT_PER_TURN
@@ -93,7 +95,7 @@ class Placer:
         self._look_at_nodes()
 
     def _look_at_nodes(self) -> None:
-        fleet, job, group = self._fleet, self._job, self._group
+        fleet, job, group = self._fleet, self.job, self.group
         fleet.refresh()
         self.feasible = feasible(fleet, Requirements.of(job, group))
         self._has_nodes = bool(self.feasible.open.any())
@@ -117,7 +119,7 @@ class Placer:
         """Usage may have changed meanwhile, which each pick checks anyway. If nodes have, it starts over."""
         self._pause_at = self._assigner.effort + EFFORT_PER_TURN
         self._fleet.refresh()
-        if feasible(self._fleet, Requirements.of(self._job, self._group)) is not self.feasible:
+        if feasible(self._fleet, Requirements.of(self.job, self.group)) is not self.feasible:
             self._look_at_nodes()
 
     def place(self, avoid: int | None = None) -> tuple[int, Assignment] | None:
@@ -155,42 +157,77 @@ class Placer:
 
     def replace(self, old: Allocation) -> tuple[int, Assignment] | None:
         """Place as if `old` were stopped. If even so there is no room, nothing has changed."""
-        row = self._fleet.row_of[old.node_id]
-        if not self._has_nodes or (self._in_vain and (row, old.resources) in self._in_vain):
+        row = self._fleet.row_of.get(old.node_id)
+        if row is None or not self._has_nodes or (self._in_vain and (row, old.resources) in self._in_vain):
             return None
-        self._fleet.borrow(row, old.resources)
-        self._occupy(row, -1)
+        self.lift(old)
         pick = None
         try:
             pick = self.place()
         finally:
             if pick is None:
-                self._fleet.give_back(row, old.resources)
-                self._occupy(row, +1)
+                self.put_back(old)
         if pick is None:
             self._in_vain.add((row, old.resources))
         elif self._in_vain:
             self._in_vain = set()
         return pick
 
-    def allows_staying(self, alloc: Allocation) -> bool:
-        row = self._fleet.row_of[alloc.node_id]
-        return bool(self.feasible.suitable[row]) and all(each.allows_staying(row) for each in self._balances)
+    def lift(self, old: Allocation) -> None:
+        """Count it as stopped."""
+        if (row := self._fleet.row_of.get(old.node_id)) is not None:
+            self._fleet.borrow(row, old.resources)
+            self._occupy(row, -1)
 
-    def explain(self, failures: int) -> PlacementMetrics:
+    def put_back(self, old: Allocation) -> None:
+        if (row := self._fleet.row_of.get(old.node_id)) is not None:
+            self._fleet.give_back(row, old.resources)
+            self._occupy(row, +1)
+
+    def open_rows(self) -> list[int]:
+        rows: list[int] = np.flatnonzero(self.feasible.open).tolist()
+        return rows
+
+    def allows(self, row: int) -> bool:
+        """Whether its `distinct_` rules let one more go there."""
+        return all(each.scores[row] > -inf for each in self._balances)
+
+    def would_fit(self, row: int, usage: Usage) -> bool:
+        return not isinstance(self._assigner.assign(self._fleet.capacity[row], usage), str)
+
+    def place_on(self, row: int) -> Assignment | None:
+        """Claim room on this very node, which must be open."""
+        fleet = self._fleet
+        answer = self._assigner.assign(fleet.capacity[row], fleet.usage[row]) if self.allows(row) else None
+        if isinstance(answer, str):
+            self._exhausted[row] = answer
+        if not isinstance(answer, Assignment):
+            return None
+        fleet.claim(self._plan, row, answer.resources)
+        self._occupy(row, +1)
+        return answer
+
+    def allows_staying(self, alloc: Allocation) -> bool:
+        row = self._fleet.row_of.get(alloc.node_id)
+        if row is None or not self.feasible.suitable[row]:
+            return False
+        return all(each.allows_staying(row) for each in self._balances)
+
+    def explain(self, failures: int, among: Sequence[int] | None = None) -> PlacementMetrics:
         """Why nothing more fits. Each node counts once, under the first rule that refuses it."""
+        self.resume()
         fleet, metrics = self._fleet, self.feasible.metrics
-        fleet.refresh()
-        left = self.feasible.open.copy()
+        considered = self.feasible.open
+        if among is not None:
+            considered = considered & np.isin(np.arange(len(considered)), among)
+        left = considered.copy()
         filtered = Counter(metrics.constraint_filtered)
         for balance in self._balances:
             allowed = balance.scores > -inf
             filtered[balance.label] += int(np.count_nonzero(left & ~allowed))
             left &= allowed
         node_classes = fleet.target("${node.class}")
-        class_filtered = Counter(metrics.class_filtered) + Counter(
-            node_classes.tally(self.feasible.open & ~left)
-        )
+        class_filtered = Counter(metrics.class_filtered) + Counter(node_classes.tally(considered & ~left))
         class_exhausted = node_classes.tally(left)
 
         exhausted: Counter[str] = Counter()
@@ -228,6 +265,8 @@ class Placer:
             (free[FREE_CPU] - need.least_mhz(fixed[SLOWEST_CORE])) / np.maximum(fixed[TOTAL_CPU], 1),
             (free[FREE_MEMORY] - need.memory_mb) / np.maximum(fixed[TOTAL_MEMORY], 1),
         )
+        if self._spreads_out:
+            scores = 1 - scores
         if self._affinity is not None:
             scores += self._affinity
         if self._tenant_penalty:
@@ -247,6 +286,8 @@ class Placer:
             (has.cpu_mhz - used.cpu_mhz - mhz) / (has.cpu_mhz or 1),
             (has.memory_mb - used.memory_mb - need.memory_mb) / (has.memory_mb or 1),
         )
+        if self._spreads_out:
+            score = 1 - score
         if siblings := self._occupied[row]:
             score = (score - (siblings + 1) / self._count) / 2
         score -= self._tenant_penalty * used.seats
@@ -261,6 +302,16 @@ def patiently(placer: Placer, pick: Callable[[T], P], argument: T) -> Generator[
         except Pause:
             yield from repeat(None, placer.passes_owed)
             placer.resume()
+
+
+def finish_now(steps: Generator[None, None, T]) -> T:
+    """Off the event loop."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        result: T = done.value
+        return result
 
 
 async def finish(steps: Generator[None, None, T]) -> T:

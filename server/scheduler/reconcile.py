@@ -1,17 +1,16 @@
 """Compares a job with its allocations, and says what must change. It knows nothing of nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from corral.fsm.batch import Latest, backoff_ns, latest_by_group, may_run
 from corral.fsm.commands import Succession
 from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.job import BatchRun, Job, TaskGroup
-from corral.fsm.records.task import Task
 from corral.fsm.reschedule import reschedule_delay, with_event
+from corral.server.scheduler.rollout import Rollout, rollout_of
 
 _LATEST_NS = 2**63 - 1
 
@@ -20,13 +19,18 @@ class Vacancy(NamedTuple):
     alloc_index: int
     succession: Succession | None = None
     failed: Allocation | None = None  # the allocation that is being rescheduled
+    leaving: Allocation | None = None  # or one that is live, and stops only if this finds a place
 
 
 @dataclass(slots=True)
 class GroupChanges:
     group: TaskGroup
+    restarts: int | None  # how many of the outdated may be replaced now; None for all
     outdated: list[Allocation] = field(default_factory=list)  # live, but of an older version
     vacancies: list[Vacancy] = field(default_factory=list)
+    canaries: list[Vacancy] = field(default_factory=list)
+    # Those that keep the older version of the allocation that they take over from, by that version.
+    elders: dict[int, list[tuple[Allocation, Vacancy]]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -36,76 +40,90 @@ class Changes:
     postponed: list[tuple[int, Allocation]] = field(default_factory=list)  # failed, and when they are due
 
 
-def reconcile(job: Job | None, run: BatchRun, allocs: Sequence[Allocation], now_ns: int) -> Changes:
+def reconcile(
+    job: Job, run: BatchRun, deployment: Deployment | None, allocs: Sequence[Allocation], now_ns: int
+) -> Changes:
     """`allocs` come oldest first, so the last at each index decides what happens there."""
-    if job is None or job.stop or run.outcome:
-        return Changes(unwanted=[alloc for alloc in allocs if alloc.live])
-    latest = latest_by_group(job, allocs)
-    changes = Changes([a for a in allocs if a.live and latest.get(a.group, {}).get(a.index) is not a])
+    latest, changes = latest_by_group(job, allocs), Changes()
+    canaries: dict[str, dict[int, Allocation]] = {}
+    for alloc in allocs:
+        if alloc.is_canary and deployment and deployment.active and alloc.deployment_id == deployment.id:
+            canaries.setdefault(alloc.group, {})[alloc.index] = alloc
+        elif alloc.live and latest.get(alloc.group, {}).get(alloc.index) is not alloc:
+            changes.unwanted.append(alloc)
     for group in job.task_groups:
-        changes.groups.append(_reconcile_group(job, run, group, latest[group.name], now_ns, changes))
+        rollout = rollout_of(job, deployment, group, latest[group.name].values())
+        reconciler = _Group(job, run, group, rollout, now_ns, changes)
+        reconciler.look_at_indexes(latest[group.name])
+        reconciler.look_at_canaries(canaries.get(group.name, {}))
+        changes.groups.append(reconciler.changes)
     return changes
 
 
-def _reconcile_group(
-    job: Job, run: BatchRun, group: TaskGroup, latest: Latest, now_ns: int, overall: Changes
-) -> GroupChanges:
-    changes = GroupChanges(group)
-    indexes: Sequence[int] = range(group.count)
-    if group.width < group.count and job.type == "batch":
-        indexes = may_run(job, group, latest)
-        last = indexes[-1] if indexes else -1
-        overall.unwanted += (alloc for alloc in latest.values() if alloc.index > last and alloc.live)
-    for index in indexes:
-        alloc = latest.get(index)
-        if alloc is None:
-            changes.vacancies.append(Vacancy(index))
-        elif alloc.job.job_modify_index != job.job_modify_index:
-            if alloc.live:
-                changes.outdated.append(alloc)
-            else:
+class _Group:
+    def __init__(
+        self, job: Job, run: BatchRun, group: TaskGroup, rollout: Rollout, now_ns: int, overall: Changes
+    ) -> None:
+        self.changes = GroupChanges(group, rollout.restarts)
+        self._job, self._run, self._group, self._rollout = job, run, group, rollout
+        self._now_ns = now_ns
+        self._overall = overall
+
+    def look_at_indexes(self, latest: Latest) -> None:
+        job, group, changes, is_held = self._job, self._group, self.changes, self._rollout.is_held
+        indexes: Sequence[int] = range(group.count)
+        if group.width < group.count and job.type == "batch":
+            indexes = may_run(job, group, latest)
+            last = indexes[-1] if indexes else -1
+            self._overall.unwanted += (
+                alloc for alloc in latest.values() if alloc.index > last and alloc.live
+            )
+        if not latest:
+            changes.vacancies = [] if is_held else list(map(Vacancy, indexes))
+            return
+        for index in indexes:
+            alloc = latest.get(index)
+            if alloc is None:
+                if not is_held:
+                    changes.vacancies.append(Vacancy(index))
+            elif alloc.job.job_modify_index == job.job_modify_index:
+                if vacancy := self._vacancy_after(alloc):
+                    changes.vacancies.append(vacancy)
+            elif is_held:  # the loss of a node must not spread a version that has yet to prove itself
+                if vacancy := self._vacancy_after(alloc):
+                    changes.elders.setdefault(alloc.job.job_modify_index, []).append((alloc, vacancy))
+            elif not alloc.live:
                 changes.vacancies.append(Vacancy(index))  # a new version starts afresh
-        elif alloc.desired_status == "stop" or alloc.client_status == "lost":
-            changes.vacancies.append(Vacancy(index, Succession(alloc.id, alloc.reschedule_events)))
-        elif alloc.broke and (delay := _retry_delay(job, run, group, alloc)) is not None:
-            due_ns = min(alloc.end_time + delay, _LATEST_NS)
-            if due_ns > now_ns:
-                overall.postponed.append((due_ns, alloc))
+            elif alloc.migrate:
+                changes.vacancies.append(Vacancy(index, Succession(alloc.id), leaving=alloc))
             else:
-                succession = Succession(alloc.id, with_event(group.reschedule_policy, alloc, delay, now_ns))
-                changes.vacancies.append(Vacancy(index, succession, alloc))
-        # Otherwise it runs, has done its work, or has failed for good.
-    return changes
+                changes.outdated.append(alloc)
+
+    def look_at_canaries(self, latest: Mapping[int, Allocation]) -> None:
+        for index in range(self._rollout.canaries):
+            if vacancy := self._vacancy_after(latest[index]) if index in latest else Vacancy(index):
+                self.changes.canaries.append(vacancy)
+
+    def _vacancy_after(self, alloc: Allocation) -> Vacancy | None:
+        """None if it runs, has done its work, waits out a delay, or has failed for good."""
+        if alloc.live:
+            return Vacancy(alloc.index, _succession(alloc), leaving=alloc) if alloc.migrate else None
+        if alloc.desired_status != "run" or alloc.client_status == "lost":
+            return Vacancy(alloc.index, _succession(alloc))
+        if not alloc.broke or (delay := self._retry_delay(alloc)) is None:
+            return None
+        if (due_ns := min(alloc.end_time + delay, _LATEST_NS)) > self._now_ns:
+            self._overall.postponed.append((due_ns, alloc))
+            return None
+        events = with_event(self._group.reschedule_policy, alloc, delay, self._now_ns)
+        return Vacancy(alloc.index, Succession(alloc.id, events), failed=alloc)
+
+    def _retry_delay(self, failed: Allocation) -> int | None:
+        group = self._group
+        if group.backoff_limit is not None and self._job.type == "batch":
+            return backoff_ns(self._run.failures.get(group.name, 0))
+        return reschedule_delay(group.reschedule_policy, failed)
 
 
-def _retry_delay(job: Job, run: BatchRun, group: TaskGroup, failed: Allocation) -> int | None:
-    if group.backoff_limit is not None and job.type == "batch":
-        return backoff_ns(run.failures.get(group.name, 0))
-    return reschedule_delay(group.reschedule_policy, failed)
-
-
-def updates_in_place(old: Job, new: Job, group: str) -> bool:
-    """Whether the group's tasks can go on running under the new version."""
-    return _as_started(old, group) == _as_started(new, group)
-
-
-def _as_started(job: Job, name: str) -> object:
-    """What a running allocation has taken in. A field counts unless it is named here."""
-    group = job.group(name)
-    assert group is not None
-    blank, blank_task = TaskGroup(), Task()
-    tasks = tuple(
-        replace(task, **{each: getattr(blank_task, each) for each in _TASK_IN_PLACE}) for task in group.tasks
-    )
-    group = replace(group, tasks=tasks, **{each: getattr(blank, each) for each in _GROUP_IN_PLACE})
-    return group, job.meta, job.affinities, job.spreads, job.gang, job.sole_tenancy
-
-
-_GROUP_IN_PLACE = (
-    "count", "constraints", "restart_policy", "reschedule_policy", "update", "migrate", "services",
-    "shutdown_delay", "scaling", "disconnect", "parallelism", "backoff_limit",
-)  # fmt: skip
-_TASK_IN_PLACE = (
-    "constraints", "restart_policy", "services", "kill_signal", "kill_timeout", "shutdown_delay",
-    "log_config", "scaling_policies", "actions",
-)  # fmt: skip
+def _succession(alloc: Allocation) -> Succession:
+    return Succession(alloc.id, alloc.reschedule_events)

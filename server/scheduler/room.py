@@ -39,13 +39,18 @@ class GroupDemand(NamedTuple):
 class Demand(NamedTuple):
     groups: tuple[GroupDemand, ...] = ()
     priority: int = 0
-    gang: JobKey | None = None  # if so, part of it is no use
+    is_gang: bool = False  # so part of it is no use
+    job: JobKey | None = (
+        None  # only if kept room may be open to it, since it then stands in no line with others
+    )
 
 
 def demand_of(state: State, evaluation: Evaluation) -> Demand:
     """Empty if nothing is queued. That fits anywhere, so the evaluation gets to end."""
     job = state.job(evaluation.job_key)
-    if job is None or job.stop:
+    if (
+        job is None or job.stop or state.scheduler_config.lets_preempt(job)
+    ):  # what is free says nothing of that
         return Demand()
     summary = state.summaries[job.key].summary
     groups = tuple(
@@ -53,13 +58,14 @@ def demand_of(state: State, evaluation: Evaluation) -> Demand:
         for group in job.task_groups
         if (queued := summary[group.name].queued)
     )
-    return Demand(groups, job.priority, job.key if job.is_gang else None)
+    may_be_admitted = job.is_gang or (job.type == "batch" and state.has_live_alloc(job.key))
+    return Demand(groups, job.priority, job.is_gang, job.key if may_be_admitted else None)
 
 
 def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> GroupDemand:
     requirements, ask = Requirements.of(job, group), Ask.of(job, group)
     need = Need.of(ask)
-    live = map(state.allocs.__getitem__, state.live_indexes(job.key, group.name).values())
+    live = map(state.allocs.__getitem__, state.live_slots(job.key, group.name).values())
     if outdated := [alloc.resources for alloc in live if alloc.job is not job]:
         # A replacement can use the room of the allocation that it replaces.
         need = Need(
@@ -70,9 +76,14 @@ def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> Grou
             static_ports=(),
         )
         return GroupDemand(requirements, need, queued)
-    is_distinct = any(each.counts_allocations for each in job.constraints_on(group))
+    is_distinct = job.is_system or any(each.counts_allocations for each in job.constraints_on(group))
     exact = ask if ask.pinned or ask.dynamic_ports else None
     return GroupDemand(requirements, need, queued, exact, (job.key, group.name) if is_distinct else None)
+
+
+def _amounts(need: Need) -> tuple[int, ...]:
+    """As in `Fleet.free`."""
+    return need.cores, need.cpu_mhz, need.memory_mb, need.disk_mb, need.devices, 0, need.seats
 
 
 class FreeRoom:
@@ -92,12 +103,12 @@ class FreeRoom:
 
     def fits(self, demand: Demand) -> bool:
         with self._as_seen_by(demand) as groups:
-            if demand.gang:
-                return all(map(self._holds_all, groups))
+            if demand.is_gang:
+                return self._holds_sum(groups) and all(map(self._holds_all, groups))
             return not groups or any(len(self._rows_for(group, 1)) for group in groups)
 
     def take(self, demand: Demand, times: int = 1) -> bool:
-        if demand.gang and not self.fits(demand):
+        if demand.is_gang and not self.fits(demand):
             return False
         with self._as_seen_by(demand) as groups:
             taken = [self._take(group, group.allocations * times) for group in groups]
@@ -106,12 +117,16 @@ class FreeRoom:
     @contextmanager
     def _as_seen_by(self, demand: Demand) -> Iterator[Sequence[GroupDemand]]:
         """Kept room is free to some. For them, only amounts can be told."""
-        if self._kept is None or not self._kept.admits(demand.gang, demand.priority):
+        if self._kept is None or not self._kept.admits(demand.job, demand.priority):
             yield demand.groups
             return
         self._free += self._kept_amounts
         yield [each._replace(exact=None, need=each.need._replace(static_ports=())) for each in demand.groups]
         self._free -= self._kept_amounts
+
+    def _holds_sum(self, groups: Sequence[GroupDemand]) -> bool:
+        wanted = sum(np.maximum(0, _amounts(group.need)) * float(group.allocations) for group in groups)
+        return len(groups) < 2 or bool((np.maximum(self._free, 0).sum(axis=1) >= wanted).all())
 
     def _holds_all(self, group: GroupDemand) -> bool:
         _, _, held = self._room_for(group, group.allocations)
@@ -129,12 +144,11 @@ class FreeRoom:
         return True
 
     def _room_for(self, group: GroupDemand, wanted: int) -> tuple[NDArray[np.intp], Amounts, Amounts]:
-        """Some rows; what one allocation takes of each, as in `Fleet.free`; and how many each could hold."""
+        """Some rows; what one allocation takes of each; and how many each could hold."""
         rows, need = self._rows_for(group, wanted), group.need
         if not len(rows):
             return rows, _NOTHING, _NOTHING
-        amounts = need.cores, need.cpu_mhz, need.memory_mb, need.disk_mb, need.devices, 0, need.seats
-        each = np.repeat(np.maximum(0, amounts)[:, np.newaxis], len(rows), axis=1)
+        each = np.repeat(np.maximum(0, _amounts(need))[:, np.newaxis], len(rows), axis=1)
         each[FREE_CPU] += need.cores * self._slowest_core[rows]
         held = np.where(each > 0, self._free[:, rows] // np.maximum(each, 1), wanted).min(axis=0)
         return rows, each, np.minimum(held, 1 if need.static_ports else wanted)
@@ -170,7 +184,10 @@ class FreeRoom:
         if job is None or group is None:
             return []
         occupancy = occupancy_of(self._fleet, (each for each in self._state.allocs_of_job(key) if each.live))
-        return [each.scores > -inf for each in balances(self._fleet, job, group, occupancy)]
+        masks = [each.scores > -inf for each in balances(self._fleet, job, group, occupancy)]
+        if job.is_system:
+            masks.append(~np.isin(np.arange(len(self._fleet)), list(occupancy[name])))
+        return masks
 
     def _free_port(self, port: StaticPort) -> Mask:
         if port not in self._free_ports:

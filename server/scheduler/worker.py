@@ -66,6 +66,8 @@ class Worker:
         self._in_flight: dict[int, _InFlight] = {}  # by token
         self._work_in_flight = 0
         self._landed = asyncio.Event()
+        self._unpaused = asyncio.Event()
+        self.config_changed()
 
     async def run(self) -> NoReturn:
         work = 0
@@ -73,12 +75,19 @@ class Worker:
             while self._work_in_flight >= WORK_IN_FLIGHT:
                 self._landed.clear()
                 await self._landed.wait()
+            await self._unpaused.wait()
             delivery = await self._broker.dequeue()
+            if not self._unpaused.is_set():
+                self._broker.requeue(delivery.token)
+                continue
             work += await self._schedule(delivery)
             self._blocked.scheduled(delivery.evaluation.id)
             if work >= WORK_PER_TURN:
                 work = 0
                 await asyncio.sleep(0)
+
+    def config_changed(self) -> None:
+        (self._unpaused.clear if self._state.scheduler_config.pause_eval_broker else self._unpaused.set)()
 
     def plan_applied(self, token: int, written: Iterable[Allocation]) -> None:
         flight = self._land(token)

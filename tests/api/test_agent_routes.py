@@ -7,19 +7,13 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 
 from corral import __version__
-from corral.api import app
 from corral.api.call import Call
 from corral.api.replies import HttpError
 from corral.api.router import Route, Router
-from corral.api.routes import absent, cluster, raft, table
+from corral.api.routes import absent, cluster, raft
 from support.api import free_address, running_api
 from support.cluster import Cluster
 from support.virtual_time import virtual_time
-
-
-@pytest.fixture(autouse=True)
-def routes(monkeypatch):
-    monkeypatch.setattr(app, "ROUTER", Router([*table.ROUTES, *cluster.ROUTES, *raft.ROUTES, *absent.ROUTES]))
 
 
 async def ask(handler, server, query=""):

@@ -17,8 +17,8 @@ from support.api import LOOPBACK, free_address, job_json, running_api
     [
         ("GET", "nothing", 404, "corral has no route /v1/nothing"),
         ("GET", "job/", 404, "no route"),
-        ("PUT", "job/web/plan", 404, "no route"),
-        ("PUT", "node/x/drain", 404, "no route"),
+        ("PUT", "job/web/plan", 400, "Request body is empty"),
+        ("PUT", "node/x/drian", 404, "no route"),
         ("DELETE", "jobs", 405, "Invalid method"),
         ("PUT", "jobs", 400, "Request body is empty"),
         ("GET", "job/x/versions", 404, "job versions not found"),
@@ -33,7 +33,6 @@ from support.api import LOOPBACK, free_address, job_json, running_api
         ("GET", "jobs?region=global&filter=&stale=", 200, "[]"),
         ("GET", "jobs?region=mars", 400, "No path to region"),
         ("GET", "jobs?filter=Stop", 400, "Invalid filter"),
-        ("GET", "job/x/versions?diffs=true", 400, "does not support ?diffs="),
         ("GET", "jobs?index=-1", 400, "Invalid index"),
         ("GET", "jobs?index=%C2%B2", 400, "Invalid index"),
         ("GET", "jobs?wait=5", 400, "Invalid wait time"),

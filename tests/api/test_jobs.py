@@ -23,7 +23,7 @@ async def test_a_job_is_registered_placed_and_read_back(api):
     assert sorted(alloc["Name"] for alloc in allocs) == ["web.g[0]", "web.g[1]"]
     assert {(alloc["NodeID"], alloc["NodeName"]) for alloc in allocs} == {(node["ID"], "worker")}
     assert await api.ids("job/web/evaluations") == [receipt["EvalID"]]
-    assert await api.get("job/web/deployment") is None
+    assert (await api.get("job/web/deployment"))["TaskGroups"]["g"]["PlacedAllocs"] == 2
 
 
 async def test_only_a_change_makes_a_version(api):
@@ -111,11 +111,10 @@ async def test_a_new_job_does_not_list_the_allocations_of_a_purged_namesake(api)
     assert await api.ids("job/web/allocations?all=true") == left_behind != []
 
 
-async def test_a_job_that_will_not_run_gets_no_evaluation(api):
-    receipt = await api.put("jobs", {"Job": job_json(Type="system")})
+async def test_a_parent_gets_no_evaluation(api):
+    receipt = await api.put("jobs", {"Job": job_json(Type="batch", ParameterizedJob={})})
 
-    assert (receipt["EvalID"], receipt["EvalCreateIndex"]) == ("", 0)
-    assert "will not be run" in receipt["Warnings"]
+    assert (receipt["EvalID"], receipt["EvalCreateIndex"], receipt["Warnings"]) == ("", 0, "")
 
 
 async def test_the_namespace_of_the_request_beats_that_of_the_job(api):

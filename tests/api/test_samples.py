@@ -1,7 +1,6 @@
 """Jobs and nodes that real Nomad produced. They are kept beside the checkout, not in it."""
 
 import json
-import re
 
 import pytest
 
@@ -51,6 +50,9 @@ async def test_every_job_is_stored_whole_and_reads_back_as_itself(api):
 
     for job in jobs:
         path = f"job/{job['ID']}?namespace={job.get('Namespace') or 'default'}"
+        if not all(group.get("Tasks") for group in job["TaskGroups"]):
+            assert "no task for a Consul gateway" in (await api.call("PUT", "jobs", {"Job": job})).text
+            continue
         first = await api.put("jobs", {"Job": job})
         stored = await api.get(path)
         again = await api.put("jobs", {"Job": stored})
@@ -59,11 +61,7 @@ async def test_every_job_is_stored_whole_and_reads_back_as_itself(api):
         assert differences(expected(job), stored, job["ID"]) == []
         assert "unknown key" not in first["Warnings"]
         assert again["JobModifyIndex"] == first["JobModifyIndex"]
-        # Once read back, a policy that only repeats the defaults cannot be told from one never written.
-        differing = set(first["Warnings"].splitlines()) ^ set(again["Warnings"].splitlines())
-        assert all(
-            line in first["Warnings"] and re.search(r"\.(Update|Migrate):", line) for line in differing
-        )
+        assert first["Warnings"] == again["Warnings"]
 
 
 async def test_the_defaults_are_those_that_nomad_fills_in(api):

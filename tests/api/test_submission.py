@@ -265,7 +265,7 @@ def test_what_is_just_within_the_rules_passes_in_silence(job):
         pytest.param({"Job": None}, "Job must be specified", id="no job"),
         pytest.param({"Job": 1}, "Job: Expected `object", id="a number for a job"),
         pytest.param({"Job": {"TaskGroups": [{}] * MAX_OBJECTS}}, "more than 100000 objects", id="many"),
-        pytest.param({"Job": job_json(), "PreserveCounts": True}, "does not support", id="preserve counts"),
+        pytest.param({"Job": job_json(), "PreserveResources": True}, "does not support", id="preserve"),
         pytest.param({"Job": job_json(), "Region": "mars"}, "No path to region", id="region"),
     ],
 )
@@ -284,7 +284,7 @@ def test_all_faults_come_at_once_up_to_a_limit():
     ("job", "path", "text"),
     [
         (job_json(AllAtOnce=True), "Job.AllAtOnce", "does not act on it"),
-        (job_json(group={"Update": {"Canary": 1}}), f"{GROUP}.Update", "does not act on it"),
+        (job_json(Type="system", group={"Update": {"Canary": 1}}), f"{GROUP}.Update.Canary", "no effect"),
         (job_json(group={"EphemeralDisk": {"Sticky": True}}), f"{GROUP}.EphemeralDisk.Sticky", "not act"),
         (job_json(group={"Volumes": {"v": {"Type": "host"}}}), f"{GROUP}.Volumes", "does not act on it"),
         (job_json(task={"Resources": {"IOPS": 1}}), f"{TASK}.Resources.IOPS", "does not act on it"),
@@ -301,11 +301,9 @@ def test_all_faults_come_at_once_up_to_a_limit():
             "ReservedPorts",
         ),
         (job_json(task={"Driver": "java", "Config": {}}), f"{TASK}.Driver", "only raw_exec and docker"),
-        (job_json(Update={"MaxParallel": 1}), "Job.TaskGroups[0].Update", "does not act on it"),
-        (job_json(group={"Migrate": {}}), "Job.TaskGroups[0].Migrate", "does not act on it"),
-        (job_json(group={"ShutdownDelay": 0}), "Job.TaskGroups[0].ShutdownDelay", "does not act on it"),
+        (job_json(Type="batch", Update={"MaxParallel": 1}), f"{GROUP}.Update", "has no deployments"),
+        (job_json(Type="batch", group={"Migrate": {}}), f"{GROUP}.Migrate", "moves only services"),
         (job_json(task={"Vault": {}}), f"{TASK}.Vault", "does not act on it"),
-        (job_json(Type="system"), "Job", "will not be run: corral does not run system jobs"),
     ],
 )
 def test_what_has_no_effect_draws_one_warning(job, path, text):
@@ -313,19 +311,6 @@ def test_what_has_no_effect_draws_one_warning(job, path, text):
 
     assert line.startswith(f"{path}: ")
     assert text in line
-
-
-def test_a_periodic_job_is_kept_and_said_not_to_run():
-    job, warnings = submit(job_json(Type="batch", Periodic={"Spec": "@daily"}))
-
-    assert job.periodic.spec == "@daily"
-    assert warnings[0] == "Job: is stored, but will not be run: corral does not run periodic jobs"
-
-
-def test_a_gateway_without_a_task_is_kept_in_a_job_that_does_not_run():
-    job, _ = submit(job_json(Type="system", group=GATEWAY))
-
-    assert job.task_groups[0].services[0].connect == {"Gateway": {"Ingress": {}}}
 
 
 def test_empty_and_default_values_draw_no_warning():
@@ -358,7 +343,7 @@ def test_a_check_that_cannot_pass_is_named(check, warning):
 
     first, *rest = submit(job_json(group={"Networks": [network], "Services": [service]}))[1]
 
-    assert first == f"{GROUP}.Services[0]: is not registered anywhere; corral only runs its checks"
+    assert first == f"{GROUP}.Services[0]: is not registered: corral has no Consul, so set its Provider to \"nomad\""
     assert [line.startswith(f"{GROUP}.Services[0].{warning}") for line in rest] == [True] * bool(warning)
 
 

@@ -15,7 +15,7 @@ def main() -> None:
     from corral.cli import run_server
     from corral.cli.main import main as corral
     from corral.server.raft import Tuning
-    from corral.server.scheduler import planner
+    from corral.server.scheduler import draft
 
     tuning = Tuning(
         segment_bytes=128 * KB,
@@ -26,7 +26,7 @@ def main() -> None:
     )
     with (
         patch.object(run_server, "Server", partial(run_server.Server, tuning=tuning)),
-        patch.object(planner, "MAX_CHANGES", 20),
+        patch.object(draft, "MAX_CHANGES", 20),
     ):
         corral(prog_name="corral")
 

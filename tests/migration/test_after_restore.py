@@ -131,7 +131,8 @@ async def test_when_the_old_nodes_expire_their_work_moves_to_a_corral_node(tmp_p
 
         async def once_moved():
             now = await cluster.get("/v1/allocations")
-            return any(a["NodeID"] != host["ID"] and a["ClientStatus"] == "running" for a in now) and now
+            moved = [a for a in now if a["NodeID"] != host["ID"] and a["ClientStatus"] == "running"]
+            return len(moved) == 2 and now
 
         after = await eventually(once_moved)
 
@@ -139,6 +140,7 @@ async def test_when_the_old_nodes_expire_their_work_moves_to_a_corral_node(tmp_p
     assert sorted((each["JobID"], each["ClientStatus"]) for each in after) == [
         ("done", "complete"),
         ("system", "lost"),
+        ("system", "running"),
         ("web", "lost"),
         ("web", "running"),
     ]

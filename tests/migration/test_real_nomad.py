@@ -143,8 +143,8 @@ async def test_moving_in_with_nomads_own_cli(api, folder, release):
 
     new_node = await api.add_node()
     await api.server.write(SetNodeStatus(old_node, "down"))
-    moved = await api.until(f"node/{new_node['ID']}/allocations", lambda allocs: len(allocs) >= 3)
-    assert sorted(each["JobID"].split("/")[0] for each in moved) == ["pinned", "task", "web"]
+    moved = await api.until(f"node/{new_node['ID']}/allocations", lambda allocs: len(allocs) >= 4)
+    assert sorted(each["JobID"].split("/")[0] for each in moved) == ["pinned", "system", "task", "web"]
 
 
 @each_release

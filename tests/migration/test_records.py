@@ -170,7 +170,7 @@ def test_of_a_canary_and_its_elder_only_the_canary_is_live():
     assert "canaries" in report[0]
 
 
-def test_a_system_job_keeps_its_allocations_and_has_no_open_evaluation():
+def test_a_system_job_keeps_its_allocations_and_its_evaluation():
     hosts, system = [node("a"), node("b")], job(Type="system")
 
     state, report = imported(
@@ -178,8 +178,8 @@ def test_a_system_job_keeps_its_allocations_and_has_no_open_evaluation():
     )
 
     assert [state.usage[host["ID"]].memory_mb for host in hosts] == [300, 300]
-    assert [each.status for each in state.evals_of_job(WEB)] == ["canceled"]
-    assert len(report) == 1 and "corral does not run system jobs" in report[0]
+    assert [each.status for each in state.evals_of_job(WEB)] == ["pending"]
+    assert report == []
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from corral.fsm.records.node import (
 from corral.fsm.records.resources import Network, Port
 from corral.fsm.records.rules import Affinity, Constraint, Spread, SpreadTarget
 from corral.fsm.records.task import Lifecycle
-from corral.server.scheduler import feasibility, placer, planner
+from corral.server.scheduler import draft, feasibility, placer
 from support.builders import make_group, make_job, make_node, make_task
 from support.machine import Machine
 
@@ -295,7 +295,7 @@ def test_a_changed_node_is_judged_again():
 
 
 def test_a_large_change_goes_in_slices(monkeypatch):
-    monkeypatch.setattr(planner, "MAX_CHANGES", 4)
+    monkeypatch.setattr(draft, "MAX_CHANGES", 4)
     machine = Machine(make_node("a", memory_mb=10 * 256))
     eval_id = machine.do(RegisterJob(make_job(count=12))).eval_id
 

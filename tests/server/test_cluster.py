@@ -79,7 +79,7 @@ async def store_legacy_only_node(cluster, monkeypatch):
         patch.setattr(nodes, "canonical_node", lambda node: node)
         await cluster.leader.write(RegisterNode(make_node("old", cpu=4000, cores=2)))
         for number in range(2 * TRAILING_ENTRIES):  # more than the log keeps behind a snapshot
-            await cluster.leader.write(RegisterJob(make_job(f"filler{number}", type="system")))
+            await cluster.leader.write(RegisterJob(make_job(f"filler{number}", count=0)))
         await asyncio.sleep(1)
     for server in cluster.servers.values():
         assert server.state.nodes["old"].node_resources.processors.topology is None

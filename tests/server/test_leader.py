@@ -15,7 +15,7 @@ from corral.fsm.commands import (
 )
 from corral.fsm.records.rules import Constraint
 from corral.server.broker import DELIVERY_LIMIT
-from corral.server.scheduler import planner, worker
+from corral.server.scheduler import draft, planner, worker
 from corral.server.scheduler.placer import Placer
 from corral.server.scheduler.worker import PLAN_TIMEOUT_S
 from support import reference
@@ -214,7 +214,7 @@ async def test_room_that_a_job_cannot_use_does_not_wake_it(job):
 @virtual_time
 async def test_a_job_of_many_groups_is_planned_a_group_to_a_turn(monkeypatch):
     placers = []
-    monkeypatch.setattr(planner, "Placer", lambda *args: placers.append(args) or Placer(*args))
+    monkeypatch.setattr(draft, "Placer", lambda *args: placers.append(args) or Placer(*args))
     async with Leading(make_node("a")) as cluster:
         cluster.submit(make_job(task_groups=tuple(make_group(f"g{n}") for n in range(30))))
         while (before := len(placers)) < 30:
@@ -341,7 +341,7 @@ async def test_a_leader_that_was_held_up_does_not_blame_the_nodes():
 @virtual_time
 async def test_at_rest_no_blocked_evaluation_would_fit(seed, monkeypatch):
     random = Random(seed)
-    monkeypatch.setattr(planner, "MAX_CHANGES", random.choice([3, 2000]))
+    monkeypatch.setattr(draft, "MAX_CHANGES", random.choice([3, 2000]))
     async with Leading(seed=seed) as cluster:
         for _ in range(12):
             for _ in range(random.choice([1, 5, 25])):

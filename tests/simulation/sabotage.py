@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from corral.fsm import snapshot
 from corral.fsm.apply import apply
 from corral.fsm.commands import ApplyPlan
-from corral.fsm.handlers import batch, jobs, plans
+from corral.fsm.handlers import batch, jobs, plan_checks
 from corral.fsm.requests import RecentRequests
 from corral.server import replica
 from corral.server.blocked import BlockedEvals
@@ -79,7 +79,7 @@ def without_index_checks():
 
     with (
         patch.object(replica, "apply", apply_in_any_order),
-        patch.object(plans, "_check_indexes", lambda *_: None),
+        patch.object(plan_checks, "_check_indexes", lambda *_: None),
     ):
         yield
 
@@ -93,7 +93,7 @@ HASTY = Tuning(election_timeout_s=0.15, leaderless_poll_s=0.08, entry_bytes=64)
 LATE_PLANS = aim(
     "slow_network",
     latency_s=0.04,
-    constants={"scheduler.worker.PLAN_TIMEOUT_S": 0.02, "scheduler.planner.MAX_CHANGES": 2},
+    constants={"scheduler.worker.PLAN_TIMEOUT_S": 0.02, "scheduler.draft.MAX_CHANGES": 2},
     work={"change": 1},
     work_per_s=30,
     tuning=Tuning(heartbeat_s=0.1),
@@ -174,7 +174,9 @@ SABOTAGE = {
         {"old epochs decide nothing"},
         aim("slow_network", latency_s=0.01, work={"change": 10, "restore": 1}, work_per_s=40),
     ),
-    "fit_check": Sabotage(swap(plans, "shortfall", lambda *_: None), {"placements are safe"}, LATE_PLANS),
+    "fit_check": Sabotage(
+        swap(plan_checks, "shortfall", lambda *_: None), {"placements are safe"}, LATE_PLANS
+    ),
     "gang_stops_whole": Sabotage(
         swap(batch, "_stop_gang", lambda *_: None),
         {"placements are safe"},

@@ -29,8 +29,8 @@ OPERATIONS = {"restore": 1, "transfer_leadership": 3, "change_members": 5}  # ea
 SHRUNK = {
     "scheduler.worker.PLAN_TIMEOUT_S": 0.02,  # plans are given up as late, and then applied after all
     "scheduler.worker.WORK_IN_FLIGHT": 60,
-    "scheduler.planner.MAX_CHANGES": 2,  # one evaluation takes several plans
-    "scheduler.planner.MAX_CLASSES": 2,
+    "scheduler.draft.MAX_CHANGES": 2,  # one evaluation takes several plans
+    "scheduler.draft.MAX_CLASSES": 2,
     "blocked.CHANNEL_SLOTS": 2,
     "blocked.TURN_S": 0,
     "collector.DELETES_PER_WRITE": 5,

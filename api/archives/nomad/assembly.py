@@ -17,13 +17,13 @@ from corral.api.decoding import Json
 from corral.api.inert import NO_EFFECT, inert_paths
 from corral.api.names import label_fault
 from corral.fsm.handlers.nodes import LOST
-from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.allocation import Allocation, Slot
 from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import GroupSummary, Job, JobKey, JobStatus, JobSummary
+from corral.fsm.records.job import GroupSummary, Job, JobKey, JobSummary
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node_pool import NodePool
 from corral.fsm.state import FIRST_INDEX, TABLES, State
-from corral.server.scheduler.planner import JOB_STOPPED
+from corral.server.scheduler.draft import JOB_STOPPED
 
 DOUBLED = "alloc not needed as a newer one has its index"
 NOT_SCHEDULED = "corral does not schedule this job"
@@ -53,7 +53,8 @@ class Assembly:
 
     def finish(self) -> State:
         state = self._state
-        state.job_versions.update((history[0].key, history) for history in self._jobs.histories())
+        for history in self._jobs.histories():
+            state.put_versions(history)
         state.index = self._highest_index()
         state.table_index = dict.fromkeys(TABLES, state.index)
         stamps = {"create_index": state.index, "modify_index": state.index}
@@ -112,26 +113,21 @@ class Assembly:
 
     def _settled_allocs(self) -> Iterator[Allocation]:
         """None is live on a node that is away, for a job that is over, or at an index that is taken."""
-        taken: set[tuple[JobKey, str, int]] = set()
-        per_node: Counter[tuple[JobKey, str]] = Counter()
+        taken: set[tuple[JobKey, str, Slot]] = set()
         for alloc in sorted(self._allocs.values(), key=_age, reverse=True):
             job = alloc.job
             if job.key in self._jobs.left_out:
                 self._report.count("allocations of jobs that are left out")
                 continue
             alloc = self._ended_if_due(alloc)
-            if alloc.live and job.type in ("system", "sysbatch"):
-                # Nomad gives index 0 to the allocation on every node.
-                alloc = replace(alloc, index=per_node[job.key, alloc.group])
-                per_node[job.key, alloc.group] += 1
-            elif alloc.live and (job.key, alloc.group, alloc.index) in taken:
+            if alloc.live and (job.key, alloc.group, alloc.slot) in taken:
                 alloc = replace(alloc, desired_status="stop", desired_description=DOUBLED)
                 self._report.note(
                     named("job", job.id, job.namespace),
                     "two allocations share an index, as canaries do. corral runs only the newest version",
                 )
             elif alloc.live:
-                taken.add((job.key, alloc.group, alloc.index))
+                taken.add((job.key, alloc.group, alloc.slot))
             yield alloc
 
     def _ended_if_due(self, alloc: Allocation) -> Allocation:
@@ -205,15 +201,10 @@ def _summary(state: State, job: Job) -> JobSummary:
         if alloc.job.create_index == job.create_index:
             count = "starting" if alloc.client_status == "pending" else alloc.client_status
             counts.setdefault(alloc.group, Counter())[count] += 1
-    status: JobStatus = "dead"
-    if state.has_live_alloc(job.key):
-        status = "running"
-    elif not job.stop and (state.has_open_eval(job.key) or not job.schedulable):
-        status = "pending"
     return JobSummary(
         namespace=job.namespace,
         job_id=job.id,
-        status=status,
+        status=state.job_status(job),
         summary={name: GroupSummary(**tally) for name, tally in counts.items()},
         create_index=job.create_index,
         modify_index=state.index,

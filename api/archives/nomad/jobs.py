@@ -120,11 +120,11 @@ def _specification(raw: Json) -> Job:
     _JOB.convert(fields)  # `with_defaults` relies on the types
     job = as_written(with_defaults(fields))
 
-    # A dispatched job keeps its parent's block, and corral runs no job that has one. That is right only
-    # for a job that has yet to finish, and would start without the payload that it reads.
+    # Nomad stores a payload compressed, so it is not carried over. A job that would start without one is
+    # stored as if it were its own parent, which is never run.
     reads_payload = has_payload and any(t.dispatch_payload for group in job.task_groups for t in group.tasks)
-    if job.dispatched and (not reads_payload or raw.get("Status") == "dead"):
-        job = replace(job, parameterized_job=None)
+    if job.dispatched and reads_payload and raw.get("Status") != "dead":
+        job = replace(job, dispatched=False)
     try:
         validate_job(job)
     except Refused as refused:
@@ -144,13 +144,11 @@ def _remarks(job: Job, raw: Json) -> Iterator[str]:
         yield f'its region is now "{REGION}", the only one that corral has'
     if _priority_is_too_high(raw):
         yield f"its priority is now {MAX_PRIORITY}, the highest that corral has"
-    if job.dispatched and job.parameterized_job:
+    if raw.get("Dispatched") and not job.dispatched:
         yield "will not be started again, since corral cannot hand it its payload"
-        job = replace(job, parameterized_job=None)
 
     warnings = Findings()
-    # Where a child job came from is history, and asks for nothing.
-    add_warnings(replace(job, parent_id="", dispatched=False, dispatch_idempotency_token=""), (), warnings)
+    add_warnings(job, warnings)
     paths_by_cause: defaultdict[str, list[str]] = defaultdict(list)
     for line in str(warnings).splitlines():
         path, _, cause = line.partition(": ")

@@ -1,0 +1,113 @@
+from collections.abc import Iterator
+from functools import partial
+
+from aiohttp import web
+
+from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.decoding import Decoder
+from corral.api.findings import invalid
+from corral.api.pages import Listing, creation_token, scan_by_creation
+from corral.api.reads import Missing, Reading, Rows, newest, whole_table
+from corral.api.replies import write_reply
+from corral.api.views.allocations import alloc_stub, alloc_view
+from corral.api.views.deployments import deployment_view
+from corral.fsm.commands import Command, FailDeployment, PauseDeployment, PromoteDeployment, SetAllocHealth
+from corral.fsm.records.base import Record
+from corral.fsm.records.deployment import Deployment
+from corral.fsm.state import State
+
+
+class _Action(Record, frozen=True):
+    all: bool = False
+    groups: tuple[str, ...] = ()
+    pause: bool = False
+    healthy_allocation_ids: tuple[str, ...] = ()  # keys match in any case
+    unhealthy_allocation_ids: tuple[str, ...] = ()
+
+
+_ACTION = Decoder(_Action)
+
+
+def list_deployments(call: Call, state: State) -> Reading:
+    namespace, prefix = call.namespace, call.text("prefix").lower()
+
+    def scan(state: State, token: str, reverse: bool) -> Iterator[Deployment]:
+        table = state.deployments
+        return scan_by_creation(table.with_prefix(prefix) if prefix else table, token, reverse)
+
+    listing = Listing(
+        scan, creation_token, deployment_view, lambda each: namespace in (ALL_NAMESPACES, each.namespace)
+    )
+    return whole_table(state, "deployments", listing)
+
+
+def get_deployment(call: Call, state: State) -> Reading:
+    if (deployment := state.deployments.get(call.id)) is None:
+        return Reading(
+            Missing("deployment not found"), state.table_index["deployments"], ("deployment",), call.id
+        )
+    return Reading(deployment_view(deployment), deployment.modify_index, ("deployment",), call.id)
+
+
+def list_allocs(call: Call, state: State) -> Reading:
+    if (deployment := state.deployments.get(call.id)) is None:
+        return Reading([], state.table_index["deployments"], ("deployment",), call.id)
+    of_job = state.allocs_of_job(deployment.job_key)
+    own = [alloc for alloc in of_job if alloc.deployment_id == deployment.id]
+    rows = Rows(own, partial(alloc_stub, state.nodes), full=partial(alloc_view, state.nodes))
+    return Reading(
+        rows, max(newest(state, of_job), deployment.create_index), ("job-allocs",), deployment.job_key
+    )
+
+
+def list_of_job(call: Call, state: State) -> Reading:
+    found = _of_job(call, state, everything=call.flag("all"))
+    return Reading(
+        Rows(found[::-1], deployment_view), newest(state, found), ("job-deployments",), call.job_key
+    )
+
+
+def latest_of_job(call: Call, state: State) -> Reading:
+    found = _of_job(call, state, everything=False)
+    view = deployment_view(found[-1]) if found else None
+    return Reading(view, newest(state, found), ("job-deployments",), call.job_key)
+
+
+def _of_job(call: Call, state: State, *, everything: bool) -> list[Deployment]:
+    """Those of a purged job of the same name are left out, unless `everything` is asked for."""
+    job, found = state.job(call.job_key), state.deployments_of_job(call.job_key)
+    return [each for each in found if everything or job is None or each.job_create_index == job.create_index]
+
+
+async def promote(call: Call) -> web.Response:
+    asked = await call.body(_ACTION.decode)
+    if not asked.all and not asked.groups:
+        raise invalid("Give All, or the Groups to promote")
+    return await _write(call, PromoteDeployment(call.id, None if asked.all else asked.groups))
+
+
+async def pause(call: Call) -> web.Response:
+    return await _write(call, PauseDeployment(call.id, (await call.body(_ACTION.decode)).pause))
+
+
+async def fail(call: Call) -> web.Response:
+    return await _write(call, FailDeployment(call.id))
+
+
+async def set_health(call: Call) -> web.Response:
+    asked = await call.body(_ACTION.decode)
+    verdicts = dict.fromkeys(asked.healthy_allocation_ids, True)
+    if not (verdicts := verdicts | dict.fromkeys(asked.unhealthy_allocation_ids, False)):
+        raise invalid("must specify at least one healthy/unhealthy allocation ID")
+    return await _write(call, SetAllocHealth(call.id, verdicts))
+
+
+async def _write(call: Call, command: Command) -> web.Response:
+    receipt = await call.server.write(command)
+    return write_reply(
+        receipt,
+        EvalID=receipt.eval_id,
+        EvalCreateIndex=receipt.index if receipt.eval_id else 0,
+        DeploymentModifyIndex=receipt.index,
+        RevertedJobVersion=receipt.reverted_to,
+    )

@@ -1,0 +1,205 @@
+"""What can be done to a job besides registering and stopping it."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import Meta
+
+from corral.api.call import Call
+from corral.api.decoding import Decoder, R
+from corral.api.findings import Findings, invalid, quoted
+from corral.api.jobs.diff import annotate, job_diff
+from corral.api.jobs.submission import MAX_PRIORITY, read_submission
+from corral.api.names import folder_fault, label_fault
+from corral.api.replies import job_write_reply, json_reply, write_reply
+from corral.api.views.allocations import alloc_stub
+from corral.api.views.fields import moment
+from corral.fsm.commands import (
+    DispatchJob,
+    EvaluateJob,
+    LaunchPeriodic,
+    MarkStable,
+    Refused,
+    RevertJob,
+    ScaleJob,
+    TagVersion,
+)
+from corral.fsm.records.base import Amount, Index, Record
+from corral.fsm.records.job import VersionTag
+from corral.fsm.updates import updates_in_place
+from corral.server.cron import next_launch_ns
+from corral.server.scheduler.dry_run import dry_run
+
+MAX_PAYLOAD_BYTES = 16_384
+MAX_NOTE_BYTES = 16_384  # of a scaling request or a tag, which are kept with the job
+
+_COUNTS = (
+    "Canary", "DestructiveUpdate", "Disconnect", "Ignore", "InPlaceUpdate", "Migrate", "Place", "Preemptions",
+    "Reconnect", "RescheduleLater", "RescheduleNow", "Stop",
+)  # fmt: skip
+
+
+class _Revert(Record, frozen=True):
+    job_version: Index
+    enforce_prior_version: Index | None = None
+
+
+class _Stable(Record, frozen=True):
+    job_version: Index
+    stable: bool = False
+
+
+class _Tag(Record, frozen=True):
+    version: Index | None = None
+    description: str = ""
+
+
+class _Scale(Record, frozen=True):
+    target: Mapping[str, str] = {}
+    count: Amount | None = None
+    message: str = ""
+    error: bool = False
+    meta: Mapping[str, Any] = {}
+    job_modify_index: Index = 0
+
+
+class _EvalOptions(Record, frozen=True):
+    force_reschedule: bool = False
+
+
+class _Evaluate(Record, frozen=True):
+    eval_options: _EvalOptions = _EvalOptions()
+
+
+class _Dispatch(Record, frozen=True):
+    meta: Mapping[str, str] = {}
+    payload: bytes = b""
+    idempotency_token: str = ""
+    id_prefix_template: str = ""
+    priority: Annotated[int, Meta(ge=0, le=MAX_PRIORITY)] = 0
+
+
+class _PlanOptions(Record, frozen=True):
+    diff: bool = False
+
+
+_REVERT, _STABLE, _TAG, _SCALE = Decoder(_Revert), Decoder(_Stable), Decoder(_Tag), Decoder(_Scale)
+_EVALUATE, _DISPATCH, _PLAN = Decoder(_Evaluate), Decoder(_Dispatch), Decoder(_PlanOptions)
+
+
+async def validate(call: Call) -> web.Response:
+    """A job's faults are the answer, and not an error: on an error, Nomad's CLI validates by itself."""
+
+    def read(body: bytes) -> tuple[list[str], str]:
+        try:
+            return [], read_submission(body, namespace=call.text("namespace"))[1]
+        except Refused as refused:
+            if refused.message.startswith(("Job must be specified", "Request body")):
+                raise
+            return refused.message.splitlines(), ""
+
+    errors, warnings = await call.body(read)
+    answer = {"ValidationErrors": errors or None, "Error": "\n".join(errors), "Warnings": warnings}
+    return json_reply(answer | {"DriverConfigValidated": True})
+
+
+async def plan(call: Call) -> web.Response:
+    read = partial(read_submission, job_id=call.id, namespace=call.text("namespace"))
+    (command, warnings), options = await call.body(lambda body: (read(body), _PLAN.decode(body)))
+    await call.server.read_barrier()
+    state, job, now_ns = call.server.state, command.job, call.server.clock.time_ns()
+    old = state.job(job.key)
+    forecast = await asyncio.to_thread(dry_run(state, command, now_ns))
+
+    updates = {group: {name: counts[name] for name in _COUNTS} for group, counts in forecast.updates.items()}
+    diff = await asyncio.to_thread(job_diff, old, job, contextual=True) if options.diff else None
+    if diff is not None:
+        kept = [group.name for group in job.task_groups if old and old.group(group.name)]
+        annotate(diff, updates, [name for name in kept if old and not updates_in_place(old, job, name)])
+    index = old.job_modify_index if old else 0
+    launch_ns = next_launch_ns(job.periodic, now_ns) if job.periodic and job.launches else None
+    evicted = [alloc_stub(state.nodes, alloc) for alloc in forecast.evicted]
+    answer = {
+        "Annotations": {"DesiredTGUpdates": updates, "PreemptedAllocs": evicted or None},
+        "CreatedEvals": None,
+        "Diff": diff,
+        "FailedTGAllocs": forecast.failed_groups,
+        "Index": index,
+        "JobModifyIndex": index,
+        "NextPeriodicLaunch": moment(launch_ns) if launch_ns else None,
+        "Warnings": warnings,
+    }
+    return json_reply(answer, {"X-Nomad-Index": str(index)})
+
+
+async def revert(call: Call) -> web.Response:
+    asked = await call.body(_REVERT.decode)
+    command = RevertJob(call.job_key, asked.job_version, asked.enforce_prior_version)
+    return job_write_reply(await call.server.write(command), Warnings="")
+
+
+async def mark_stable(call: Call) -> web.Response:
+    asked = await call.body(_STABLE.decode)
+    receipt = await call.server.write(MarkStable(call.job_key, asked.job_version, asked.stable))
+    return write_reply(receipt, JobModifyIndex=receipt.job_modify_index)
+
+
+async def tag(call: Call) -> web.Response:
+    """The router takes all of `ID/versions/NAME` for the id."""
+    job_id, _, name = call.id.rpartition("/versions/")
+    if not job_id or (fault := label_fault(name)):
+        raise invalid(f"The path must be job/ID/versions/NAME/tag{f': NAME {fault}' if job_id else ''}")
+    remove = call.request.method == "DELETE"
+    asked = _Tag() if remove else await call.body(partial(_small, _TAG))
+    command = TagVersion((call.namespace, job_id), VersionTag(name, asked.description), asked.version, remove)
+    return write_reply(await call.server.write(command), Name=name, Description=asked.description)
+
+
+async def scale(call: Call) -> web.Response:
+    asked = await call.body(partial(_small, _SCALE))
+    if not (group := asked.target.get("Group")):
+        raise invalid("Target.Group: missing task group name for scaling action")
+    if asked.error and asked.count is not None:
+        raise invalid("scaling action should not contain count if error is true")
+    note = asked.message, asked.error, asked.meta
+    command = ScaleJob(call.job_key, group, asked.count, *note, asked.job_modify_index)
+    return job_write_reply(await call.server.write(command), Warnings="")
+
+
+async def evaluate(call: Call) -> web.Response:
+    options = (await call.body(lambda body: _EVALUATE.decode(body or b"{}"))).eval_options
+    return job_write_reply(await call.server.write(EvaluateJob(call.job_key, options.force_reschedule)))
+
+
+async def dispatch(call: Call) -> web.Response:
+    asked = await call.body(lambda body: _DISPATCH.decode(body or b"{}"))
+    token, errors = call.text("idempotency_token") or asked.idempotency_token, Findings()
+    if (size := len(asked.payload)) > MAX_PAYLOAD_BYTES:
+        errors.add("Payload", f"Payload exceeds maximum size; {size} > {MAX_PAYLOAD_BYTES}")
+    if prefix := asked.id_prefix_template:
+        errors.check("IdPrefixTemplate", "must not hold a space" if " " in prefix else folder_fault(prefix))
+    errors.check("IdempotencyToken", label_fault(token) if token else None)
+    for key, value in asked.meta.items():
+        if "\0" in value:
+            errors.add(f"Meta[{quoted(key)}]", "may hold no NUL")
+    errors.refuse_if_any()
+    command = DispatchJob(call.job_key, asked.meta, asked.payload, token, prefix, asked.priority)
+    receipt = await call.server.write(command)
+    return job_write_reply(receipt, DispatchedJobID=receipt.job_id, JobCreateIndex=receipt.job_modify_index)
+
+
+async def force_launch(call: Call) -> web.Response:
+    """The router takes all of `ID/periodic` for the id."""
+    if not call.id.endswith("/periodic"):
+        raise invalid("The path must be job/ID/periodic/force")
+    key = call.namespace, call.id.removesuffix("/periodic")
+    return job_write_reply(await call.server.write(LaunchPeriodic(key, None)))
+
+
+def _small(decoder: Decoder[R], body: bytes) -> R:
+    if len(body) > MAX_NOTE_BYTES:
+        raise invalid(f"Request body is larger than {MAX_NOTE_BYTES} bytes")
+    return decoder.decode(body or b"{}")

@@ -1,0 +1,80 @@
+"""The jobs that periodic and parameterized jobs make."""
+
+from msgspec.structs import replace
+
+from corral.fsm.commands import DispatchJob, LaunchPeriodic, Receipt, Refused
+from corral.fsm.handlers.jobs import check_open_to_jobs, known_job
+from corral.fsm.handlers.versions import add_version
+from corral.fsm.records.base import MINUTE, SECOND
+from corral.fsm.records.job import Job, Parameterized
+from corral.fsm.transaction import Transaction
+
+# Launches that an election held up are all made. Of those missed for longer, only the first is.
+CATCH_UP_NS = MINUTE
+
+
+def launch_periodic(txn: Transaction, command: LaunchPeriodic) -> Receipt:
+    state, due_ns = txn.state, command.due_ns
+    parent = known_job(state, command.key)
+    if not parent.launches or parent.periodic is None:
+        cause = "stopped" if parent.stop else "disabled" if parent.periodic else "non-periodic"
+        raise Refused("invalid", f"can't force launch {cause} job")
+    if due_ns is not None:
+        summary = state.summaries[parent.key]
+        if due_ns <= max(summary.last_launch_ns, parent.submit_time):
+            raise Refused("conflict", "that launch has been made, or was for an older version")
+        last_ns = due_ns if txn.now_ns - due_ns <= CATCH_UP_NS else txn.now_ns
+        txn.update_summary(parent.key, last_launch_ns=last_ns)
+        if parent.periodic.prohibit_overlap and any(each.status != "dead" for each in state.children(parent)):
+            return Receipt(txn.index)
+
+    child_id = f"{parent.id}/periodic-{(due_ns or txn.now_ns) // SECOND}"
+    if state.job((parent.namespace, child_id)) is not None:
+        if due_ns is None:
+            raise Refused("conflict", f'"{child_id}" was launched within this second: try again')
+        return Receipt(txn.index)
+    return _add_child(txn, parent, child_id, "periodic-job", periodic=None)
+
+
+def dispatch_job(txn: Transaction, command: DispatchJob) -> Receipt:
+    state = txn.state
+    parent = known_job(state, command.key)
+    check_open_to_jobs(state)
+    if parent.parameterized_job is None or parent.dispatched:
+        raise Refused("invalid", f'Specified job "{parent.id}" is not a parameterized job')
+    if parent.stop:
+        raise Refused("invalid", f'Specified job "{parent.id}" is stopped')
+    _check_parameters(parent.parameterized_job, command)
+    for each in state.children(parent) if command.idempotency_token else ():
+        child = state.job_versions[parent.namespace, each.job_id][0]
+        if child.dispatch_idempotency_token == command.idempotency_token:
+            return Receipt(txn.index, job_modify_index=child.create_index, job_id=child.id)
+
+    parts = "dispatch", command.id_prefix, str(txn.now_ns // SECOND), txn.new_ids(1)[0][:8]
+    return _add_child(
+        txn,
+        parent,
+        f"{parent.id}/{'-'.join(filter(None, parts))}",
+        "job-register",
+        dispatched=True,
+        dispatch_idempotency_token=command.idempotency_token,
+        meta={**parent.meta, **command.meta},
+        payload=command.payload or None,
+        priority=command.priority or parent.priority,
+    )
+
+
+def _add_child(txn: Transaction, parent: Job, child_id: str, trigger: str, **changes: object) -> Receipt:
+    child = replace(parent, id=child_id, name=child_id, parent_id=parent.id, **changes)
+    return replace(add_version(txn, child, trigger), job_id=child_id)
+
+
+def _check_parameters(rules: Parameterized, command: DispatchJob) -> None:
+    if rules.payload == "required" and not command.payload:
+        raise Refused("invalid", "Payload is not provided but required by parameterized job")
+    if rules.payload == "forbidden" and command.payload:
+        raise Refused("invalid", "Payload provided but forbidden by parameterized job")
+    if extra := sorted(set(command.meta).difference(rules.meta_required, rules.meta_optional)):
+        raise Refused("invalid", f"Dispatch request included unpermitted metadata keys: [{' '.join(extra)}]")
+    if missing := [key for key in rules.meta_required if key not in command.meta]:
+        raise Refused("invalid", f"Dispatch did not provide required meta keys: [{' '.join(missing)}]")

@@ -1,0 +1,33 @@
+"""Which changes to a job its running allocations can take in."""
+
+from msgspec.structs import replace
+
+from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.records.task import Task
+
+
+def updates_in_place(old: Job, new: Job, group: str) -> bool:
+    """Whether the group's tasks can go on running under the new version."""
+    return _as_started(old, group) == _as_started(new, group)
+
+
+def _as_started(job: Job, name: str) -> object:
+    """What a running allocation has taken in. A field counts unless it is named here."""
+    group = job.group(name)
+    assert group is not None
+    blank, blank_task = TaskGroup(), Task()
+    tasks = tuple(
+        replace(task, **{each: getattr(blank_task, each) for each in _TASK_IN_PLACE}) for task in group.tasks
+    )
+    group = replace(group, tasks=tasks, **{each: getattr(blank, each) for each in _GROUP_IN_PLACE})
+    return group, job.meta, job.affinities, job.spreads, job.gang, job.sole_tenancy
+
+
+_GROUP_IN_PLACE = (
+    "count", "constraints", "restart_policy", "reschedule_policy", "update", "migrate", "services",
+    "shutdown_delay", "scaling", "disconnect", "parallelism", "backoff_limit",
+)  # fmt: skip
+_TASK_IN_PLACE = (
+    "constraints", "restart_policy", "services", "kill_signal", "kill_timeout", "shutdown_delay",
+    "log_config", "scaling_policies", "actions",
+)  # fmt: skip
