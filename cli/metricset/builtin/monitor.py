@@ -33,9 +33,16 @@ sample() {
         }'
 }
 
-while [ -d "/proc/$METRIC_APPLICATION_PID" ] && [ ! -s "$METRIC_APPLICATION_END" ]; do
-    cat /proc/uptime /proc/[0-9]*/stat 2>/dev/null | sample
-    sleep "$opt_interval_seconds"
+running() { [ -d "/proc/$METRIC_APPLICATION_PID" ] && [ ! -s "$METRIC_APPLICATION_END" ]; }
+
+# The interval is slept in equal naps of at most 0.1 s, so that the end is noticed within one.
+naps=$(awk -v whole="$opt_interval_seconds" 'BEGIN { print int(whole * 10 + 0.999) }')
+nap=$(awk -v whole="$opt_interval_seconds" -v naps="$naps" 'BEGIN { print whole / naps }')
+taken=0
+while running; do
+    if [ $((taken % naps)) = 0 ]; then cat /proc/uptime /proc/[0-9]*/stat 2>/dev/null | sample; fi
+    sleep "$nap"
+    taken=$((taken + 1))
 done
 if [ -s "$METRIC_APPLICATION_END" ]; then sample <"$METRIC_APPLICATION_END"; fi
 """
