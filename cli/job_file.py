@@ -39,7 +39,7 @@ def variable_options(command: F) -> F:
 
 
 def load_job_file(name: str, variables: Sequence[str] = (), variable_files: Sequence[str] = ()) -> JobFile:
-    """`-` is standard input."""
+    """`-` is standard input. As in Nomad, paths within the job start at the working directory."""
     flags = {}
     for setting in variables:
         variable, equals, value = setting.partition("=")
@@ -52,7 +52,7 @@ def load_job_file(name: str, variables: Sequence[str] = (), variable_files: Sequ
             raise click.ClickException(f"the value of {key} is not UTF-8")
     source, files = _source(name), [_source(each) for each in variable_files]
     try:
-        return read_job(source, flags=flags, files=files, environment=environment, folder=Path(name).parent)
+        return read_job(source, flags=flags, files=files, environment=environment, folder=Path())
     except HclError as error:
         raise click.ClickException(str(error)) from None
 

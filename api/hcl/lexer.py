@@ -30,7 +30,7 @@ _TOKEN = re.compile(
     rf"|(?P<{NEWLINE}>\n\s*)"
     rf"|(?P<NAME>{NAME})"
     r"|(?P<INT_LITERAL>(?<=[\w\])*]\.)[0-9]+|[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)"
-    rf'|(?P<DBLQUOTE>"|<<-?{NAME}\n)'
+    rf'|(?P<DBLQUOTE>"|<<-?{NAME}[ \t]*\n)'
     r"|(?P<NOT>!+(?!=))"
     rf"|(?!/\*|<<)(?P<punctuation>{'|'.join(map(re.escape, _PUNCTUATION))})"
 )

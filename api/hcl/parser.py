@@ -77,7 +77,7 @@ class _Parser:
         message = f"did not expect {names.get(token.type) or quoted(token)} here"
         if embedded and self._depth:
             message += ". For a plain ${, as in a shell script, write $${"
-        elif token.type == "EQ" and previous.type == "DBLQUOTE":
+        elif token.type == "DBLQUOTE" and previous.type in ("LBRACE", lexer.NEWLINE):
             message += '. A block takes no quoted names: write a map, as in env = { "a.b" = 1 }'
         elif previous.type == "EQ":
             message += ': a value must follow "="'

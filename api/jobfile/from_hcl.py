@@ -36,7 +36,7 @@ def job_from_hcl(source: Source, inputs: Inputs, folder: Path | None) -> tuple[J
         raise HclError('a job file holds exactly one job "NAME" { ... } block', at)
     scope, used = with_variables(blocks("variable", "variables"), inputs, scope)
     job = _record(jobs[0], Job, with_locals(blocks("locals"), scope))
-    job.setdefault("Name", job["ID"])
+    job.setdefault("Name", jobs[0].labels[0])
     with located(jobs[0].at):
         scope.budget.weigh(job)  # a block that is handed down to each task counts each time
     return as_nomad_prints(job), used

@@ -26,9 +26,8 @@ def dirname(path: str) -> str:
     return posixpath.normpath(posixpath.dirname(path))
 
 
-def abspath(_folder: Path, path: str) -> str:
-    """From the working directory, as in Nomad."""
-    return os.path.abspath(path)
+def abspath(folder: Path, path: str) -> str:
+    return os.path.abspath(folder / path)
 
 
 def pathexpand(_folder: Path, path: str) -> str:

@@ -66,7 +66,7 @@ def _spelt(value: Value, verb: str, flags: str, precision: int | None) -> str:
 
 
 def _shortest(number: Decimal) -> str:
-    if not number or -4 <= number.adjusted() < 21:
+    if not number or -4 <= number.adjusted() < 6:
         return f"{number:f}"
     digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
     return f"{digits[0]}.{digits[1:]}".rstrip(".") + f"e{number.adjusted():+03}"

@@ -1,4 +1,5 @@
 import re
+from collections.abc import Callable
 from typing import Any
 
 from corral.api.hcl.errors import HclError
@@ -36,16 +37,22 @@ def join(separator: str, first: list[str], *rest: list[str]) -> str:
     return separator.join(items)
 
 
+def _recased(text: str, change: Callable[[str], str]) -> str:
+    """One letter for one, as in Go: a sharp s does not become "SS"."""
+    return text.translate({ord(char): new for char in set(text) if len(new := change(char)) == 1})
+
+
 def lower(text: str) -> str:
-    return text.lower()
+    return _recased(text, str.lower)
 
 
 def upper(text: str) -> str:
-    return text.upper()
+    return _recased(text, str.upper)
 
 
-def title(text: str) -> str:
-    return _WORD_START.sub(lambda match: match[0].title(), text)
+def title(budget: Budget, text: str) -> str:
+    budget.spend(len(text))
+    return _WORD_START.sub(lambda match: _recased(match[0], str.title), text)
 
 
 def replace(text: str, old: str, new: str) -> str:
@@ -62,7 +69,7 @@ def regex_replace(budget: Budget, text: str, pattern: str, replacement: str) -> 
         if parts and match.end() == offset:
             continue  # Go takes no empty match right after another match
         # Each search may read all the rest of the text.
-        budget.spend(2 * EXPRESSION_STEPS + len(replacement) + (len(text) - offset) // 1000)
+        budget.spend(2 * EXPRESSION_STEPS + len(replacement) + (len(text) - offset) // 200)
         check_length(length + len(match[0]) * (replacement.count("$") - 1))
         parts += [text[offset : match.start()], _expand(replacement, match)]
         offset, length = match.end(), length + len(parts[-1]) - len(match[0])
