@@ -62,6 +62,16 @@ async def test_the_numa_examples_run_on_a_simulated_two_socket_node(tmp_path):
     assert "needs 6 cores on one NUMA node; node-1 has 4 + 4 free" in explained
 
 
+async def test_the_hcl_examples_run_with_their_variables(tmp_path):
+    greet, sums = sorted((CHECKOUT / "examples" / "hcl").iterdir())
+
+    async with running_dev(tmp_path, "--var", 'names=["ada", "grace"]', greet) as dev:
+        await dev.shows(r"say \| Hello, Grace, from node-1")
+        assert corral("job", "run", "--var", "slices=3", sums, CORRAL_ADDR=dev.http.url).returncode == 0
+        for number, total in enumerate((5050, 15050, 25050)):
+            await dev.shows(rf"sums.slice-{number}\[0\] add \| The sum is {total}")
+
+
 async def test_sigkill_leaves_no_process_either(tmp_path):
     job = job_file(tmp_path, "job", "sleep 600 & echo task $!; wait", "service")
     async with running_dev(tmp_path, job) as dev:
