@@ -121,9 +121,8 @@ class Leader:
         self._drains.on_effects(effects)
         if effects.scheduler_config:
             self.worker.config_changed()
-            self._route(
-                each for each in state.open_evals() if each.status == "blocked"
-            )  # some may now preempt
+            # Some may now preempt.
+            self._route(each for each in state.open_evals() if each.status == "blocked")
             self.blocked.capacity_changed(None, state.index)
         self.fleet.recount(effects.freed_nodes)
         if effects.plan_token is not None:

@@ -88,6 +88,7 @@ def pause_deployment(txn: Transaction, command: PauseDeployment) -> Receipt:
     if command.pause:
         txn.void_plans(deployment.job_key)
         txn.update_deployment(deployment, status="paused", status_description="Deployment is paused")
+        _evaluate(txn, deployment)  # what waits for room now waits as the older version
         return Receipt(txn.index)
     groups = {
         name: _with_more_time(txn, each)

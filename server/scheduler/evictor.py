@@ -72,3 +72,12 @@ class Evictor:
         return choose(
             found, fleet.capacity[row], fleet.usage[row], lambda usage: placer.would_fit(row, usage)
         )
+
+
+def evictor_for(draft: Draft, placer: Placer) -> Evictor | None:
+    """An older version with another priority evicts nothing: its victims might evict it in turn."""
+    job, current = placer.job, draft.state.job(placer.job.key)
+    may_evict = (
+        current and current.priority == job.priority and draft.state.scheduler_config.lets_preempt(job)
+    )
+    return Evictor(draft, placer) if may_evict else None

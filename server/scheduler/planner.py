@@ -22,7 +22,7 @@ from corral.server.scheduler.draft import (
     Column,
     Draft,
 )
-from corral.server.scheduler.evictor import Evictor
+from corral.server.scheduler.evictor import evictor_for
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.gang import NoRoom, place_gang
 from corral.server.scheduler.placer import Placer, patiently
@@ -122,7 +122,7 @@ def _fill(
     if not left:
         return
     row_of, is_full = draft.fleet.row_of, False
-    evictor = Evictor(draft, placer) if draft.state.scheduler_config.lets_preempt(placer.job) else None
+    evictor = evictor_for(draft, placer)
     for index, succession, failed, leaving in vacancies:
         if not left or not draft.may_change():
             break

@@ -1,6 +1,6 @@
 """Tells the blocked-evaluation tracker who could fit, so that it need not wake them all to find out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from math import inf
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corral.fsm.ask import Ask
+from corral.fsm.batch import latest_by_group
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobKey, TaskGroup
 from corral.fsm.state import State
@@ -40,33 +41,45 @@ class Demand(NamedTuple):
     groups: tuple[GroupDemand, ...] = ()
     priority: int = 0
     is_gang: bool = False  # so part of it is no use
-    job: JobKey | None = (
-        None  # only if kept room may be open to it, since it then stands in no line with others
-    )
+    job: JobKey | None = None  # only if kept room may be open to it: it then stands in no line with others
 
 
 def demand_of(state: State, evaluation: Evaluation) -> Demand:
     """Empty if nothing is queued. That fits anywhere, so the evaluation gets to end."""
     job = state.job(evaluation.job_key)
-    if (
-        job is None or job.stop or state.scheduler_config.lets_preempt(job)
-    ):  # what is free says nothing of that
+    if job is None or job.stop:
         return Demand()
+    if state.scheduler_config.lets_preempt(job):
+        return Demand()  # what is free says nothing of what it can take
     summary = state.summaries[job.key].summary
     groups = tuple(
-        _group_demand(state, job, group, queued)
-        for group in job.task_groups
-        if (queued := summary[group.name].queued)
+        _group_demand(state, version, group, queued)
+        for version in _versions_in_use(state, job)
+        for group in version.task_groups
+        if group.name in summary and (queued := summary[group.name].queued)
     )
     may_be_admitted = job.is_gang or (job.type == "batch" and state.has_live_alloc(job.key))
     return Demand(groups, job.priority, job.is_gang, job.key if may_be_admitted else None)
+
+
+def _versions_in_use(state: State, job: Job) -> Iterable[Job]:
+    """Until a version has proved itself, an allocation may be replaced by one of its own, older version."""
+    deployment = state.deployment_of(job)
+    if not job.version or deployment is None or deployment.status == "successful":
+        return (job,)
+    latest = (
+        alloc.job
+        for group in latest_by_group(job, state.allocs_of_job(job.key)).values()
+        for alloc in group.values()
+    )
+    return {each.job_modify_index: each for each in (job, *latest)}.values()
 
 
 def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> GroupDemand:
     requirements, ask = Requirements.of(job, group), Ask.of(job, group)
     need = Need.of(ask)
     live = map(state.allocs.__getitem__, state.live_slots(job.key, group.name).values())
-    if outdated := [alloc.resources for alloc in live if alloc.job is not job]:
+    if outdated := [alloc.resources for alloc in live if alloc.job is not job or alloc.migrate]:
         # A replacement can use the room of the allocation that it replaces.
         need = Need(
             cores=0,

@@ -9,7 +9,7 @@ from corral.fsm.updates import updates_in_place
 from corral.server.scheduler.assign import Assignment
 from corral.server.scheduler.balance import occupancy_of
 from corral.server.scheduler.draft import NOT_NEEDED, REPLACED, Column, Draft
-from corral.server.scheduler.evictor import Evictor
+from corral.server.scheduler.evictor import Evictor, evictor_for
 from corral.server.scheduler.placer import Placer
 from corral.server.scheduler.rollout import rollout_of
 
@@ -48,7 +48,7 @@ def _plan_group(
             draft.update(outdated.pop(row))
 
     column, restarts, refused = Column(draft, placer), rollout.restarts, []
-    evictor = Evictor(draft, placer) if draft.state.scheduler_config.lets_preempt(job) else None
+    evictor = evictor_for(draft, placer)
     rows = [row for row in placer.open_rows() if row in live or placer.allows(row)]
     draft.totals[group.name] = len(rows)
     wanted = [

@@ -6,7 +6,7 @@ plan is applied. A plan that is refused or late is taken back, and its evaluatio
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -14,6 +14,8 @@ from typing import NoReturn
 
 from corral.fsm.commands import ApplyPlan, Outcome, Refusal
 from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.job import JobKey
+from corral.fsm.records.scheduler_config import PREEMPTION_GAP
 from corral.fsm.state import State
 from corral.server.blocked import BlockedEvals
 from corral.server.broker import Broker, Delivery
@@ -65,6 +67,7 @@ class Worker:
         self._metrics = metrics
         self._in_flight: dict[int, _InFlight] = {}  # by token
         self._work_in_flight = 0
+        self._preemptors: dict[JobKey, int] = {}  # the priority of each job that may still be after victims
         self._landed = asyncio.Event()
         self._unpaused = asyncio.Event()
         self.config_changed()
@@ -89,7 +92,12 @@ class Worker:
     def config_changed(self) -> None:
         (self._unpaused.clear if self._state.scheduler_config.pause_eval_broker else self._unpaused.set)()
 
-    def plan_applied(self, token: int, written: Iterable[Allocation]) -> None:
+    def plan_applied(self, token: int, written: Sequence[Allocation]) -> None:
+        if self._preemptors and written:
+            # To a job that can evict them, allocations are room, but only once they exist.
+            most = max(self._preemptors.values()) - PREEMPTION_GAP
+            if any(alloc.job.priority <= most and alloc.live for alloc in written):
+                self._blocked.capacity_changed(None, self._state.index)
         flight = self._land(token)
         if flight is None:  # it was given up as late, and so its room is no longer claimed
             self._fleet.recount(alloc.node_id for alloc in written)
@@ -111,7 +119,9 @@ class Worker:
         if evaluation is None or not evaluation.open:
             self._broker.ack(token)
             return 1
-        started = self._clock.monotonic()
+        started, key = self._clock.monotonic(), evaluation.job_key
+        if (job := self._state.job(key)) and self._state.scheduler_config.lets_preempt(job):
+            self._preemptors[key] = job.priority
         try:
             now_ns = self._clock.time_ns()
             plan = await finish(make_plan(self._state, self._fleet, evaluation, token, now_ns, self._random))
@@ -127,7 +137,9 @@ class Worker:
             return WORK_PER_TURN
         self._metrics.schedule_seconds.observe(self._clock.monotonic() - started)
 
-        if plan.shortage and (job := self._state.job(evaluation.job_key)) and job.is_gang:
+        if not plan.shortage:
+            self._preemptors.pop(key, None)
+        elif job and job.is_gang:
             self._blocked.look_again()  # a round may have seen the room that it held while it tried
 
         timeout = self._clock.call_later(

@@ -285,3 +285,68 @@ async def test_a_waiting_gang_is_not_tried_again_until_all_of_it_could_fit():
             await cluster.settle()
 
         assert (len(cluster.live()), len(cluster.plans())) == (4, tries + 1)
+
+
+@virtual_time
+async def test_an_election_does_not_give_the_kept_room_away():
+    async with Leading(make_node("a"), make_node("b"), gang_wait_s=5) as cluster:
+        cluster.submit(batch_job(batch_group(memory_mb=NODE_MB), name="long"), whole_nodes(2))
+        await cluster.settle(6)
+        await cluster.depose()
+        cluster.submit(batch_job(batch_group(), name="small"))
+
+        await cluster.elect()
+        await cluster.settle()
+
+        assert cluster.live("small") == []
+
+
+@virtual_time
+async def test_a_job_that_sits_in_the_kept_room_may_finish():
+    """Its server runs until its clients have succeeded, and they need the room."""
+    groups = batch_group("server"), batch_group("client", count=2, parallelism=1)
+    async with Leading(make_node("a"), gang_wait_s=5) as cluster:
+        cluster.submit(batch_job(*groups, name="sitter", success_policy=SuccessPolicy("all", ("client",))))
+        cluster.submit(whole_nodes(1))
+        await cluster.settle(6)
+
+        for _ in range(2):
+            cluster.report(cluster.live("sitter")[0], "complete")
+            await cluster.settle()
+
+        assert (cluster.summary("sitter").run.outcome, len(cluster.live())) == ("succeeded", 1)
+
+
+@virtual_time
+async def test_sending_a_waiting_gang_again_does_not_restart_its_wait():
+    async with Leading(make_node("a"), make_node("b"), gang_wait_s=10) as cluster:
+        cluster.submit(batch_job(batch_group(memory_mb=NODE_MB), name="long"))
+        for _ in range(3):
+            cluster.submit(whole_nodes(2))
+            await cluster.settle(4)
+
+        cluster.submit(batch_job(batch_group(), name="small"))
+        await cluster.settle()
+
+        assert cluster.live("small") == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_success_counts_when_it_is_reported_with_a_failure(order):
+    machine = Machine(make_node("a"))
+    machine.run(gang(batch_group("l"), batch_group("w"), success_policy=SuccessPolicy("all", ("l",))))
+    launcher, worker = machine.live()
+    reports = AllocReport(launcher.id, "complete"), AllocReport(worker.id, "failed")
+
+    machine.do(ReportAllocs("a", SECRET, reports[::order]))
+
+    assert machine.summary().run.outcome == "succeeded"
+
+
+def test_a_group_of_none_is_no_success():
+    machine = Machine(make_node("a"))
+    machine.run(gang(batch_group("none", count=0), batch_group(count=2), success_policy=SuccessPolicy("any")))
+
+    machine.report(machine.live()[0], "failed")
+
+    assert machine.summary().run.outcome == "failed"

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from corral.fsm.commands import (
+    AdvanceDrain,
     ApplyPlan,
     BeginEpoch,
     FinishRestore,
+    LaunchPeriodic,
     Outcome,
     Receipt,
     Refusal,
@@ -35,6 +37,7 @@ class Audit:
         self._leaders = {}  # by term
         self._commands = {}  # those that took effect, by state index
         self._request_ids = set()
+        self._launches = set()
         self._epoch = 0
 
     def elected(self, address, term):
@@ -124,10 +127,27 @@ class Audit:
         self._check_entitled(proposal, name, job_before)
         if isinstance(command, BeginEpoch | FinishRestore):
             self._epoch = state.index
+        if isinstance(command, FinishRestore):
+            self._launches.clear()
+        if isinstance(command, LaunchPeriodic) and outcome.job_id:
+            launch = state.job(command.key).create_index, command.due_ns
+            self._require(
+                launch not in self._launches, "at most once", f"{outcome.job_id} was launched twice"
+            )
+            self._launches.add(launch)
+            count("periodic launches")
+        count("drains completed", isinstance(command, AdvanceDrain) and command.is_done)
+        for deployment in state.deployments.by_id.values():
+            count(
+                f"deployments {deployment.status}",
+                deployment.modify_index == state.index and not deployment.active,
+            )
         if isinstance(command, ApplyPlan):
             count("plans that were one slice of many", command.partial)
             placed = [state.allocs[each] for each in list(state.allocs.by_id)[allocs_before:]]
             count("gangs placed", len(placed) > 1 and placed[0].job.gang)
+            count("canaries placed", sum(alloc.is_canary for alloc in placed))
+            count("allocations evicted", len(command.evictions))
             count("allocations placed", len(state.allocs) - allocs_before)
         self._check_placements(state, name)
         return outcome

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from corral.server.alarms import alarm_of
+from corral.server.drains import next_step
 from support.invariants import digest
 from support.reference import check_at_rest
 
@@ -45,8 +47,15 @@ def _unrest(world):
     for node in state.nodes.values():
         if (node.status == "down") != (is_silent := node.id in world.work.silent_nodes):
             return f"node {node.id} is {node.status}, though it {'is silent' if is_silent else 'beats'}"
-    if pending := [each.id for each in state.open_evals() if each.status == "pending"]:
+    if pending := [each for each in state.open_evals() if each.status == "pending"]:
         return f"evaluations are pending: {pending}"
+    now_ns = leader.clock.time_ns()
+    if overdue := [
+        alarm for key in state.summaries if (alarm := alarm_of(state, key)) and alarm[0] <= now_ns
+    ]:
+        return f"these are overdue: {overdue}"
+    if steps := [step for node in state.nodes.values() if (step := next_step(state, node, now_ns))]:
+        return f"drains have steps to take: {steps}"
     broker = leader.server.leader.statistics().broker
     if broker.ready or broker.in_flight or broker.waiting or broker.delayed:
         return f"the broker is busy: {broker}"

@@ -78,7 +78,9 @@ def choose(random):
         faults={name: FAULTS[name] for name in random.sample(list(FAULTS), random.randint(3, len(FAULTS)))},
         faults_per_s=pick([1.5, 2.5, 4]),
         fault_s=pick([0.2, 0.6, 1.2]),
-        work=WORK | {name: pick([0, 0, weight]) for name, weight in OPERATIONS.items()},
+        work=WORK
+        | {name: pick([0, 0, weight]) for name, weight in OPERATIONS.items()}
+        | {"operate": pick([0, 60, 200])},
         work_per_s=pick([10, 15, 25]),
         latency_s=pick([0.0002, 0.002, 0.01]),
         disk_s=pick([0.001, 0.02, 0.1]),

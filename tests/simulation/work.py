@@ -10,6 +10,7 @@ from corral.fsm.commands import Refused, RegisterJob, RegisterNode
 from corral.server.errors import Busy, Unavailable
 from support.builders import SECRET
 from support.generate import random_change, random_job, random_node
+from support.operate import random_operation
 
 FIRST_NODES = 4
 FIRST_JOBS = 3
@@ -57,6 +58,9 @@ class Work:
     async def change(self, server):
         """Decided on what this server holds, however stale."""
         await self._write(server, random_change(self._random, server.state))
+
+    async def operate(self, server):
+        await self._write(server, random_operation(self._random, server.state))
 
     async def read(self, server):
         seen_before = self._audit.newest_seen

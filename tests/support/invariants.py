@@ -1,8 +1,13 @@
-"""Ways to compare states."""
+"""Ways to compare states, and what must hold of any."""
 
 import hashlib
+from random import Random
 
 import msgspec
+
+from corral.fsm.records.evaluation import Evaluation
+from corral.server.scheduler.fleet import Fleet
+from corral.server.scheduler.planner import make_plan
 
 
 def contents(state):
@@ -26,6 +31,12 @@ def contents(state):
         "evals": list(state.evals.scan()),
         "open": [each.id for each in state.open_evals()],
         "allocs": list(state.allocs.scan()),
+        "deployments": list(state.deployments.scan()),
+        "rolling": [(state.deployments_of_job(key), state.active_deployment(key)) for key in keys],
+        "variables": list(state.variables.values()),
+        "services": [sorted(each.items()) for each in state.services.values()],
+        "system jobs": sorted(state.system_jobs),
+        "scheduler": state.scheduler_config,
         "by job": [[each.id for each in (*state.allocs_of_job(k), *state.evals_of_job(k))] for k in keys],
         "by node": [[each.id for each in state.allocs_on_node(node_id)] for node_id in state.nodes],
         "usage": [state.usage[node_id] for node_id in state.nodes],
@@ -71,3 +82,20 @@ def partial_gangs(state):
         if live and not (is_whole and len({a.create_index for a in live}) == 1):
             found.append(key)
     return found
+
+
+def check_planning_again_changes_nothing(state, job, now_ns):
+    """Or some event that called for an evaluation has made none, or has woken none."""
+    if job.gang or any(
+        a.ended and a.desired_status == "run" for a in state.allocs_of_job(job.key) if job.is_system
+    ):
+        return  # the search for a gang is not exhaustive, and a system job's failures wait for an evaluation
+    evaluation = Evaluation("again", *job.key, job.type, job.priority, "")
+    steps = make_plan(state, Fleet(state), evaluation, 0, now_ns, Random(0))
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        plan = done.value
+    changes = [*plan.stops.values(), *plan.updates, *((each.group, each.indexes) for each in plan.placements)]
+    assert not changes, f"{job.id} is at rest, but another plan would make changes: {changes}"

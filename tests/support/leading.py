@@ -84,6 +84,9 @@ class Leading(Reading):
         assert isinstance(outcome, Receipt), outcome
         return outcome
 
+    def attempt(self, command):
+        return self._apply(command, None)
+
     def submit(self, *jobs):
         for job in jobs:
             self.do(RegisterJob(job))
@@ -93,6 +96,16 @@ class Leading(Reading):
 
     async def settle(self, seconds=1.0):
         await asyncio.sleep(seconds)
+
+    async def come_to_rest(self):
+        """Until a moment when no evaluation is due, since a periodic job never lets it rest for long."""
+        await asyncio.sleep(5)
+        async with asyncio.timeout(120):
+            while True:
+                index = self.state.index
+                await asyncio.sleep(0.3)
+                if index == self.state.index and all(e.status != "pending" for e in self.state.open_evals()):
+                    return
 
     def release_plans(self):
         self.hold_plans = False

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from fnmatch import fnmatchcase
 
-from support.invariants import partial_gangs
+from support.invariants import check_planning_again_changes_nothing, partial_gangs
 
 
 def value_of(target, node):
@@ -136,7 +136,8 @@ def can_place(state, job, group, node, allocs):
 
 
 def may_share(jobs):
-    """One for each allocation on a node."""
+    """One for each allocation on a node. System jobs belong to the node, and are no tenants."""
+    jobs = [job for job in jobs if job.type not in ("system", "sysbatch")]
     return len(jobs) < 2 or all(job.sole_tenancy != "require" for job in jobs)
 
 
@@ -150,7 +151,10 @@ def check_safety(state):
         assert may_share([a.job for a in allocs if a.node_id == node.id]), (
             f"{node.id} has a sole tenant, and more"
         )
-    doubled = [slot for slot, n in Counter((a.job.key, a.group, a.index) for a in allocs).items() if n > 1]
+    slots = Counter(
+        (a.job.key, a.group, a.node_id if a.job.is_system else a.index, a.is_canary) for a in allocs
+    )
+    doubled = [slot for slot, n in slots.items() if n > 1]
     assert not doubled, f"live twice: {doubled}"
     assert not (partial := partial_gangs(state)), f"only part of these gangs is live: {partial}"
     for key in state.summaries:
@@ -174,8 +178,9 @@ def check_nothing_queued_fits(state, job):
     for group in job.task_groups:
         own = [alloc for alloc in allocs if alloc.job.key == job.key and alloc.group == group.name]
         outdated = [alloc for alloc in own if alloc.job.job_modify_index != job.job_modify_index]
-        vacant = state.summaries[job.key].summary[group.name].queued > len(outdated)
-        for without in [*outdated, *([None] if vacant else [])]:
+        leaving = [alloc for alloc in own if alloc in outdated or alloc.migrate]
+        vacant = state.summaries[job.key].summary[group.name].queued > len(leaving)
+        for without in [*leaving, *([None] if vacant else [])]:
             others = [alloc for alloc in allocs if alloc is not without]
             roomy = [node.id for node in state.nodes.values() if can_place(state, job, group, node, others)]
             assert not roomy, f"{job.id}.{group.name} waits, but would fit on {roomy}"
@@ -211,11 +216,21 @@ def check_at_rest(state, now_ns, gang_wait_s=30):
         [*state.job_versions, *(alloc.job.key for alloc in live_allocs(state)), *blocked]
     ):
         job = state.job(key)
-        if job is None or job.stop or state.summaries[key].run.outcome:
+        if job is None or job.stop or state.summaries[key].run.outcome or not job.schedulable:
             assert not state.has_live_alloc(key) and not blocked[key], f"{key} is stopped, but not done"
             continue
         queued = sum(group.queued for group in state.summaries[key].summary.values())
         assert blocked[key] == bool(queued), f"{key} has {queued} queued, and {blocked[key]} blocked"
+        may_be_kept_out = any(gang is not job and gang.priority >= job.priority for gang in overdue_gangs)
+        if not may_be_kept_out:
+            check_planning_again_changes_nothing(state, job, now_ns)
+        deployment = state.deployment_of(job)
+        if deployment and deployment.status != "successful":
+            continue  # it holds some changes back on purpose
+        if job.is_system:
+            if job.type == "system" and not may_be_kept_out:
+                check_on_every_node(state, job)
+            continue
         own = state.allocs_of_job(key)
         backs_off = any(each.status == "pending" for each in state.evals_of_job(key))
         for group in job.task_groups:
@@ -231,5 +246,18 @@ def check_at_rest(state, now_ns, gang_wait_s=30):
                 missing = min(missing, group.parallelism - (len(taken) - done))
             if not (job.gang and backs_off):
                 assert missing <= state.summaries[key].summary[group.name].queued, f"{key} lacks allocations"
-        if not any(gang is not job and gang.priority >= job.priority for gang in overdue_gangs):
+        if not may_be_kept_out:
             check_nothing_queued_fits(state, job)
+
+
+def check_on_every_node(state, job):
+    allocs = live_allocs(state)
+    for group in (group for group in job.task_groups if group.count):
+        own = [a for a in state.allocs_of_job(job.key) if a.group == group.name and a.desired_status == "run"]
+        served = {alloc.node_id for alloc in own}  # or it has ended there, and waits for an evaluation
+        left = [
+            n.id
+            for n in state.nodes.values()
+            if n.id not in served and can_place(state, job, group, n, allocs)
+        ]
+        assert not left, f"{job.id}.{group.name} is missing from {left}"
