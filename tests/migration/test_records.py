@@ -325,3 +325,13 @@ def test_no_value_in_any_field_breaks_the_import():
                 assert "out of range" in str(error)
         container[key] = original
     assert set(outcomes) == {0, 1}
+
+
+def test_a_periodic_job_goes_on_from_its_last_launch():
+    nightly = job(Type="batch", Periodic={"Enabled": True, "Spec": "@daily"})
+
+    state, report = imported(
+        (JOB, nightly), (6, {"ID": "web", "Namespace": "default", "Launch": go_time(NOW_S)})
+    )
+
+    assert (state.summaries[WEB].last_launch_ns, report) == (NOW_NS, [])

@@ -3,6 +3,7 @@
 import uuid
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -12,12 +13,13 @@ from corral.api.archives.nomad.jobs import Jobs
 from corral.api.archives.nomad.nodes import import_node
 from corral.api.archives.nomad.report import Report, Unfit, named
 from corral.api.archives.nomad.stream import Kind
-from corral.api.archives.nomad.values import Reader
+from corral.api.archives.nomad.values import Reader, unix_ns
 from corral.api.decoding import Json
 from corral.api.inert import NO_EFFECT, inert_paths
 from corral.api.names import label_fault
 from corral.fsm.handlers.nodes import LOST
 from corral.fsm.records.allocation import Allocation, Slot
+from corral.fsm.records.base import Record
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import GroupSummary, Job, JobKey, JobSummary
 from corral.fsm.records.namespace import Namespace
@@ -28,6 +30,14 @@ from corral.server.scheduler.draft import JOB_STOPPED
 DOUBLED = "alloc not needed as a newer one has its index"
 NOT_SCHEDULED = "corral does not schedule this job"
 
+
+class _Launch(Record, frozen=True):
+    id: str
+    namespace: str
+    launch: datetime
+
+
+_LAUNCH = Reader(_Launch)
 _NAMESPACE = Reader(Namespace)
 _NODE_POOL = Reader(NodePool)
 
@@ -40,6 +50,7 @@ class Assembly:
         self._alloc_reader = AllocationReader(self._jobs)
         self._allocs: dict[str, Allocation] = {}
         self._evals: dict[str, Evaluation] = {}
+        self._launched_ns: dict[JobKey, int] = {}
         self._lost: dict[JobKey, Allocation] = {}  # one for each job that has work to replace
 
     def add(self, kind: Kind, raw: Json) -> None:
@@ -66,7 +77,7 @@ class Assembly:
         for evaluation in self._settled_evals():
             state.put_eval(evaluation)
         for key, history in state.job_versions.items():
-            state.summaries[key] = _summary(state, history[0])
+            state.summaries[key] = _summary(state, history[0], self._launched_ns.get(key, 0))
         return state
 
     def _add(self, kind: Kind, raw: Json) -> None:
@@ -85,6 +96,9 @@ class Assembly:
                 self._jobs.add_current(raw)
             case Kind.JOB_VERSION:
                 self._jobs.add_past(raw)
+            case Kind.PERIODIC_LAUNCH:
+                last = _LAUNCH.read(raw)
+                self._launched_ns[last.namespace, last.id] = unix_ns(last.launch)
             case Kind.EVALUATION if raw.get("Type") == INTERNAL_TYPE:
                 self._report.count("Nomad's internal evaluations")
             case Kind.EVALUATION:
@@ -195,7 +209,7 @@ def _say_over_index(alloc: Allocation) -> tuple[bool, int, int, bool, int]:
     return alloc.live, alloc.job.create_index, alloc.job.version, is_done, alloc.create_index
 
 
-def _summary(state: State, job: Job) -> JobSummary:
+def _summary(state: State, job: Job, last_launch_ns: int) -> JobSummary:
     counts: dict[str, Counter[str]] = {group.name: Counter() for group in job.task_groups}
     for alloc in state.allocs_of_job(job.key):
         if alloc.job.create_index == job.create_index:
@@ -209,4 +223,5 @@ def _summary(state: State, job: Job) -> JobSummary:
         create_index=job.create_index,
         modify_index=state.index,
         status_index=state.index,
+        last_launch_ns=last_launch_ns,
     )

@@ -19,6 +19,7 @@ class Kind(IntEnum):
     JOB = 1
     EVALUATION = 3
     ALLOCATION = 4
+    PERIODIC_LAUNCH = 6
     JOB_VERSION = 9
     NODE_POOL = 28
     NAMESPACE = 64
@@ -29,7 +30,6 @@ _BROUGHT = {kind.value: kind for kind in Kind}
 # its table of times, its cluster id, and the space that variables take.
 _NO_LOSS = (2, 7, 5, 14, 23)
 _LEFT_OUT = {
-    6: "last launches of periodic jobs",
     10: "deployments",
     11: "ACL policies",
     12: "ACL tokens",
