@@ -14,7 +14,7 @@ from corral.fsm.records.policies import MigrateStrategy, UpdateStrategy
 from corral.fsm.records.scheduler_config import PreemptionConfig, SchedulerConfig
 from corral.fsm.records.service import Service
 from corral.fsm.records.variable import Variable
-from support.builders import SECRET, make_job
+from support.builders import SECRET, batch_group, batch_job
 from support.generate import random_job
 
 
@@ -124,7 +124,7 @@ def _make_children(random, state):
     name, block = random.choice(
         [("cron", {"periodic": periodic}), ("param", {"parameterized_job": Parameterized()})]
     )
-    return c.RegisterJob(make_job(name, type="batch", **block))
+    return c.RegisterJob(batch_job(batch_group(), name=name, **block))
 
 
 def _set_variable(random, state):
