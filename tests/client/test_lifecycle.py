@@ -1,6 +1,7 @@
 """Several tasks in one allocation."""
 
 from support.agent_bench import events, forever, shell
+from support.processes import eventually
 
 
 async def test_tasks_start_and_end_in_lifecycle_order(bench, servers):
@@ -76,6 +77,10 @@ async def test_a_stop_ends_the_leader_first_and_sidecars_last(bench, servers):
     )
     for name in ("sidecar", "other", "leader"):
         await bench.marked(f"{name}-up")
+    # A task that the agent has not yet seen start would be killed ahead of its turn.
+    await eventually(
+        lambda: alloc in servers.reports and "Started" in events(servers.state(alloc, "sidecar"))
+    )
 
     servers.change(alloc, DesiredStatus="stop")
 
