@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 
 from corral.client.alloc_dir import alloc_root
 from corral.client.allocations import Allocations
@@ -16,6 +17,7 @@ from corral.client.assignment import read_list
 from corral.client.errors import AgentError
 from corral.client.fingerprint import with_drivers
 from corral.client.host import Host
+from corral.client.metadata import Metadata
 from corral.client.old_directories import OldDirectories
 from corral.client.reporter import Reporter
 from corral.client.routes.app import Site
@@ -32,6 +34,7 @@ _WAIT_S = 30  # of a blocking query
 _PAUSE_S = 0.1  # after a list with no news, in case the server did not wait
 _RETRY_S = 1.0
 _PROBE_S = 10.0  # between looks at the drivers
+_ANNOUNCE_S = 2.0  # that a change of metadata waits for the servers; they hear of it later all the same
 _FAREWELL_S = 3.0  # for the last reports; any that miss it go out at the next start
 
 
@@ -51,6 +54,10 @@ class Agent:
         self._allocations = Allocations(host, state, self._old, spawn=self._work.create_task)
         self._ttl_s = 0.0
         self._lease_ends = 0.0
+        self._metadata = Metadata(host.data_dir / "state/metadata.json", settings.meta, self._announce)
+        host.node = replace(host.node, meta=self._metadata.effective)
+        self._registering = asyncio.Lock()  # or an older description could land after a newer
+        self._node_changed, self._servers_told = asyncio.Event(), asyncio.Event()
 
     @classmethod
     @asynccontextmanager
@@ -73,14 +80,23 @@ class Agent:
     @property
     def site(self) -> Site:
         """What its HTTP routes serve."""
-        return Site(self.node, self._host.data_dir, self._allocations, self._host.devices, self._is_connected)
+        host = self._host
+        return Site(
+            host.node, host.data_dir, self._allocations, host.devices, self._is_connected, self._metadata
+        )
 
     async def run(self, until: asyncio.Event) -> None:
         """Raises AgentError if the servers refuse the node."""
         try:
             async with self._work:
                 await self._allocations.recover()
-                duties = (self._take_part(), self._reporter.run(), self._watch_drivers(), self._old.run())
+                duties = (
+                    self._take_part(),
+                    self._register_changes(),
+                    self._reporter.run(),
+                    self._watch_drivers(),
+                    self._old.run(),
+                )
                 loops = list(map(self._work.create_task, duties))
                 await until.wait()
                 fate = "so are its tasks" if self._stops_tasks else "its tasks run on"
@@ -110,7 +126,22 @@ class Agent:
             before = self.node
             await self._probe_drivers()
             if self.node != before:
-                await self._register()
+                self._node_changed.set()
+
+    async def _announce(self) -> None:
+        self._host.node = replace(self.node, meta=self._metadata.effective)
+        self._servers_told.clear()
+        self._node_changed.set()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._servers_told.wait(), _ANNOUNCE_S)
+
+    async def _register_changes(self) -> None:
+        while True:
+            await self._node_changed.wait()
+            self._node_changed.clear()
+            await self._register()
+            if not self._node_changed.is_set():
+                self._servers_told.set()
 
     async def _take_part(self) -> None:
         while True:
@@ -122,7 +153,8 @@ class Agent:
             log.warning("the servers no longer know this node")
 
     async def _register(self) -> None:
-        answer = await self._servers.call("PUT", "/v1/nodes", {"Node": self.node})
+        async with self._registering:
+            answer = await self._servers.call("PUT", "/v1/nodes", {"Node": self.node})
         if answer.status != 200:
             raise AgentError(f"the servers refuse to register this node: {answer.text}")
         self._renew(answer)

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from corral.api.call import Call
 from corral.api.findings import invalid
+from corral.api.metadata_requests import read_metadata_change
 from corral.api.relay import MAX_RELAYED_BODY_BYTES, MISDIRECTED, NODE_HEADER, describe_node, relay
 from corral.api.replies import HttpError
 from corral.fsm.records.node import Node
@@ -18,16 +19,29 @@ async def to_alloc(call: Call) -> web.StreamResponse:
             raise HttpError(404, "alloc not found")
         return _reachable(state, alloc.node_id)
 
-    return await _forward(call, find)
+    return await _forward(call, find, await _body(call))
 
 
 async def to_node(call: Call) -> web.StreamResponse:
-    if not (node_id := call.text("node_id")):
+    return await _forward(call, _named(call.text("node_id")), await _body(call))
+
+
+async def apply_metadata(call: Call) -> web.StreamResponse:
+    body = await _body(call)
+    return await _forward(call, _named(read_metadata_change(body).node_id or call.text("node_id")), body)
+
+
+def _named(node_id: str) -> Callable[[State], Node]:
+    if not node_id:
         raise invalid("This is a server, so say which node is meant, with ?node_id=")
-    return await _forward(call, lambda state: _reachable(state, node_id))
+    return lambda state: _reachable(state, node_id)
 
 
-async def _forward(call: Call, find: Callable[[State], Node]) -> web.StreamResponse:
+async def _body(call: Call) -> bytes:
+    return b"".join([chunk async for chunk in call.stream(MAX_RELAYED_BODY_BYTES)])
+
+
+async def _forward(call: Call, find: Callable[[State], Node], body: bytes) -> web.StreamResponse:
     if NODE_HEADER in call.request.headers:  # to pass it on again would never end
         raise HttpError(MISDIRECTED, "This is a server, and the request was meant for a node")
     try:
@@ -35,7 +49,6 @@ async def _forward(call: Call, find: Callable[[State], Node]) -> web.StreamRespo
     except HttpError:
         await call.server.read_barrier()  # this server may only be behind
         node = find(call.server.state)
-    body = b"".join([chunk async for chunk in call.stream(MAX_RELAYED_BODY_BYTES)])
     return await relay(call.request, body, node)
 
 

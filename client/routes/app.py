@@ -7,11 +7,10 @@ from functools import partial
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from corral.api.findings import quoted
-from corral.api.relay import MAX_RELAYED_BODY_BYTES, MISDIRECTED, NODE_HEADER, describe_node
+from corral.api.relay import MAX_RELAYED_BODY_BYTES, NODE_HEADER, describe_node
 from corral.api.replies import HttpError, json_reply, text_reply
 from corral.client.errors import NotRunning
-from corral.client.routes import control, files, logs
+from corral.client.routes import control, files, logs, metadata
 from corral.client.routes.call import Call
 from corral.client.routes.site import Site
 from corral.client.routes.stats import Statistics
@@ -62,6 +61,9 @@ def _routes(statistics: Statistics) -> list[tuple[tuple[str, ...], str, _Handler
         (_WRITE, "client/allocation/{id}/restart", control.restart),
         (_WRITE, "client/allocation/{id}/signal", control.send_signal),
         (_READ + _WRITE, "client/allocation/{id}/gc", control.collect_one),
+        (_READ + _WRITE, "client/allocation/{id}/exec", _no_exec),
+        (_READ, "client/metadata", metadata.read),
+        (_WRITE, "client/metadata", metadata.apply),
         (_READ, "client/stats", statistics.of_node),
         (_READ + _WRITE, "client/gc", control.collect_all),
     ]
@@ -69,8 +71,9 @@ def _routes(statistics: Statistics) -> list[tuple[tuple[str, ...], str, _Handler
 
 async def _answer(site: Site, handler: _Handler, request: web.Request) -> web.StreamResponse:
     try:
-        _check_addressee(site, request)
-        return await handler(Call(site, request))
+        call = Call(site, request)
+        call.check_addressee(request.headers.get(NODE_HEADER) or call.text("node_id"))
+        return await handler(call)
     except HttpError as error:
         return text_reply(error.status, error.message)
     except Refused as refused:
@@ -83,11 +86,8 @@ async def _answer(site: Site, handler: _Handler, request: web.Request) -> web.St
         return text_reply(500, f"{describe_node(site.node)}: {error.strerror or error}")
 
 
-def _check_addressee(site: Site, request: web.Request) -> None:
-    """An address can pass from one node to another, which must not act in its place."""
-    meant = request.headers.get(NODE_HEADER) or request.query.get("node_id")
-    if meant and meant != site.node.id:
-        raise HttpError(MISDIRECTED, f"This is {describe_node(site.node)}, and not {quoted(meant)}")
+async def _no_exec(_: Call) -> web.Response:
+    raise HttpError(501, "corral does not have `alloc exec`")
 
 
 async def _health(call: Call) -> web.Response:

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from corral.api.findings import did_you_mean, invalid, quoted
 from corral.api.names import folder_fault
+from corral.api.relay import MISDIRECTED, describe_node
 from corral.api.replies import HttpError
 from corral.client.alloc_dir import AllocDir
 from corral.client.routes.site import Site
@@ -40,6 +41,13 @@ class Call:
     def __init__(self, site: Site, request: web.Request) -> None:
         self.site = site
         self.request = request
+
+    def check_addressee(self, node_id: str) -> None:
+        """An address can pass from one node to another, which must not act in its place."""
+        if node_id and node_id != self.site.node.id:
+            raise HttpError(
+                MISDIRECTED, f"This is {describe_node(self.site.node)}, and not {quoted(node_id)}"
+            )
 
     def target(self) -> Target:
         alloc_id = self.request.match_info["id"]

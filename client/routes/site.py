@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from corral.client.interfaces import DeviceStatsReporter
+from corral.client.metadata import Metadata
 from corral.client.workloads import Workloads
 from corral.fsm.records.node import Node
 
@@ -16,3 +17,4 @@ class Site:
     workloads: Workloads
     devices: DeviceStatsReporter
     connected: Callable[[], bool]
+    metadata: Metadata

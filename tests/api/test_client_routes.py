@@ -63,7 +63,8 @@ async def test_every_route_answers_as_the_node_does(api, agent):
         LOGS.format(agent.id),
         *(f"client/fs/{route}/{log}" for route in ("ls", "stat", "cat", "readat", "stream")),
         *(f"client/allocation/{agent.id}/{route}" for route in ("checks", "gc")),
-        f"client/gc?node_id={agent.site.node.id}",
+        f"client/allocation/{agent.id}/exec",
+        *(f"client/{route}?node_id={agent.site.node.id}" for route in ("gc", "metadata")),
     ):
         direct, relayed = await agent.api.call("GET", path), await api.call("GET", path)
         assert (relayed.status, relayed.text) == (direct.status, direct.text), path
@@ -75,13 +76,24 @@ async def test_every_route_answers_as_the_node_does(api, agent):
     assert (await api.get(f"client/stats?node_id={agent.site.node.id}"))["Memory"]["Total"] > 0
 
 
+async def test_a_change_of_metadata_names_its_node_in_the_body_or_the_query(api, agent):
+    node_id = agent.site.node.id
+    await api.put("client/metadata", {"NodeID": node_id, "Meta": {"a": "1"}})
+    await api.put(f"client/metadata?node_id={node_id}", {"Meta": {"rack": None}})
+
+    assert agent.announced == [{"rack": "r7", "a": "1"}, {"a": "1"}]
+    assert (await api.call("POST", "client/metadata", {"Meta": {"a": "2"}})).status == 400
+    assert (await api.call("POST", "client/metadata", {"NodeID": "x", "Meta": {"a": "2"}})).status == 404
+
+
 async def test_refusals(api, agent):
     for method, path, status, text in [
         ("GET", LOGS.format(uuid.uuid4()), 404, "alloc not found"),
         ("GET", "client/stats?node_id=x", 404, "node not found"),
         ("GET", "client/stats", 400, "?node_id="),
         ("GET", f"client/allocation/{agent.id}/signal", 405, "Invalid method"),
-        ("GET", f"client/allocation/{agent.id}/exec", 404, "no route"),
+        ("GET", f"client/allocation/{agent.id}/exec", 501, "does not have `alloc exec`"),
+        ("GET", "client/metadata", 400, "?node_id="),
         ("GET", "client/allocation/a/b/stats", 404, "no route"),
     ]:
         reply = await api.call(method, path)

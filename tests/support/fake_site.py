@@ -12,6 +12,7 @@ from corral.client.alloc_dir import AllocDir
 from corral.client.assignment import Assignment, Grant, TaskGrant
 from corral.client.errors import NotRunning
 from corral.client.interfaces import Usage
+from corral.client.metadata import Metadata
 from corral.client.routes import meter, streams
 from corral.client.routes.app import Site, serve_http
 from corral.config.values import Address
@@ -68,7 +69,9 @@ class FakeAgent:
             self.address = Address(*probe.getsockname())
         node = make_node("worker", id=node_id or str(uuid.uuid4()))
         node = replace(node, node_resources=canonical_resources(node.node_resources))
-        self.site = Site(node, data_dir.resolve(), self, self, self._is_connected)
+        metadata = Metadata(data_dir / "metadata.json", {"rack": "r7"}, self._announce)
+        self.site = Site(node, data_dir.resolve(), self, self, self._is_connected, metadata)
+        self.announced = []
         self.connected, self.health_checks, self.collected = True, 0, []
         self.place(alloc_id or str(uuid.uuid4()))
 
@@ -82,6 +85,9 @@ class FakeAgent:
     def _is_connected(self):
         self.health_checks += 1
         return self.connected
+
+    async def _announce(self):
+        self.announced.append(self.site.metadata.effective)
 
     def running(self, alloc_id):
         return self.workload if alloc_id == self.id else None

@@ -1,0 +1,42 @@
+"""Reads a change to a node's metadata. A server needs its node, and the node's agent the rest."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from corral.api.decoding import Decoder
+from corral.api.findings import Findings, invalid, quoted
+from corral.fsm.records.base import Record
+
+_KEY = re.compile(r"[^\W\d][\w-]*(\.[^\W\d][\w-]*)*")
+
+
+class _Body(Record, frozen=True):
+    node_id: str = ""
+    meta: Any = None  # from a typed map, the decoder would drop the nulls
+
+
+class MetadataChange(NamedTuple):
+    node_id: str
+    meta: Mapping[str, str | None]  # None unsets
+
+
+_BODY = Decoder(_Body)
+
+
+def read_metadata_change(body: bytes) -> MetadataChange:
+    """Raises Refused."""
+    asked = _BODY.decode(body)
+    if not asked.meta or not isinstance(asked.meta, dict):
+        raise invalid("missing required Meta object")
+    errors = Findings()
+    for key, value in asked.meta.items():
+        if not _KEY.fullmatch(key):
+            errors.add(
+                "Meta",
+                f"{quoted(key)} is invalid; metadata keys must be valid dotted hcl identifiers, as in a.b-c",
+            )
+        elif not isinstance(value, str | None):
+            errors.add("Meta", f"the value of {quoted(key)} must be a string, or null to unset it")
+    errors.refuse_if_any()
+    return MetadataChange(asked.node_id, asked.meta)

@@ -1,0 +1,19 @@
+"""Reads and changes the node's metadata."""
+
+from aiohttp import web
+
+from corral.api.metadata_requests import read_metadata_change
+from corral.api.replies import json_reply
+from corral.client.routes.call import Call
+
+
+async def read(call: Call) -> web.Response:
+    metadata = call.site.metadata
+    return json_reply({"Meta": metadata.effective, "Dynamic": metadata.dynamic, "Static": metadata.static})
+
+
+async def apply(call: Call) -> web.Response:
+    change = read_metadata_change(await call.request.read())
+    call.check_addressee(change.node_id)
+    await call.site.metadata.apply(change.meta)
+    return await read(call)
