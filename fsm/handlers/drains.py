@@ -40,8 +40,7 @@ def drain_node(txn: Transaction, command: DrainNode) -> Receipt:
     if command.mark_eligible:
         node = replace(node, scheduling_eligibility="eligible")
     _put(txn, node)
-    evaluate_system_jobs(txn, node)
-    return Receipt(txn.index)
+    return Receipt(txn.index, eval_ids=tuple(evaluate_system_jobs(txn, node)))
 
 
 def advance_drain(txn: Transaction, command: AdvanceDrain) -> Receipt:

@@ -83,8 +83,7 @@ def set_node_eligibility(txn: Transaction, command: SetNodeEligibility) -> Recei
         )
     node = replace(node, scheduling_eligibility=command.eligibility)
     txn.put_node(node, txn.state.capacity[node.id])
-    evaluate_system_jobs(txn, node)
-    return Receipt(txn.index)
+    return Receipt(txn.index, eval_ids=tuple(evaluate_system_jobs(txn, node)))
 
 
 def set_node_status(txn: Transaction, command: SetNodeStatus) -> Receipt:

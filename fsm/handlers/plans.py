@@ -43,6 +43,7 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
         later = txn.add_eval(
             job or evaluation,
             "alloc-reschedule",
+            status_description="created for delayed rescheduling",
             previous_eval=evaluation.id,
             wait_until_ns=followup.wait_until_ns,
         )
