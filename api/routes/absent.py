@@ -29,7 +29,6 @@ ROUTES = (
     *_absent("a licence to manage or report on", "/v1/operator/license/...", "/v1/operator/utilization/..."),
     *_absent("a keyring", "/v1/operator/keyring/...", "/v1/agent/keyring/..."),
     *_absent("recommendations", "/v1/recommendations/...", "/v1/recommendation/..."),
-    *_absent("scaling policies; set a group's count with `job scale`", "/v1/scaling/..."),
     *_absent(f"gossip; {_PEERS}", "/v1/agent/join"),
     *_absent(f"a list of servers to set; {_PEERS}", "/v1/agent/servers", method="PUT"),
     *_absent(f"autopilot settings; {_PEERS}", "/v1/operator/autopilot/configuration"),

@@ -100,7 +100,6 @@ async def test_what_is_left_out_says_so(api):
         ("GET", "operator/license", "licence"),
         ("PUT", "operator/keyring/rotate", "keyring"),
         ("GET", "recommendations", "recommendations"),
-        ("GET", "scaling/policies", "scaling policies"),
         ("POST", "agent/servers", "add-peer"),
     ]:
         reply = await api.call(method, path)

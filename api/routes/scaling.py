@@ -1,0 +1,37 @@
+from collections.abc import Iterator
+
+from corral.api.call import Call
+from corral.api.reads import Missing, Reading, Rows, read, whole_table
+from corral.api.router import Route
+from corral.api.scoped import scoped_keys
+from corral.api.views.scaling import Policy, policies_of, policy_stub, policy_view
+from corral.fsm.state import State
+
+
+def list_policies(call: Call, state: State) -> Reading:
+    job_id, kind, prefix = call.text("job"), call.text("type"), call.text("prefix").lower()
+    found = [
+        each
+        for each in _policies(state, call.namespace, job_id)
+        if job_id in ("", each.job.id) and each.type.startswith(kind) and each.id.startswith(prefix)
+    ]
+    return whole_table(state, "jobs", Rows(found, policy_stub, full=policy_view))
+
+
+def get_policy(call: Call, state: State) -> Reading:
+    for versions in state.job_versions.values():
+        for policy in policies_of(versions[0]):
+            if policy.id == call.id:
+                return Reading(policy_view(policy), policy.job.job_modify_index, ("job",), policy.job.key)
+    return whole_table(state, "jobs", Missing("policy not found"))
+
+
+def _policies(state: State, namespace: str, job_prefix: str) -> Iterator[Policy]:
+    for key in scoped_keys(state, state.job_versions, namespace, job_prefix):
+        yield from policies_of(state.job_versions[key][0])
+
+
+ROUTES = (
+    Route("GET", "/v1/scaling/policies", read(list_policies)),
+    Route("GET", "/v1/scaling/policy/{id}", read(get_policy)),
+)

@@ -1,0 +1,115 @@
+import hashlib
+import heapq
+from collections.abc import Collection, Hashable, Iterator
+from functools import partial
+from itertools import groupby
+from operator import attrgetter, itemgetter
+
+from aiohttp import web
+
+from corral.api.call import ALL_NAMESPACES, Call, whole_number
+from corral.api.findings import invalid, quoted
+from corral.api.pages import Listing
+from corral.api.reads import Missing, Reading, Rows, newest, read
+from corral.api.replies import HttpError
+from corral.api.router import Route
+from corral.api.scoped import key_of_token, scoped_keys
+from corral.api.views.services import names_node_properties, registration_view, service_stub
+from corral.fsm.services import Registration, ServiceKey
+from corral.fsm.state import State
+from corral.server.watchers import Topic
+
+
+def list_services(call: Call, state: State) -> Reading:
+    keys = list(scoped_keys(state, state.services, call.namespace, call.text("prefix")))
+    by_namespace = [
+        {
+            "Namespace": namespace,
+            "Services": [service_stub(state.nodes, key[1], state.services[key].values()) for key in own],
+        }
+        for namespace, own in groupby(keys, itemgetter(0))
+    ]
+    found = [each for key in keys for each in state.services[key].values()]
+    return _reading(state, by_namespace, found, state.table_index["services"], "services", None)
+
+
+def get_service(call: Call, state: State) -> Reading:
+    if call.namespace == ALL_NAMESPACES:
+        raise invalid('a service is in one namespace, so name it: "*" serves only /v1/services')
+    key, view = (call.namespace, call.id), partial(registration_view, state.nodes)
+    found = state.services.get(key, {}).values()
+    result: object
+    if call.text("choose"):
+        result = Rows(_choose(call, found), view)
+    else:
+        result = Listing(partial(_scan, key), lambda each: f"{each.namespace}.{each.id}", view)
+    return _reading(state, result, found, state.table_index["services"], "service", key)
+
+
+def list_of_job(call: Call, state: State) -> Reading:
+    if state.job(call.job_key) is None:
+        return Reading(Missing("job not found"), state.table_index["jobs"], ("job",), call.job_key)
+    allocs = state.allocs_of_job(call.job_key)
+    found = [each for alloc in allocs for each in state.services_of(alloc.id)]
+    index = max(newest(state, allocs), state.summaries[call.job_key].create_index)
+    return _reading(state, _rows(state, found), found, index, "job-allocs", call.job_key)
+
+
+def list_of_alloc(call: Call, state: State) -> Reading:
+    if (alloc := state.allocs.get(call.id)) is None:
+        return Reading(Missing("allocation not found"), state.table_index["allocs"], ("alloc",), call.id)
+    found = state.services_of(alloc.id)
+    return _reading(state, _rows(state, found), found, alloc.modify_index, "alloc", alloc.id)
+
+
+async def refuse_delete(_call: Call) -> web.Response:
+    raise HttpError(
+        501,
+        "corral does not delete a service registration: it follows its allocation, so it cannot go stale. "
+        "Stop the allocation, or take the service out of the job",
+    )
+
+
+def _reading(
+    state: State, result: object, found: Collection[Registration], index: int, topic: Topic, key: Hashable
+) -> Reading:
+    if not names_node_properties(found):
+        return Reading(result, index, (topic,), key)
+    # These also change with their nodes. One key cannot name both, so whole tables are watched.
+    nodes = filter(None, map(state.nodes.get, {each.node_id for each in found}))
+    return Reading(result, max(index, newest(state, nodes)), ("services", "nodes"))
+
+
+def _rows(state: State, found: Collection[Registration]) -> Rows[Registration]:
+    return Rows(sorted(found, key=attrgetter("id")), partial(registration_view, state.nodes))
+
+
+def _scan(key: ServiceKey, state: State, token: str, reverse: bool) -> Iterator[Registration]:
+    instances = state.services.get(key, {})
+    ids = sorted(instances, reverse=reverse)
+    if start := key_of_token(token):
+        ids = [each for each in ids if (each <= start[1] if reverse else each >= start[1])]
+    return map(instances.__getitem__, ids)
+
+
+def _choose(call: Call, found: Collection[Registration]) -> list[Registration]:
+    """By rendezvous hashing: a caller's choice changes only by the instances that come or go."""
+    number, bar, caller = call.text("choose").partition("|")
+    if (count := whole_number(number)) is None or not (bar and caller):
+        raise invalid(f"Invalid choose: {quoted(call.text('choose'))} must be in form '<number>|<key>'")
+    if call.text("filter") or call.number("per_page") or call.text("next_token"):
+        raise invalid("Invalid choose: it picks among all instances, so it goes with no filter and no pages")
+
+    def weight(registration: Registration) -> bytes:
+        return hashlib.blake2b(f"{caller}|{registration.id}".encode(), digest_size=8).digest()
+
+    return heapq.nlargest(count, found, key=weight)
+
+
+ROUTES = (
+    Route("GET", "/v1/services", read(list_services)),
+    Route("GET", "/v1/service/{id...}", read(get_service)),
+    Route("DELETE", "/v1/service/{id...}", refuse_delete),
+    Route("GET", "/v1/job/{id...}/services", read(list_of_job)),
+    Route("GET", "/v1/allocation/{id}/services", read(list_of_alloc)),
+)

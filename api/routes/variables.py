@@ -1,0 +1,144 @@
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.decoding import Decoder
+from corral.api.findings import invalid, quoted
+from corral.api.pages import Listing
+from corral.api.reads import Missing, Reading, read, whole_table
+from corral.api.replies import HttpError, json_reply
+from corral.api.router import ANY_METHOD, Route
+from corral.api.scoped import key_of_token, scoped_keys
+from corral.api.views.variables import variable_stub
+from corral.fsm.commands import DeleteVariable, PutVariable, Refused
+from corral.fsm.records.base import Record
+from corral.fsm.records.variable import Variable, VariableKey
+from corral.fsm.state import State
+
+MAX_ITEMS_BYTES = 64 * 2**10  # of keys and values together
+
+_PATH = re.compile(r"[a-zA-Z0-9_~/-]{1,128}")
+_OPEN_UNDER_NOMAD = re.compile(r"nomad/(jobs(/.*)?|job-templates/[^/]+)")
+_LOCK_PARAMETERS = ("lock-acquire", "lock-release", "lock-renew")
+_NO_LOCKS = "corral does not have variable locks; write with ?cas= to guard against other writers"
+
+
+class _Body(Record, frozen=True):
+    namespace: str = ""
+    items: Mapping[str, str] = {}
+    lock: Any = None
+
+
+_BODY = Decoder(_Body)
+
+
+def list_variables(call: Call, state: State) -> Reading:
+    namespace, prefix = call.namespace, call.text("prefix")
+
+    def scan(state: State, token: str, reverse: bool) -> Iterator[Variable]:
+        keys = scoped_keys(state, state.variables, namespace, prefix, key_of_token(token), reverse)
+        return map(state.variables.__getitem__, keys)
+
+    # With no `full` view, ?filter= cannot be used to guess at the items.
+    return whole_table(state, "variables", Listing(scan, lambda each: ".".join(each.key), variable_stub))
+
+
+def get_variable(call: Call, state: State) -> Reading:
+    key = _key(call)
+    if (variable := state.variables.get(key)) is None:
+        return Reading(Missing("variable not found"), state.table_index["variables"], ("variable",), key)
+    return Reading(variable, variable.modify_index, ("variable",), key)
+
+
+async def put(call: Call) -> web.Response:
+    if any(name in call.query for name in _LOCK_PARAMETERS):
+        raise HttpError(501, _NO_LOCKS)
+    body = await call.body(_read_body)
+    _check_path(call.id)
+    variable = Variable(*_key(call, body.namespace), body.items)
+    try:
+        receipt = await call.server.write(PutVariable(variable, _cas(call)))
+    except Refused as refused:
+        return await _conflict(call, variable.key, refused)
+    create_index, create_time, modify_time = receipt.stamps
+    stored = replace(
+        variable,
+        create_index=create_index,
+        create_time=create_time,
+        modify_index=receipt.index,
+        modify_time=modify_time,
+    )
+    return json_reply(stored, {"X-Nomad-Index": str(receipt.index)})
+
+
+async def delete(call: Call) -> web.Response:
+    key = _key(call)
+    try:
+        receipt = await call.server.write(DeleteVariable(key, _cas(call)))
+    except Refused as refused:
+        return await _conflict(call, key, refused)
+    return web.Response(status=204, headers={"X-Nomad-Index": str(receipt.index)})
+
+
+async def refuse_empty_path(_call: Call) -> web.Response:
+    raise invalid("missing variable path")
+
+
+async def _conflict(call: Call, key: VariableKey, refused: Refused) -> web.Response:
+    """Shows the variable as it is now, so that the caller can try again. Other refusals are raised."""
+    if refused.kind != "conflict":
+        raise refused
+    await call.server.read_barrier()  # it was the leader that refused, and this server may be behind it
+    current = call.server.state.variables.get(key)
+    reply = json_reply(
+        current or variable_stub(Variable(*key)),
+        {"X-Nomad-Index": str(current.modify_index if current else 0)},
+    )
+    reply.set_status(409)
+    return reply
+
+
+def _key(call: Call, namespace_in_body: str = "") -> VariableKey:
+    namespace = call.text("namespace") or namespace_in_body or call.namespace
+    if namespace == ALL_NAMESPACES:
+        raise invalid('can not target wildcard ("*") namespace: a variable is in one namespace')
+    return namespace, call.id
+
+
+def _cas(call: Call) -> int | None:
+    return call.number("cas", 2**63 - 1) if call.text("cas") else None
+
+
+def _read_body(data: bytes) -> _Body:
+    body = _BODY.decode(data)
+    if body.lock is not None:
+        raise HttpError(501, _NO_LOCKS)
+    if not body.items:
+        raise invalid("variable missing required Items object: give it one item at least")
+    size = sum(len(key.encode()) + len(value.encode()) for key, value in body.items.items())
+    if size > MAX_ITEMS_BYTES:
+        raise invalid(f"variables are limited to 64KiB in total size: these Items take {size} bytes")
+    return body
+
+
+def _check_path(path: str) -> None:
+    if not _PATH.fullmatch(path):
+        raise invalid(f'invalid path {quoted(path)}: it must be 1 to 128 letters, digits and "-_~/"')
+    if path.partition("/")[0] == "nomad" and not _OPEN_UNDER_NOMAD.fullmatch(path):
+        raise invalid(
+            f'invalid path {quoted(path)}: "nomad" is reserved, but for "nomad/jobs", '
+            'what is below that, and "nomad/job-templates/NAME"'
+        )
+
+
+ROUTES = (
+    Route("GET", "/v1/vars", read(list_variables)),
+    Route("GET", "/v1/var/{id...}", read(get_variable)),
+    Route("PUT", "/v1/var/{id...}", put),
+    Route("DELETE", "/v1/var/{id...}", delete),
+    Route(ANY_METHOD, "/v1/var/", refuse_empty_path),
+)

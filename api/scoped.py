@@ -1,0 +1,34 @@
+"""Tables whose keys are a namespace and a name."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sortedcontainers import SortedDict
+
+from corral.api.call import ALL_NAMESPACES
+from corral.api.findings import invalid, quoted
+from corral.api.pages import LAST_CHARACTER, keys_between
+from corral.fsm.state import State
+
+Key = tuple[str, str]
+
+
+def scoped_keys(
+    state: State,
+    table: SortedDict[Key, Any],
+    namespace: str,
+    prefix: str = "",
+    start: Key | None = None,
+    reverse: bool = False,
+) -> Iterator[Key]:
+    """In one namespace or all, in order. Use it up or drop it before the next write."""
+    for name in state.namespaces.irange(reverse=reverse) if namespace == ALL_NAMESPACES else [namespace]:
+        yield from keys_between(table, (name, prefix), (name, prefix + LAST_CHARACTER), start, reverse)
+
+
+def key_of_token(token: str) -> Key | None:
+    """A token is `NAMESPACE.NAME`, and no namespace holds a dot."""
+    namespace, dot, name = token.partition(".")
+    if token and not dot:
+        raise invalid(f"Invalid next_token: {quoted(token)} is not an X-Nomad-NextToken of this list")
+    return (namespace, name) if token else None

@@ -1,0 +1,111 @@
+from collections import Counter
+
+
+async def run_service(api, node, job_id="web", *, count=1, namespace="default", **service):
+    """Gives the ids of the allocations, which are running."""
+    group = {
+        "Networks": [{"DynamicPorts": [{"Label": "http"}]}],
+        "Services": [{"Name": job_id, "Provider": "nomad", "PortLabel": "http", **service}],
+    }
+    await api.run_job(job_id, count=count, group=group, Namespace=namespace)
+    ids = await api.ids(f"job/{job_id}/allocations?namespace={namespace}")
+    for alloc_id in ids:
+        await api.report(node, alloc_id, "running")
+    return ids
+
+
+async def add_node(api, **fields):
+    return await api.add_node(Attributes={"nomad.service_discovery": "true", "os.name": "linux"}, **fields)
+
+
+async def test_a_registration_lasts_as_long_as_its_allocation_runs(api):
+    node = await add_node(api, Datacenter="east")
+    came = await api.block("service/web")
+    [alloc_id] = await run_service(api, node, Tags=["live"])
+
+    [found] = (await came).json
+    alloc = await api.get(f"allocation/{alloc_id}")
+    assert found == {
+        "ID": f"_nomad-task-{alloc_id}-group-g-web-http",
+        "ServiceName": "web",
+        "Namespace": "default",
+        "JobID": "web",
+        "AllocID": alloc_id,
+        "NodeID": node["ID"],
+        "Datacenter": "east",
+        "Address": "127.0.0.1",
+        "Port": alloc["AllocatedResources"]["Shared"]["Ports"][0]["Value"],
+        "Tags": ["live"],
+        "CreateIndex": alloc["CreateIndex"],
+        "ModifyIndex": alloc["AllocModifyIndex"],
+    }
+    paths = ("service/web", "job/web/services", f"allocation/{alloc_id}/services")
+    assert [await api.get(path) for path in paths] == [[found]] * 3
+
+    refused = await api.call("DELETE", f"service/web/{found['ID']}")
+    assert (refused.status, "follows its allocation" in refused.text) == (501, True)
+    went = [await api.block(path) for path in (*paths, "services")]
+    await api.report(node, alloc_id, "failed")
+    assert [(await each).json for each in went] == [[]] * 4
+
+
+async def test_the_node_fills_in_what_the_job_leaves_to_it(api):
+    node = await add_node(api, Meta={"rack": "r1"})
+    await run_service(api, node, PortLabel="", Tags=["${attr.os.name}-${meta.rack}", "${meta.none}"])
+
+    [found] = await api.get("service/web")
+    assert (found["Address"], found["Tags"]) == ("127.0.0.1", ["linux-r1", "${meta.none}"])
+
+    one, listed = await api.block("service/web"), await api.block("services")
+    await api.put("nodes", {"Node": node | {"Meta": {"rack": "r2"}}})
+    assert (await one).json[0]["Tags"][0] == "linux-r2"
+    assert (await listed).json[0]["Services"][0]["Tags"] == ["${meta.none}", "linux-r2"]
+
+
+async def test_services_are_listed_by_namespace_with_the_tags_of_all_instances(api):
+    node = await add_node(api)
+    await api.put("namespace", {"Name": "dev"})
+    await run_service(api, node, count=2, Tags=["n${NOMAD_ALLOC_INDEX}", "live"])
+    await run_service(api, node, "db", namespace="dev")
+
+    web = {"Namespace": "default", "Services": [{"ServiceName": "web", "Tags": ["live", "n0", "n1"]}]}
+    db = {"Namespace": "dev", "Services": [{"ServiceName": "db", "Tags": []}]}
+    assert await api.get("services") == [web]
+    assert await api.get("services?namespace=*") == [web, db]
+    assert await api.get("services?namespace=*&prefix=d") == [db]
+    assert await api.get("service/db") == []
+
+    first, second = await api.ids("service/web")
+    page = await api.call("GET", "service/web?per_page=1")
+    assert [row["ID"] for row in page.json] == [first]
+    assert await api.ids(f"service/web?next_token={page.headers['X-Nomad-NextToken']}") == [second]
+    assert len(await api.get("service/web?filter=n1+in+Tags")) == 1
+
+
+async def test_a_choice_is_spread_over_instances_and_outlasts_the_loss_of_others(api):
+    node = await add_node(api)
+    ids = await run_service(api, node, count=4)
+
+    async def choices():
+        return [[row["AllocID"] for row in await api.get(f"service/web?choose=2|c{n}")] for n in range(40)]
+
+    before = await choices()
+    assert {len(set(chosen)) for chosen in before} == {2}
+    assert Counter(each for chosen in before for each in chosen).keys() == set(ids)
+
+    await api.report(node, ids[0], "failed")
+    for old, new in zip(before, await choices(), strict=True):
+        assert set(old) - {ids[0]} <= set(new)
+
+
+async def test_mistakes_are_named(api):
+    for path, status, text in [
+        ("service/web?choose=2", 400, "'<number>|<key>'"),
+        ("service/web?choose=two|a", 400, "'<number>|<key>'"),
+        ("service/web?choose=1|a&filter=Port==1", 400, "no filter"),
+        ("service/web?namespace=*", 400, "one namespace"),
+        ("job/web/services", 404, "job not found"),
+        ("allocation/1234/services", 404, "allocation not found"),
+    ]:
+        reply = await api.call("GET", path)
+        assert (reply.status, text in reply.text) == (status, True), path
