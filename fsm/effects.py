@@ -3,7 +3,9 @@ from dataclasses import dataclass, field
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import JobKey
+from corral.fsm.records.job import Job, JobKey, JobSummary
+from corral.fsm.records.node import Node
+from corral.fsm.records.node_pool import NodePool
 from corral.fsm.records.variable import VariableKey
 from corral.fsm.services import Registration
 
@@ -21,6 +23,10 @@ class Effects:
     deployments: list[Deployment] = field(default_factory=list)
     variables: list[VariableKey] = field(default_factory=list)
     services: list[Registration] = field(default_factory=list)  # those that came, went or changed
+    # As they last were, since the state no longer has them. Their keys are in the lists above too.
+    deleted_jobs: list[tuple[Job, JobSummary]] = field(default_factory=list)
+    deleted_nodes: list[Node] = field(default_factory=list)
+    deleted_node_pools: list[NodePool] = field(default_factory=list)
     scheduler_config: bool = False
     freed_nodes: list[str] = field(default_factory=list)  # where an allocation let go of its resources
     plan_token: int | None = None  # of the plan that was applied

@@ -64,7 +64,7 @@ class Transaction:
         self.effects.node_pools.append(pool.name)
 
     def delete_node_pool(self, name: str) -> None:
-        del self.state.node_pools[name]
+        self.effects.deleted_node_pools.append(self.state.node_pools.pop(name))
         self.effects.node_pools.append(name)
 
     def put_variable(self, variable: Variable) -> None:
@@ -117,6 +117,7 @@ class Transaction:
         return job
 
     def purge_job(self, key: JobKey) -> None:
+        self.effects.deleted_jobs.append((self.state.job_versions[key][0], self.state.summaries[key]))
         self.state.remove_job(key)
         self.effects.jobs.append(key)
 
@@ -209,6 +210,7 @@ class Transaction:
         self.effects.deployments.extend(deployments)
 
     def delete_node(self, node_id: str) -> None:
+        self.effects.deleted_nodes.append(self.state.nodes[node_id])
         self.state.remove_node(node_id)
         self.effects.nodes.append(node_id)
 

@@ -7,6 +7,7 @@ from corral.fsm.apply import apply
 from corral.fsm.commands import Outcome, decode_proposal
 from corral.fsm.effects import Effects
 from corral.fsm.state import State
+from corral.server.history import History
 from corral.server.watchers import Watchers
 
 
@@ -14,11 +15,14 @@ class Replica:
     def __init__(self) -> None:
         self.state = State()
         self.watchers = Watchers()
+        self.history = History()
         # The leader's. It is called within apply, so what it derives never lags behind the state.
         self.on_effects: Callable[[Effects], None] | None = None
 
     def apply(self, command: bytes) -> Outcome:
-        outcome, effects = apply(self.state, decode_proposal(command))
+        proposal, index = decode_proposal(command), self.state.index
+        outcome, effects = apply(self.state, proposal)
+        self.history.record(self.state, index, proposal.command, len(command), effects)
         self.watchers.notify(effects)
         if self.on_effects is not None:
             self.on_effects(effects)
@@ -32,6 +36,7 @@ class Replica:
 
         def install() -> None:
             self.state = state
+            self.history.restart(state.index)
             self.watchers.notify_all()
 
         return install

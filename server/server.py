@@ -72,6 +72,7 @@ class Server:
         self._random = random
         self._replica = Replica()
         self.watchers = self._replica.watchers
+        self.history = self._replica.history
         self.raft: Raft[Outcome] = Raft(
             address=address,
             peers=peers,
@@ -239,6 +240,7 @@ class Server:
         gauge("state_evals", "Stored evaluations", lambda: len(self.state.evals))
         gauge("state_allocs", "Stored allocations", lambda: len(self.state.allocs))
         gauge("blocking_queries", "Queries that wait for a change", lambda: len(self.watchers))
+        gauge("event_history_bytes", "What is kept for the event stream, roughly", lambda: self.history.size)
         for path, meaning in GAUGES.items():
             gauge(path.replace(".", "_"), meaning, on_leader(path))
 

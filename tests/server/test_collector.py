@@ -131,6 +131,8 @@ async def test_memory_and_disk_stay_flat_under_endless_churn(monkeypatch):
 
     tuning = {"segment_bytes": 20_000, "snapshot_after_entries": 100}
     async with Cluster(retention=Retention(1, 1, 1), **tuning) as cluster:
+        for server in cluster.servers.values():
+            server.history.max_bytes = 100_000
         tracemalloc.start()
         try:
             warm = await churn(range(70))

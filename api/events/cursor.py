@@ -1,0 +1,65 @@
+"""One reader's place in the history. It gives the lines that follow, a bounded piece at a time."""
+
+from collections.abc import Iterator
+
+from corral.api.events.audience import Audience
+from corral.api.events.selection import Selection
+from corral.api.views.events import key_of, label_of
+from corral.server.history import Change, History
+
+# A piece takes a few milliseconds to make. What is looked at and not sent counts as so many bytes.
+PIECE_BYTES = 128 * 2**10
+_BYTES_PER_LOOK = 64
+
+
+class Cursor:
+    def __init__(self, history: History, audience: Audience, selection: Selection, index: int) -> None:
+        self.index = index  # the lowest whose line has not been begun
+        self._history = history
+        self._audience = audience
+        self._selection = selection
+        self._line: Iterator[bytes] | None = None  # the rest of one that was begun
+
+    @property
+    def is_between_lines(self) -> bool:
+        return self._line is None
+
+    @property
+    def has_missed(self) -> bool:
+        """A line that was begun can always be finished."""
+        return self._line is None and self.index <= self._history.dropped_through(self._selection.keys)
+
+    @property
+    def has_more(self) -> bool:
+        return self._line is not None or self._history.first_from(self.index) is not None
+
+    def take(self) -> bytes:
+        """It may end within a line, and is empty if nothing that it looked at was wanted."""
+        parts, left = [], PIECE_BYTES
+        while left > 0:
+            if self._line is None:
+                if self.has_missed or (change := self._history.first_from(self.index)) is None:
+                    break
+                self._line, self.index = self._parts_of(change), change.index + 1
+                left -= 4 * _BYTES_PER_LOOK
+            if (part := next(self._line, None)) is None:
+                self._line = None
+            else:
+                parts.append(part)
+                left -= len(part) + _BYTES_PER_LOOK
+        return b"".join(parts)
+
+    def _parts_of(self, change: Change) -> Iterator[bytes]:
+        is_begun = False
+        for batch in change.batches:
+            if batch.topic not in self._selection.keys:
+                continue
+            for subject in {key_of(each): each for each in batch.subjects}.values():  # each as it was left
+                if self._selection.admits(label := label_of(subject)):
+                    before = b"," if is_begun else b'{"Index":%d,"Events":[' % change.index
+                    is_begun = True
+                    yield before + self._audience.encode(change, batch, label, subject)
+                else:
+                    yield b""
+        if is_begun:
+            yield b"]}\n"

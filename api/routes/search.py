@@ -1,0 +1,101 @@
+from collections.abc import Mapping
+
+from aiohttp import web
+
+from corral.api.call import Call
+from corral.api.decoding import Decoder, Json
+from corral.api.findings import did_you_mean, invalid, quoted
+from corral.api.replies import HttpError, json_reply
+from corral.api.router import Route
+from corral.api.search import by_name, by_prefix
+from corral.api.search.hits import Hit, gather
+from corral.fsm.records.base import Record
+
+MAX_PREFIX_MATCHES = 20  # in each context
+MAX_FUZZY_MATCHES = 100  # of each kind
+MAX_FUZZY_RANKED = 2000  # in each context
+MIN_FUZZY_CHARACTERS = 2
+MAX_CHARACTERS = 1024
+
+_ABSENT = ("plugins", "volumes", "host_volumes")
+
+
+class _Query(Record, frozen=True):
+    prefix: str = ""
+    text: str = ""
+    context: str = ""
+
+
+_QUERY = Decoder(_Query)
+
+
+async def search(call: Call) -> web.Response:
+    query, contexts = await _begin(call)
+    matches: dict[str, list[str] | None] = {}
+    truncations = {}
+    for context in contexts:
+        hits = by_prefix.SOURCES[context](call.server.state, call.namespace, query.prefix)
+        found, truncations[context] = await gather(call, hits, MAX_PREFIX_MATCHES)
+        matches[context] = [each.text for each in found] or None
+    return _reply(call, matches, truncations)
+
+
+async def fuzzy_search(call: Call) -> web.Response:
+    query, contexts = await _begin(call)
+    if len(text := query.text.lower()) < MIN_FUZZY_CHARACTERS:
+        raise invalid(
+            f"fuzzy search query must be at least {MIN_FUZZY_CHARACTERS} characters, got {len(text)}"
+        )
+    matches: dict[str, list[Json]] = {}
+    truncations = {}
+    for context in contexts:
+        if (source := by_name.SOURCES.get(context)) is None:
+            source, matches[context] = by_prefix.SOURCES[context], []
+        hits = source(call.server.state, call.namespace, text)
+        found, truncations[context] = await gather(call, hits, MAX_FUZZY_RANKED)
+        for hit in sorted(found, key=lambda hit: _rank(hit, text)):
+            if len(listed := matches.setdefault(hit.kind, [])) == MAX_FUZZY_MATCHES:
+                truncations[context] = True
+            else:
+                listed.append({"ID": hit.text, "Scope": hit.scope} if hit.scope else {"ID": hit.text})
+    return _reply(call, matches, truncations)
+
+
+def _rank(hit: Hit, text: str) -> tuple[int, int, str]:
+    """The earlier the text comes in a name the better, and then the shorter the name."""
+    position = hit.text.lower().find(text)
+    return position if position >= 0 else MAX_CHARACTERS, len(hit.text), hit.text
+
+
+async def _begin(call: Call) -> tuple[_Query, list[str]]:
+    query, known = await call.body(_QUERY.decode), list(by_prefix.SOURCES)
+    if query.context in _ABSENT:
+        raise HttpError(501, "corral does not have CSI plugins, CSI volumes or host volumes")
+    if query.context not in (*known, "all"):
+        raise invalid(
+            f"context must be one of [{' '.join(known)}] or 'all' for all contexts; "
+            f"got {quoted(query.context)}{did_you_mean(query.context, known)}"
+        )
+    if max(len(query.prefix), len(query.text)) > MAX_CHARACTERS:
+        raise invalid(f"a search is for at most {MAX_CHARACTERS} characters")
+    if not call.flag("stale", bare=True):
+        await call.server.read_barrier()
+    return query, known if query.context == "all" else [query.context]
+
+
+def _reply(call: Call, matches: Mapping[str, object], truncations: Mapping[str, bool]) -> web.Response:
+    index, has_leader = call.server.state.index, bool(call.server.raft.leader)
+    return json_reply(
+        {"Matches": matches, "Truncations": truncations, "Index": index, "KnownLeader": has_leader},
+        {
+            "X-Nomad-Index": str(index),
+            "X-Nomad-KnownLeader": "true" if has_leader else "false",
+            "X-Nomad-LastContact": "0",
+        },
+    )
+
+
+ROUTES = (
+    Route("PUT", "/v1/search", search),
+    Route("PUT", "/v1/search/fuzzy", fuzzy_search),
+)

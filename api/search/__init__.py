@@ -1,0 +1,1 @@
+"""Finds records by the start of their ids, or by a part of their names."""

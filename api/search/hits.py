@@ -1,0 +1,50 @@
+"""What a search finds, and the loop that gathers it.
+
+A source of hits may be paused at any yield while the state changes, so it holds no iterator over a table.
+It yields None for a record that did not match, so that the work is counted.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from corral.api.call import ALL_NAMESPACES, Call
+from corral.fsm.state import State
+
+# Past this many, hidden ones included, a search stops and calls itself truncated.
+MAX_HITS_EXAMINED = 20_000
+_STEPS_PER_TURN = 500
+
+
+@dataclass(slots=True)
+class Hit:
+    kind: str  # a context, or a part of a job such as "groups"
+    namespace: str  # empty for what belongs to the whole cluster
+    text: str  # the id or name that matched
+    scope: tuple[str, ...] = ()  # where to find it
+
+
+Hits = Iterator[Hit | None]
+Source = Callable[[State, str, str], Hits]  # (state, namespace or "*", what is sought)
+
+
+def is_visible(call: Call, hit: Hit) -> bool:
+    """Every hit of every search passes through here."""
+    return not hit.namespace or call.namespace in (ALL_NAMESPACES, hit.namespace)
+
+
+async def gather(call: Call, hits: Hits, most: int) -> tuple[list[Hit], bool]:
+    """The first that are visible, and whether there may be more."""
+    found: list[Hit] = []
+    examined = 0
+    for step, hit in enumerate(hits, 1):
+        if hit is not None:
+            if (examined := examined + 1) > MAX_HITS_EXAMINED:
+                return found, True
+            if is_visible(call, hit):
+                if len(found) == most:
+                    return found, True
+                found.append(hit)
+        if step % _STEPS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return found, False

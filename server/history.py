@@ -1,0 +1,144 @@
+"""The latest writes, kept for the event stream.
+
+Records are frozen, so keeping a write only takes references to them: nothing is copied or encoded for a
+reader who may never come. A reader is no more than an index into this, so it can hold nothing up.
+"""
+
+import asyncio
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from corral.fsm.commands import Collect, Command
+from corral.fsm.effects import Effects
+from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.deployment import Deployment
+from corral.fsm.records.evaluation import Evaluation
+from corral.fsm.records.job import Job, JobSummary
+from corral.fsm.records.node import Node
+from corral.fsm.records.node_pool import NodePool
+from corral.fsm.services import Registration
+from corral.fsm.state import State
+
+# When it is full, the oldest writes are dropped. The allocations of the largest job fit.
+MAX_BYTES = 48 * 2**20
+# What a write keeps alive is estimated from these, and from the size of its command.
+_BYTES_PER_WRITE = 600
+_BYTES_PER_RECORD = 320
+_BYTES_PER_COMMAND_BYTE = 2
+
+EventTopic = Literal["Job", "Evaluation", "Allocation", "Deployment", "Node", "NodePool", "Service"]
+EVENT_TOPICS: tuple[EventTopic, ...] = get_args(EventTopic)
+
+Subject = tuple[Job, JobSummary] | Evaluation | Allocation | Deployment | Node | NodePool | Registration
+
+
+class Batch(Struct, frozen=True, gc=False):
+    topic: EventTopic
+    subjects: tuple[Subject, ...]  # one that was written twice may be here twice
+    deleted: bool = False
+
+
+class Change(Struct, frozen=True, gc=False):
+    """What one command did."""
+
+    index: int
+    command: type
+    batches: tuple[Batch, ...]
+    size: int  # in bytes, roughly
+
+
+class History:
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self.max_bytes = max_bytes
+        self.size = 0
+        self._changes: deque[Change] = deque()
+        self._dropped = dict.fromkeys(EVENT_TOPICS, 0)  # the last index with an event that is gone
+        self._news: asyncio.Event | None = None
+
+    def record(self, state: State, since: int, command: Command, command_bytes: int, done: Effects) -> None:
+        """Right after a command was applied to the state, whose index had been `since`."""
+        if done.restored:
+            self.restart(state.index)
+        elif state.index > since and (batches := _batches(state, since, command, done)):
+            records = sum(len(batch.subjects) for batch in batches)
+            size = _BYTES_PER_WRITE + _BYTES_PER_RECORD * records + _BYTES_PER_COMMAND_BYTE * command_bytes
+            self._changes.append(Change(state.index, type(command), batches, size))
+            self.size += size
+            while self.size > self.max_bytes and len(self._changes) > 1:
+                self._drop_oldest()
+            self._announce()
+
+    def restart(self, index: int) -> None:
+        """The state was replaced by one at this index, and no event tells how the two differ."""
+        self._changes.clear()
+        self.size = 0
+        self._dropped = dict.fromkeys(EVENT_TOPICS, index)
+        self._announce()
+
+    def dropped_through(self, topics: Iterable[EventTopic]) -> int:
+        """Every event of these topics with a higher index is still here."""
+        return max(map(self._dropped.__getitem__, topics))
+
+    def first_from(self, index: int) -> Change | None:
+        if not self._changes or self._changes[-1].index < index:
+            return None
+        return self._changes[bisect_left(self._changes, index, key=attrgetter("index"))]
+
+    def start_of_latest(self, most_writes: int, most_records: int) -> int | None:
+        start = None
+        for writes, change in enumerate(reversed(self._changes), 1):
+            most_records -= sum(len(batch.subjects) for batch in change.batches)
+            if writes > most_writes or most_records < 0:
+                break
+            start = change.index
+        return start
+
+    async def changed(self) -> None:
+        if self._news is None:
+            self._news = asyncio.Event()
+        await self._news.wait()
+
+    def _announce(self) -> None:
+        if self._news is not None:
+            self._news.set()
+            self._news = None
+
+    def _drop_oldest(self) -> None:
+        change = self._changes.popleft()
+        self.size -= change.size
+        for batch in change.batches:
+            self._dropped[batch.topic] = change.index
+
+
+def _batches(state: State, since: int, command: Command, done: Effects) -> tuple[Batch, ...]:
+    batches: list[Batch] = []
+
+    def add(topic: EventTopic, subjects: Iterable[Subject], deleted: bool = False) -> None:
+        if kept := tuple(subjects):
+            batches.append(Batch(topic, kept, deleted))
+
+    if done.node_pools:
+        add("NodePool", filter(None, map(state.node_pools.get, done.node_pools)))
+        add("NodePool", done.deleted_node_pools, deleted=True)
+    if done.nodes:
+        add("Node", filter(None, map(state.nodes.get, done.nodes)))
+        add("Node", done.deleted_nodes, deleted=True)
+    if done.jobs:
+        # A change to the counts in its summary is not a change to the job.
+        changed = ((key, state.summaries.get(key)) for key in dict.fromkeys(done.jobs))
+        add("Job", [(state.job_versions[k][0], s) for k, s in changed if s and s.status_index > since])
+        add("Job", done.deleted_jobs, deleted=True)
+    if not isinstance(command, Collect):  # it deletes these long after their last news
+        add("Evaluation", done.evals)
+        add("Deployment", done.deployments)
+        add("Allocation", done.allocs)
+    if done.services:
+        last = {each.id: each for each in done.services}.values()
+        add("Service", (each for each in last if each.id not in state.services.get(each.key, ())), True)
+        add("Service", (each for each in last if each.id in state.services.get(each.key, ())))
+    return tuple(batches)
