@@ -65,13 +65,14 @@ class Agent:
         """Claims the data directory. Raises AgentError or OSError."""
         data_dir = settings.data_dir.resolve()  # no path of a task may lead out of it, so it holds no link
         with Store.open(data_dir) as store:
-            async with (
-                assemble(settings, data_dir, store.identity) as host,
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http,
-            ):
-                agent = cls(settings, host, store, Servers(http, settings.servers, settings.join_key))
-                await agent._probe_drivers()
-                yield agent
+            # With a limit on connections, the blocking queries of templates could keep a heartbeat waiting.
+            connector = aiohttp.TCPConnector(limit=0)
+            async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
+                servers = Servers(http, settings.servers, settings.join_key)
+                async with assemble(settings, data_dir, store.identity, servers) as host:
+                    agent = cls(settings, host, store, servers)
+                    await agent._probe_drivers()
+                    yield agent
 
     @property
     def node(self) -> Node:

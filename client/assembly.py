@@ -17,12 +17,16 @@ from corral.client.environment import inheritable
 from corral.client.fingerprint import fingerprint, pinnable_cores
 from corral.client.host import Host
 from corral.client.keeper.link import KeeperLink
+from corral.client.servers import Servers
 from corral.client.store import Identity
+from corral.client.templates.watches import Watches
 from corral.config.settings import ClientSettings
 
 
 @asynccontextmanager
-async def assemble(settings: ClientSettings, data_dir: Path, identity: Identity) -> AsyncIterator[Host]:
+async def assemble(
+    settings: ClientSettings, data_dir: Path, identity: Identity, servers: Servers
+) -> AsyncIterator[Host]:
     """Raises AgentError or OSError. Its end disturbs no task."""
     node, state_dir = fingerprint(settings, identity), data_dir / "state"
     scratch = state_dir / "scratch"
@@ -53,6 +57,5 @@ async def assemble(settings: ClientSettings, data_dir: Path, identity: Identity)
         held.push_async_callback(docker.close)
         drivers: dict[str, Driver] = {"raw_exec": RawExec(keeper, wranglers), "docker": docker}
         artifacts = HttpArtifactGetter(settings.artifact_max_mb * 2**20, settings.artifact_max_files, scratch)
-        yield Host(
-            node, data_dir, drivers, partitions, artifacts, Devices(node), inheritable(settings.pass_env)
-        )
+        inherited = inheritable(settings.pass_env)
+        yield Host(node, data_dir, drivers, partitions, artifacts, Devices(node), inherited, Watches(servers))

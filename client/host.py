@@ -7,6 +7,7 @@ from pathlib import Path
 
 from corral.client.drivers.driver import Driver
 from corral.client.interfaces import ArtifactGetter, CpuPartitions, DeviceStatsReporter
+from corral.client.templates.watches import Watches
 from corral.fsm.records.node import Node
 
 
@@ -19,6 +20,7 @@ class Host:
     artifacts: ArtifactGetter
     devices: DeviceStatsReporter
     inherited: Mapping[str, str]  # of the agent's environment
+    watches: Watches
     # Set once the servers have said what is wanted here. Until then, work may have been replaced
     # elsewhere, so what runs is taken back but nothing is started.
     in_step: asyncio.Event = field(default_factory=asyncio.Event)

@@ -31,6 +31,7 @@ class Bookmark(Record, frozen=True):
     run_id: str = ""  # from just before a start until its exit is on record
     order: int = 0  # that it has yet to carry out
     not_before_s: float = 0.0  # Unix time
+    rendered: Mapping[str, str] = {}  # the digest of each template that is watched, by destination
     budget: RestartBudget = msgspec.field(default_factory=lambda: RestartBudget(time.time()))
 
 

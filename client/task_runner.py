@@ -9,10 +9,10 @@ import random
 import secrets
 import signal
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from datetime import UTC, datetime
 from enum import Enum, IntEnum, auto
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -25,6 +25,9 @@ from corral.client.reports import after, dead, event
 from corral.client.restarts import runs_to_completion
 from corral.client.store import Bookmark
 from corral.client.task_setup import TaskSetup, kill_signal
+from corral.client.templates.reactions import Reactions
+from corral.client.templates.upkeep import Upkeep
+from corral.client.templates.watches import Reader
 from corral.fsm.records.allocation import TaskEvent, TaskState
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.task import Task
@@ -91,7 +94,23 @@ class TaskRunner:
     def running_since(self) -> datetime | None:
         return self.state.started_at if self.state.state == "running" else None
 
+    @cached_property
+    def _templates(self) -> Upkeep:
+        def remember(digests: Mapping[str, str]) -> None:
+            self.bookmark = replace(self.bookmark, rendered=digests)
+            self._on_change()
+
+        reader = Reader(self._host.watches, self.alloc)
+        return Upkeep(reader, self.bookmark.rendered, remember=remember, tell=self._tell)
+
+    def _setup(self) -> TaskSetup:
+        return TaskSetup(self.alloc, self.name, self._host)
+
     async def run(self) -> None:
+        with contextlib.closing(self._templates):
+            await self._run()
+
+    async def _run(self) -> None:
         if (driver := self._host.drivers.get(self.task.driver)) is None:
             self.note(event("Driver Failure", f'this node has no driver "{self.task.driver}"'))
             self._goes_on(_Ending.HOPELESS)
@@ -180,7 +199,7 @@ class TaskRunner:
         )
 
     async def _run_once(self, driver: Driver) -> _Ending:
-        setup = TaskSetup(self.alloc, self.name, self._host)
+        setup = self._setup()
         handle = await driver.recover(setup.earlier(run_id)) if (run_id := self.bookmark.run_id) else None
         if handle is None and self.running_since:
             outcome = Exit(-1, problem="The task was gone when the node agent came back")
@@ -213,11 +232,13 @@ class TaskRunner:
         run_id = f"{self.alloc.id}.{secrets.token_hex(4)}"
         with self._failing_as("Setup Failure"):
             if not self.bookmark.is_prepared or self.task.restart_policy.render_templates:
-                setup.render_templates()
-            launch = setup.launch(run_id, tell=partial(self._tell, "Driver"))
+                await self._templates.render_all(setup)
+            else:
+                await self._templates.catch_up(setup)
+            launch = setup.launch(run_id, tell=lambda message: self._tell("Driver", setup.conceal(message)))
         self.bookmark = replace(self.bookmark, is_prepared=True, run_id=run_id)
         self._on_change()  # on record before it starts, so that no later agent starts it twice
-        with self._failing_as("Driver Failure"):
+        with self._failing_as("Driver Failure", setup.conceal):
             return await driver.start(launch)
 
     async def _abandon_run(self, driver: Driver) -> None:
@@ -233,11 +254,30 @@ class TaskRunner:
             )
             self._on_change()
         async with asyncio.TaskGroup() as watching:
-            killer = watching.create_task(self._kill_when_ordered(handle))
+            helpers = [watching.create_task(self._kill_when_ordered(handle))]
+            if self.bookmark.rendered:
+                helpers.append(watching.create_task(self._follow_templates(handle)))
             outcome = await handle.wait()
-            killer.cancel()
+            for helper in helpers:
+                helper.cancel()
         self.handle = None
         return outcome
+
+    async def _follow_templates(self, handle: Handle) -> None:
+        reactions = Reactions(
+            handle,
+            execute=lambda argv: self._setup().execute(self.bookmark.run_id, argv),
+            restart=lambda why: self.order(Order.RESTART, event("Restart Signaled", why)),
+            fail=lambda why: self.order(Order.KILL, event("Killing", why, fails_task=True)),
+            tell=self._tell,
+        )
+        try:
+            await self._unless_ordered(self._host.in_step.wait)
+            await self._unless_ordered(partial(self._templates.follow, self._setup, reactions))
+        except StartError as error:
+            self._tell("Template", f"Templates are no longer followed: {error}")
+        except _Interrupted:
+            pass
 
     async def _kill_when_ordered(self, handle: Handle) -> None:
         await self._ordered.wait()
@@ -263,11 +303,11 @@ class TaskRunner:
         return working.result()
 
     @contextlib.contextmanager
-    def _failing_as(self, kind: str) -> Iterator[None]:
+    def _failing_as(self, kind: str, conceal: Callable[[str], str] = str) -> Iterator[None]:
         try:
             yield
         except StartError as error:
-            self.note(event(kind, str(error)))
+            self.note(event(kind, conceal(str(error))))
             raise
 
 

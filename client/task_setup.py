@@ -2,10 +2,11 @@
 
 import dataclasses
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from io import BytesIO
 
+from corral.api.findings import quoted
 from corral.client import confined
 from corral.client.alloc_dir import HOST_FILE, AllocDir
 from corral.client.assignment import Assignment
@@ -17,9 +18,9 @@ from corral.client.hardware import SIMULATED
 from corral.client.host import Host
 from corral.client.interfaces import Limits
 from corral.client.logs import LogSpec
-from corral.client.templates import render_templates, template_variables
+from corral.client.templates.files import template_variables, write_rendered
 from corral.client.users import other_user
-from corral.fsm.records.task import Task
+from corral.fsm.records.task import Task, Template
 
 _MB = 2**20
 
@@ -28,22 +29,23 @@ class TaskSetup:
     """For one start. Each step raises StartError."""
 
     def __init__(self, alloc: Assignment, name: str, host: Host) -> None:
-        self._alloc, self._task, self._host = alloc, alloc.task(name), host
+        self.alloc, self.task, self._host = alloc, alloc.task(name), host
         self._grant = alloc.grant(name)
         self._directory = AllocDir(host.data_dir, alloc.id)
-        self._mounted = host.drivers[self._task.driver].has_own_filesystem
+        self._mounted = host.drivers[self.task.driver].has_own_filesystem
+        self._concealed: dict[str, str] = {}
 
     def build_directory(self) -> None:
-        kill_signal(self._task)  # a misspelt one should fail now, not when it is needed
-        wanted, payload = self._task.dispatch_payload, self._alloc.job.payload
+        kill_signal(self.task)  # a misspelt one should fail now, not when it is needed
+        wanted, payload = self.task.dispatch_payload, self.alloc.job.payload
         try:
-            self._directory.prepare(self._task.name, self._owner, mounted=self._mounted)
-            if hosts := self._alloc.host_file:
+            self._directory.prepare(self.task.name, self._owner, mounted=self._mounted)
+            if hosts := self.alloc.host_file:
                 confined.write(
                     self._directory.root, self._directory.shared / HOST_FILE, BytesIO(hosts.encode()), 0o644
                 )
             if wanted and wanted.file and payload:
-                env = self._environment()
+                env = self.environment()
                 confined.write(
                     env.root, env.host_path(f"local/{wanted.file}"), BytesIO(payload), 0o644, self._owner
                 )
@@ -51,23 +53,35 @@ class TaskSetup:
             raise StartError(f"cannot build the task's directory: {error}") from None
 
     async def fetch_artifacts(self) -> None:
-        for artifact in self._task.artifacts:
-            await self._host.artifacts.get(artifact, self._environment(), self._owner)
+        for artifact in self.task.artifacts:
+            await self._host.artifacts.get(artifact, self.environment(), self._owner)
 
-    def render_templates(self) -> None:
-        if self._task.templates:
-            render_templates(self._task.templates, self._environment(), self._owner)
+    def write_template(self, template: Template, contents: bytes) -> None:
+        write_rendered(template, contents, self.environment(), self._owner)
 
     def launch(self, run_id: str, tell: Callable[[str], None]) -> Launch:
-        env = self._environment()
-        env.variables |= template_variables(self._task.templates, env)
-        env.variables |= self._host.devices.variables(self._grant.devices)  # a job cannot name other GPUs
-        config = env.expand(self._task.config)
+        env = self._whole_environment(self.task.config)
+        config = env.expand(self.task.config)
         return dataclasses.replace(self.earlier(run_id), config=config, env=env.variables, tell=tell)
+
+    async def execute(self, run_id: str, argv: Sequence[str]) -> int:
+        """Runs a command beside the task, with its environment as that would be now."""
+        env, driver = self._whole_environment(argv), self._host.drivers[self.task.driver]
+        launch = dataclasses.replace(self.earlier(run_id), env=env.variables)
+        try:
+            return await driver.execute(launch, env.expand(argv))
+        except StartError as error:
+            raise StartError(self.conceal(str(error))) from None
+
+    def conceal(self, message: str) -> str:
+        """A driver may quote its config, into which a template may have put a secret."""
+        for value in sorted(self._concealed, key=len, reverse=True):
+            message = message.replace(value, self._concealed[value])
+        return message
 
     def earlier(self, run_id: str) -> Launch:
         """Enough to take a run back. It cannot fail, whatever the task has done to its files since."""
-        task, grant, logs = self._task, self._grant, self._task.log_config
+        task, grant, logs = self.task, self._grant, self.task.log_config
         limits = Limits(grant.cpu.cpu_shares, grant.memory.memory_mb)
         if SIMULATED not in self._host.node.attributes:
             limits = dataclasses.replace(
@@ -86,23 +100,33 @@ class TaskSetup:
             ),
             limits=limits,
             user=task.user,
-            ports=self._alloc.allocated_resources.shared.ports,
+            ports=self.alloc.allocated_resources.shared.ports,
         )
 
     @cached_property
     def _owner(self) -> Owner | None:
-        user = None if self._mounted else other_user(self._task.user)
+        user = None if self._mounted else other_user(self.task.user)
         return user and Owner(user.pw_uid, user.pw_gid)
 
-    def _environment(self) -> Environment:
-        host, name, base = self._host, self._task.name, {}
+    def _whole_environment(self, to_expand: object) -> Environment:
+        env, written = self.environment(), str(to_expand)
+        for name, value in template_variables(self.task.templates, env).items():
+            env.variables[name] = value
+            if value and (f"${{{name}}}" in written or f"${{env.{name}}}" in written):
+                self._concealed |= dict.fromkeys((value, quoted(value)[1:-1]), f"${{{name}}}")
+        env.variables |= self._host.devices.variables(self._grant.devices)  # a job cannot name other GPUs
+        return env
+
+    def environment(self) -> Environment:
+        """Without the variables of its templates."""
+        host, name, base = self._host, self.task.name, {}
         if not self._mounted:
             base = {**host.inherited, "PWD": str(self._directory.task(name))}
-            if user := other_user(self._task.user):
+            if user := other_user(self.task.user):
                 base |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
         base |= host.devices.variables(self._grant.devices)
         return Environment(
-            self._alloc, name, node=host.node, directory=self._directory, base=base, mounted=self._mounted
+            self.alloc, name, node=host.node, directory=self._directory, base=base, mounted=self._mounted
         )
 
 

@@ -10,7 +10,9 @@ from contextlib import suppress
 
 from corral.api.findings import Findings, quoted
 from corral.api.jobs.artifacts import MODES, Unsupported, read_source
-from corral.api.jobs.templates import TemplateError, file_mode, parse, source_fault
+from corral.api.jobs.templates import change_script, change_signal, file_mode, source_fault
+from corral.api.templates.errors import TemplateError
+from corral.api.templates.parser import parse
 from corral.fsm.records.task import Artifact, Task, Template
 
 _CHANGE_MODES = ("noop", "restart", "signal", "script")
@@ -76,6 +78,15 @@ def _check_template(template: Template, path: str, errors: Findings) -> None:
         file_mode(template)
     except ValueError as fault:
         errors.add(f"{path}.Perms", str(fault))
+    if template.change_mode == "signal" and template.envvars:
+        errors.add(
+            f"{path}.ChangeMode", "cannot use signals with env var templates: only a restart sets them"
+        )
+    if template.change_mode == "script":
+        try:
+            change_script(template)
+        except ValueError as fault:
+            errors.add(f"{path}.ChangeScript", str(fault))
 
 
 def _add_template_warnings(template: Template, path: str, warnings: Findings) -> None:
@@ -87,6 +98,11 @@ def _add_template_warnings(template: Template, path: str, warnings: Findings) ->
         parse(template.embedded_tmpl, template.left_delim, template.right_delim)
     except TemplateError as error:
         warnings.add(f"{path}.EmbeddedTmpl", f"{error}. {_WILL_FAIL}")
+    if template.change_mode == "signal":
+        try:
+            change_signal(template)
+        except ValueError as error:
+            warnings.add(f"{path}.ChangeSignal", f"{error}. {_WILL_FAIL}")
     with suppress(ValueError):  # that is an error, and is reported as one
         if file_mode(template) > 0o777:
             warnings.add(f"{path}.Perms", "is stored, but corral sets no setuid, setgid or sticky bit")

@@ -1,7 +1,7 @@
 """All that the rest of the agent knows of how tasks run. A run outlives the agent that started it."""
 
 import signal
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -71,6 +71,12 @@ class Driver(Protocol):
 
     async def recover(self, launch: Launch) -> Handle | None:
         """The run that an earlier agent started, even if it has exited since. None if it never started."""
+
+    async def execute(self, launch: Launch, argv: Sequence[str]) -> int:
+        """The exit code of a command, run where that run is and as its user. Its output is dropped.
+
+        Raises StartError. If it is cancelled, the command is killed where that is possible.
+        """
 
     async def discard(self, run_id: str) -> None:
         """Kills the run if need be, and forgets it. Safe to repeat, and for a run that never started."""

@@ -1,10 +1,12 @@
 """Runs a command on the machine itself, as a child of the keeper, within the task's limits."""
 
 import os
+import secrets
 import signal
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from corral.api.jobs.driver_configs import read_raw_exec
@@ -15,6 +17,7 @@ from corral.client.errors import Escape, StartError
 from corral.client.interfaces import ProcessWranglers, Usage
 from corral.client.keeper import wire
 from corral.client.keeper.link import KeeperLink
+from corral.client.logs import LogSpec
 from corral.client.users import other_user
 
 UNKNOWN_STATUS = "The task ended while no keeper watched it, as in a reboot, so its exit status is unknown"
@@ -60,6 +63,17 @@ class RawExec:
     async def recover(self, launch: Launch) -> "_Process | None":
         known = (await self._keeper.ask(wire.Find(launch.run_id))).run_ids
         return _Process(launch.run_id, self._keeper, self._wranglers) if known else None
+
+    async def execute(self, launch: Launch, argv: Sequence[str]) -> int:
+        """As a run of its own. It is on no record, so the next agent sweeps up one that a crash leaves."""
+        run_id = f"{launch.run_id.partition('.')[0]}.{secrets.token_hex(4)}"
+        config = {"command": argv[0], "args": list(argv[1:])}
+        no_logs = LogSpec(launch.logs.directory, launch.task, max_files=0, max_bytes=0)
+        try:
+            process = await self.start(replace(launch, run_id=run_id, config=config, logs=no_logs))
+            return (await process.wait()).code
+        finally:
+            await self.discard(run_id)
 
     async def discard(self, run_id: str) -> None:
         await self._keeper.ask(wire.Forget(run_id))

@@ -343,7 +343,10 @@ def test_a_check_that_cannot_pass_is_named(check, warning):
 
     first, *rest = submit(job_json(group={"Networks": [network], "Services": [service]}))[1]
 
-    assert first == f"{GROUP}.Services[0]: is not registered: corral has no Consul, so set its Provider to \"nomad\""
+    assert (
+        first
+        == f'{GROUP}.Services[0]: is not registered: corral has no Consul, so set its Provider to "nomad"'
+    )
     assert [line.startswith(f"{GROUP}.Services[0].{warning}") for line in rest] == [True] * bool(warning)
 
 

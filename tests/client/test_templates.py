@@ -1,10 +1,12 @@
+import asyncio
 import os
 
 import pytest
 
 from corral.client.confined import Owner
 from corral.client.errors import StartError
-from corral.client.templates import render_templates, template_variables
+from corral.client.templates.files import template_variables, write_rendered
+from corral.client.templates.rendering import Renderer
 from corral.fsm.records.task import Template
 from support.fake_env import FakeEnv
 
@@ -12,6 +14,14 @@ from support.fake_env import FakeEnv
 @pytest.fixture
 def env(tmp_path):
     return FakeEnv(tmp_path / "alloc", PORT="80", TRICKY='{{ env "PORT" }}', **{"attr.cpu.arch": "amd64"})
+
+
+def render_templates(templates, env, owner):
+    for template in templates:
+        rendering = asyncio.run(Renderer(template, "default").render(env, {}))
+        if rendering.error:
+            raise StartError(rendering.error)
+        write_rendered(template, rendering.contents, env, owner)
 
 
 def render(env, text="", owner=None, **fields):
@@ -48,34 +58,6 @@ def test_other_delimiters(env):
     assert path.read_text() == "{{ .Theirs }}80"
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ('a\n{{ key "x" }}', 'line 2: "key" is not supported'),
-        ('{{/*\n*/ -}}\n\n{{ with secret "x" }}', 'line 4: "with", "secret" are not'),
-        ('{{ range service "x" }}', '"range", "service" are not'),
-        ('{{ env "A" | toUpper }}', 'the pipe "|", "toUpper" are not'),
-        ('{{ $a := env "A" }}', 'the variable "$a" is not'),
-        ("{{ .Data.x }}", 'the field ".Data.x" is not'),
-        ("{{-3}}", 'the number "-3" is not'),
-        ('{{ (env "A") }}', '"(", ")" are not'),
-        ("{{ env }}", "takes 1 quoted string"),
-        ("{{ env env }}", "takes 1 quoted string"),
-        ('{{ "a" "b" }}', "nothing may follow"),
-        ("{{ }}", "nothing between"),
-        ('\n{{ env "A"\n', 'line 2: "{{" is not closed'),
-        ('{{ env "A }}', "a string is not closed"),
-        ("{{/* a }}", "a comment must end"),
-        (r'{{ "\q" }}', "unknown escape"),
-    ],
-)
-def test_anything_else_is_refused_by_name(env, text, cause):
-    with pytest.raises(StartError) as refusal:
-        render(env, text)
-    assert cause in str(refusal.value) and str(refusal.value).startswith('template "local/out": line')
-    assert not os.listdir(env.local)
-
-
 def test_a_source_file_keeps_its_bytes(env):
     (env.local / "80.tpl").write_bytes(b'\xff{{ env "PORT" }}')
     path = render(env, source_path="local/${PORT}.tpl", dest_path="../alloc/new/${PORT}")
@@ -106,6 +88,7 @@ def test_uid_is_for_the_file_and_not_its_directory(env):
         ({"text": '{{ env "LARGE" }}' * 17}, "more than 16 MB"),
         ({}, "needs a SourcePath"),
         ({"text": "x", "perms": "rwx"}, "not a file mode"),
+        ({"text": "x", "change_mode": "signal", "change_signal": "SIGHOP"}, 'did you mean "SIGHUP"'),
     ],
 )
 def test_what_cannot_be_written(env, tmp_path, fields, cause):

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -84,6 +85,43 @@ async def test_logs_files_statistics_restart_and_signal_work_through_any_server(
 
         await cluster.call("DELETE", "/v1/job/web")
         assert await nomad(one, "alloc", "logs", "-f", "-stdout", alloc) == "up\nheard\nup\n"
+
+
+@needs_nomad
+async def test_metadata_places_a_job_whose_template_follows_the_cluster_past_dead_servers(tmp_path):
+    text = '{{ (nomadVar "app").word }}{{ range nomadService "db" }} {{ .Port }}{{ end }}\n'
+    template = {"EmbeddedTmpl": text, "DestPath": "local/out", "Splay": 0}
+    task = shell("t", "cat local/out; exec sleep 600", Templates=[template])
+    rule = {"LTarget": "${meta.zone}", "Operand": "=", "RTarget": "z1"}
+    async with Cluster(tmp_path) as cluster:
+        agent, server = await cluster.add_client(), cluster.servers[0]
+        [node] = await cluster.get("/v1/nodes")
+        job = {"ID": "web", "TaskGroups": [{"Name": "g", "Tasks": [task], "Constraints": [rule]}]}
+        assert not (await cluster.call("PUT", "/v1/jobs", {"Job": job}))["Warnings"]
+
+        assert await nomad(server, "node", "meta", "apply", "-node-id", node["ID"], "zone=z1") == ""
+        assert re.search(r"Dynamic Meta\s+zone += z1", await nomad(agent, "node", "meta", "read"))
+        [alloc] = await eventually(lambda: cluster.get("/v1/job/web/allocations"))
+        log = agent.data_dir / "alloc" / alloc["ID"] / "alloc/logs/t.stdout.0"
+
+        def prints(line):
+            return eventually(lambda: log.exists() and log.read_text().endswith(f"{line}\n"), line)
+
+        await cluster.call("PUT", "/v1/var/app", {"Items": {"word": "first"}})
+        await prints("first")
+        service = {"Name": "db", "Provider": "nomad", "PortLabel": "p"}
+        ports = [{"DynamicPorts": [{"Label": "p"}]}]
+        await run(cluster, "db", shell("t", "exec sleep 600"), Services=[service], Networks=ports)
+        [instance] = await cluster.get("/v1/service/db")
+        await prints(f"first {instance['Port']}")
+
+        while f"{server.url} is not serving" not in agent.log:  # until it was the agent's own
+            if not server.running:
+                await server.start()
+                server = cluster.servers[cluster.servers.index(server) + 1]
+            await server.kill(signal.SIGKILL)
+            await eventually(partial(cluster.call, "PUT", "/v1/var/app", {"Items": {"word": server.name}}))
+            await prints(f"{server.name} {instance['Port']}")
 
 
 @needs_nomad

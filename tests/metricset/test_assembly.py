@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from corral.api.jobs.templates import parse
+from corral.api.templates.parser import parse
+from corral.api.templates.renderer import render
 from corral.cli.metricset import Metric, Option
 from corral.cli.metricset.assembly import assemble
 from corral.cli.metricset.registry import BUILT_IN
@@ -70,7 +71,7 @@ def run_first_task(folder, toml, hosts="", **fields):
     [template] = task["Templates"]
     for name in ("local", "tmp"):
         (folder / name).mkdir()
-    (folder / template["DestPath"]).write_text("".join(parse(template["EmbeddedTmpl"])))
+    (folder / template["DestPath"]).write_bytes(render(parse(template["EmbeddedTmpl"]), sources=None))
     (folder / "hosts").write_text(hosts)
     env = {
         "PATH": "/usr/bin:/bin",

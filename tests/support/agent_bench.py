@@ -57,6 +57,16 @@ class ScriptedServers:
         self.frozen_port = None
         self.away = False
         self.knows_node = False
+        self.documents = {}  # what templates read, by path under /v1/; a number is a status
+        self.changed_at = {}
+        self.open_reads = []  # the URL of each that waits
+
+    def publish(self, path, document):
+        self.index += 1
+        self.documents[path], self.changed_at[path] = document, self.index
+
+    def set_variable(self, path, **items):
+        self.publish(f"var/{path}", {"Namespace": "default", "Path": path, "Items": items})
 
     def place(self, *tasks, kind="batch", ports=(), cores=None, memory_mb=64, job=None, group=None, **fields):
         alloc_id = str(uuid.uuid4())
@@ -106,6 +116,7 @@ class ScriptedServers:
         app.router.add_put("/v1/node/{id}/heartbeat", self._heartbeat)
         app.router.add_put("/v1/node/{id}/allocations", self._report)
         app.router.add_get("/v1/node/{id}/allocations", self._list)
+        app.router.add_get("/v1/{path:(var|service).*}", self._read)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await runner.setup()
         try:
@@ -149,6 +160,18 @@ class ScriptedServers:
             self.reports[report["ID"]] = report
             self.allocs[report["ID"]]["ClientStatus"] = report["ClientStatus"]
         return web.json_response({"Index": self.index})
+
+    async def _read(self, request):
+        path, seen = request.match_info["path"], int(request.query.get("index", 0))
+        self.open_reads.append(request.url)
+        try:
+            while seen >= self.changed_at.get(path, 1):
+                await asyncio.sleep(0.005)
+        finally:
+            self.open_reads.remove(request.url)
+        found = self.documents.get(path, 404 if path.startswith("var/") else [])
+        status = found if isinstance(found, int) else 200
+        return web.json_response(found, status=status, headers={"X-Nomad-Index": str(self.index)})
 
     async def _list(self, request):
         self.watched_port = request.url.port

@@ -26,6 +26,7 @@ from corral.client.interfaces import CpuPartitions
 
 _SUFFIX = ".container"
 _PROBE_TIMEOUT_S = 4
+_EXEC_POLL_S = 0.1
 _STARTS_AT_ONCE = 8  # with hundreds, each would be slow enough to time out
 # podman reports these as faults of its own.
 _JOBS_FAULT = re.compile(r"executable file not found|no such file|permission denied|unable to find user")
@@ -106,6 +107,26 @@ class Docker:
         container = Container(self._engine, launch, self._partitions, file)
         container.follow_shared_cores(state)
         return container
+
+    async def execute(self, launch: Launch, argv: Sequence[str]) -> int:
+        """The engine has no way to kill such a command."""
+        env = [f"{name}={value}" for name, value in launch.env.items()]
+        body = {"Cmd": list(argv), "Env": env, "AttachStdout": True, "AttachStderr": True}
+        try:
+            made = await self._engine.call(
+                "POST", f"/containers/{container_name(launch.run_id)}/exec", body=body
+            )
+            # Attached, since podman may never notice the end of a detached one.
+            async with self._engine.stream("POST", f"/exec/{made['Id']}/start", body={}) as output:
+                while await output.readany():
+                    pass
+            while True:
+                state = await self._engine.call("GET", f"/exec/{made['Id']}/json")
+                if not state["Running"] and state["ExitCode"] is not None:
+                    return int(state["ExitCode"])
+                await asyncio.sleep(_EXEC_POLL_S)
+        except EngineError as error:
+            raise StartError(str(error)) from None
 
     async def discard(self, run_id: str) -> None:
         """If the run may have a container, this waits for an engine that is away."""

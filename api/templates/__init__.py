@@ -1,0 +1,1 @@
+"""Go's template language, as a task's `template` blocks use it. Servers parse it, and nodes render it."""

@@ -1,0 +1,30 @@
+"""Every function of the language. The parser and the renderer share this table, so they cannot disagree."""
+
+from corral.api.findings import did_you_mean, quoted
+from corral.api.templates.errors import Fault
+from corral.api.templates.functions import cluster, containers, encodings, logic, numbers, printing, strings
+from corral.api.templates.functions.calling import Function
+
+FUNCTIONS = {
+    name: Function(name, body)
+    for module in (cluster, containers, encodings, logic, numbers, printing, strings)
+    for name, body in module.FUNCTIONS.items()
+}
+
+_OF_CONSUL = (
+    "key", "keyExists", "keyOrDefault", "ls", "safeLs", "tree", "safeTree", "service", "services", "connect",
+    "node", "nodes", "datacenters", "caLeaf", "caRoots", "peerings", "partitions", "exportedServices",
+    "byKey", "byMeta", "explode",
+)  # fmt: skip
+_OF_VAULT = ("secret", "secrets", "pkiCert")
+
+
+def function_named(name: str) -> Function:
+    """Raises Fault."""
+    if name in FUNCTIONS:
+        return FUNCTIONS[name]
+    if name in _OF_CONSUL:
+        raise Fault(f'"{name}" needs Consul, which corral leaves out; use nomadService or nomadVar')
+    if name in _OF_VAULT:
+        raise Fault(f'"{name}" needs Vault, which corral leaves out; use nomadVar')
+    raise Fault(f"the function {quoted(name)} is not supported{did_you_mean(name, FUNCTIONS)}")

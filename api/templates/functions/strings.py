@@ -1,0 +1,143 @@
+"""Text. The text to work on is the last argument, so that it can be piped in."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from corral.api.templates.budget import Budget, check_items, check_length, joined
+from corral.api.templates.errors import Fault
+from corral.api.templates.functions.calling import Table
+from corral.api.templates.functions.printing import go_quoted
+from corral.api.templates.values import show
+
+_MAX_PATTERN_CHARS = 10_000
+_MAX_MATCH_STEPS = 10**8  # one search cannot be interrupted, and takes at most its text times its program
+_GROUP = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})", re.ASCII)
+
+
+def _lower(text: str) -> str:
+    return text.lower()
+
+
+def _upper(text: str) -> str:
+    return text.upper()
+
+
+def _title(text: str) -> str:
+    check_items(len(text) // 10)
+    return re.sub(r"\b\w", lambda first: first[0].upper(), text)
+
+
+def _trim(text: str) -> str:
+    return text.strip()
+
+
+def _trim_prefix(prefix: str, text: str) -> str:
+    return text.removeprefix(prefix)
+
+
+def _trim_suffix(suffix: str, text: str) -> str:
+    return text.removesuffix(suffix)
+
+
+def _has_prefix(prefix: str, text: str) -> bool:
+    return text.startswith(prefix)
+
+
+def _has_suffix(suffix: str, text: str) -> bool:
+    return text.endswith(suffix)
+
+
+def _quote(value: object) -> str:
+    return go_quoted(show(value))
+
+
+def _replace(old: str, new: str, text: str) -> str:
+    check_length(len(text) + text.count(old) * (len(new) - len(old)))
+    return text.replace(old, new)
+
+
+def _split(budget: Budget, separator: str, text: str) -> list[str]:
+    check_items(text.count(separator))
+    budget.note_made(len(text := text.strip()))
+    return text.split(separator) if separator and text else list(text)
+
+
+def _join(separator: str, items: list[object]) -> str:
+    return joined(map(show, items), separator)
+
+
+def _indent(spaces: int, text: str) -> str:
+    if spaces < 0:
+        raise Fault("the number of spaces is negative")
+    check_items(text.count("\n"))
+    check_length(spaces)
+    return joined((line and " " * spaces + line for line in text.split("\n")), "\n")
+
+
+def _matches(pattern: str, text: str) -> bool:
+    return _compiled(pattern, text).search(text) is not None
+
+
+def _replace_matches(budget: Budget, pattern: str, replacement: str, text: str) -> str:
+    def pieces() -> Iterator[str]:
+        end = -1
+        for match in _compiled(pattern, text).finditer(text):
+            budget.step()
+            if match.end() > end:  # Go skips an empty match that touches the one before
+                yield text[max(end, 0) : match.start()]
+                yield from _expanded(replacement, match)
+                end = match.end()
+        yield text[max(end, 0) :]
+
+    check_items(replacement.count("$"))
+    return joined(pieces())
+
+
+def _expanded(replacement: str, match: Any) -> Iterator[str]:
+    position = 0
+    for reference in _GROUP.finditer(replacement):
+        yield replacement[position : reference.start()]
+        position, name = reference.end(), reference[2] or reference[3]
+        if name is None:
+            yield "$"
+        elif (number := int(name) if name.isdigit() else match.re.groupindex.get(name)) is not None:
+            yield (number <= match.re.groups and match.group(number)) or ""
+    yield replacement[position:]
+
+
+def _compiled(pattern: str, text: str) -> Any:
+    import re2  # slow to load, and few templates need it
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        compiled = re2.compile(pattern, options) if len(pattern) <= _MAX_PATTERN_CHARS else None
+    except re2.error:
+        raise Fault("the pattern is not a regular expression of RE2") from None
+    if compiled is None or compiled.programsize * len(text) > _MAX_MATCH_STEPS:
+        raise Fault("the pattern is too large for so long a text")
+    return compiled
+
+
+FUNCTIONS: Table = {
+    "toLower": _lower,
+    "toUpper": _upper,
+    "toTitle": _title,
+    "trimSpace": _trim,
+    "trimPrefix": _trim_prefix,
+    "trimSuffix": _trim_suffix,
+    "replaceAll": _replace,
+    "split": _split,
+    "join": _join,
+    "indent": _indent,
+    "regexMatch": _matches,
+    "regexReplaceAll": _replace_matches,
+    "sprig_lower": _lower,
+    "sprig_upper": _upper,
+    "sprig_trim": _trim,
+    "sprig_hasPrefix": _has_prefix,
+    "sprig_hasSuffix": _has_suffix,
+    "sprig_replace": _replace,
+    "sprig_quote": _quote,
+}

@@ -1,0 +1,75 @@
+"""Cuts a template into text and actions, and each action into tokens. Trim markers and comments end here."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from corral.api.findings import quoted
+from corral.api.templates.errors import TemplateError
+
+_SPACE = " \t\r\n"
+_TRIM_BEFORE = re.compile(r"-[ \t\r\n]")
+_BLANK = re.compile(r"[ \t\r\n]*")
+_TOKEN = re.compile(
+    r"""(?P<string>"(?:[^"\\\n]|\\.)*+"|`[^`]*`)
+      | (?P<unclosed>["`])
+      | (?P<name>[^\W\d]\w*)
+      | (?P<variable>\$\w*)
+      | (?P<number>[-+]?\.?\d(?:[eE][-+]|[\w.])*+)
+      | (?P<field>\.\w+)
+      | (?P<character>'(?:[^'\\\n]|\\.){1,10}')
+      | (?P<symbol>:=|.)""",
+    re.VERBOSE,
+)
+_MAX_TOKENS = 1000  # in one action
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    is_attached: bool = False  # no space comes before it, which tells `$a.b` from `$a .b`
+
+
+class Tokens(NamedTuple):
+    """One action."""
+
+    line: int
+    tokens: list[Token]
+
+
+def scan(text: str, left: str, right: str) -> Iterator[str | Tokens]:
+    """Raises TemplateError."""
+    closing = re.compile(rf"(?:(?P<trim>[ \t\r\n]++-)|[ \t\r\n]*+){re.escape(right)}")
+    position, line = 0, 1
+    while (start := text.find(left, position)) >= 0:
+        line += text.count("\n", position, start)
+        inside = start + len(left)
+        if _TRIM_BEFORE.match(text, inside):
+            yield text[position:start].rstrip(_SPACE)
+            inside += 2
+        else:
+            yield text[position:start]
+
+        if text.startswith("/*", inside):
+            after = text.find("*/", inside + 2)
+            if after < 0 or not (end := closing.match(text, after + 2)):
+                raise TemplateError(line, f'a comment must end with "*/" and then {quoted(right)}')
+        else:
+            tokens: list[Token] = []
+            while not (end := closing.match(text, inside)):
+                token = _TOKEN.match(text, _past_blanks(text, inside))
+                if token is None or len(tokens) == _MAX_TOKENS:
+                    raise TemplateError(line, f"{quoted(left)} is not closed by {quoted(right)}")
+                if token.lastgroup == "unclosed":
+                    raise TemplateError(line, "a string is not closed")
+                tokens.append(Token(str(token.lastgroup), token[0], token.start() == inside))
+                inside = token.end()
+            yield Tokens(line, tokens)
+        position = _past_blanks(text, end.end()) if end["trim"] else end.end()
+        line += text.count("\n", start, position)
+    yield text[position:]
+
+
+def _past_blanks(text: str, position: int) -> int:
+    blanks = _BLANK.match(text, position)
+    return blanks.end() if blanks else position
