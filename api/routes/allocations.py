@@ -7,6 +7,7 @@ from corral.api.call import ALL_NAMESPACES, Call
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import Missing, Reading, whole_table
 from corral.api.replies import write_reply
+from corral.api.routes.namespaces import in_namespace
 from corral.api.views.allocations import alloc_stub, alloc_view
 from corral.fsm.commands import StopAlloc
 from corral.fsm.records.allocation import Allocation
@@ -27,7 +28,7 @@ def list_allocs(call: Call, state: State) -> Reading:
         keep=lambda alloc: namespace in (ALL_NAMESPACES, alloc.job.namespace),
         full=partial(alloc_view, state.nodes),
     )
-    return whole_table(state, "allocs", listing)
+    return in_namespace(call, state, whole_table(state, "allocs", listing))
 
 
 def get_alloc(call: Call, state: State) -> Reading:

@@ -9,6 +9,7 @@ from corral.api.findings import invalid
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
 from corral.api.replies import write_reply
+from corral.api.routes.namespaces import in_namespace
 from corral.api.views.allocations import alloc_stub, alloc_view
 from corral.api.views.deployments import deployment_view
 from corral.fsm.commands import Command, FailDeployment, PauseDeployment, PromoteDeployment, SetAllocHealth
@@ -38,7 +39,7 @@ def list_deployments(call: Call, state: State) -> Reading:
     listing = Listing(
         scan, creation_token, deployment_view, lambda each: namespace in (ALL_NAMESPACES, each.namespace)
     )
-    return whole_table(state, "deployments", listing)
+    return in_namespace(call, state, whole_table(state, "deployments", listing))
 
 
 def get_deployment(call: Call, state: State) -> Reading:

@@ -6,6 +6,7 @@ from corral.api.call import ALL_NAMESPACES, Call
 from corral.api.findings import invalid, quoted
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
+from corral.api.routes.namespaces import in_namespace
 from corral.api.views.allocations import alloc_stub
 from corral.api.views.evaluations import eval_view
 from corral.fsm.records.evaluation import EvalStatus, Evaluation
@@ -37,7 +38,8 @@ def list_evals(call: Call, state: State) -> Reading:
             and status in ("", each.status)
         )
 
-    return whole_table(state, "evals", Listing(scan, creation_token, eval_view, keep))
+    listing = Listing(scan, creation_token, eval_view, keep)
+    return in_namespace(call, state, whole_table(state, "evals", listing))
 
 
 def get_eval(call: Call, state: State) -> Reading:

@@ -46,6 +46,10 @@ def _reason(job: Job, run: BatchRun, groups: dict[str, GroupExplanation], overdu
         return "The job is stopped."
     if not job.schedulable:
         return "Only its children run."
+    return why_it_waits(job, groups, overdue_gang=overdue_gang) or "Nothing waits for room."
+
+
+def why_it_waits(job: Job, groups: dict[str, GroupExplanation], *, overdue_gang: bool = False) -> str:
     reasons = []
     for name, group in groups.items():
         if group.queued:
@@ -63,4 +67,4 @@ def _reason(job: Job, run: BatchRun, groups: dict[str, GroupExplanation], overdu
         reasons.append("It is a gang, so none starts until there is room for all.")
     if overdue_gang and any(group.queued and group.nodes_with_room for group in groups.values()):
         reasons.append("Free room may be kept for a gang that has waited too long.")
-    return " ".join(reasons) or "Nothing waits for room."
+    return " ".join(reasons)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from aiohttp import web
-from msgspec import Meta
+from msgspec import Meta, field
 
 from corral.api.call import Call
 from corral.api.decoding import Decoder, R
@@ -15,8 +15,11 @@ from corral.api.jobs.diff import annotate, job_diff
 from corral.api.jobs.submission import MAX_PRIORITY, read_submission
 from corral.api.names import folder_fault, label_fault
 from corral.api.replies import job_write_reply, json_reply, write_reply
+from corral.api.routes.explain import why_it_waits
+from corral.api.routes.jobs import check_node_pool
 from corral.api.views.allocations import alloc_stub
 from corral.api.views.fields import moment
+from corral.api.views.scaling import policies_of
 from corral.fsm.commands import (
     DispatchJob,
     EvaluateJob,
@@ -28,7 +31,7 @@ from corral.fsm.commands import (
     TagVersion,
 )
 from corral.fsm.records.base import Amount, Index, Record
-from corral.fsm.records.job import VersionTag
+from corral.fsm.records.job import Job, VersionTag
 from corral.fsm.updates import updates_in_place
 from corral.server.cron import next_launch_ns
 from corral.server.scheduler.dry_run import dry_run
@@ -64,6 +67,13 @@ class _Scale(Record, frozen=True):
     error: bool = False
     meta: Mapping[str, Any] = {}
     job_modify_index: Index = 0
+    # Nomad's clients send these too, so they draw no warning.
+    job_id: str = ""
+    namespace: str = ""
+    region: str = ""
+    secret_id: str = ""
+    policy_override: bool = False
+    idempotency_token: str = ""
 
 
 class _EvalOptions(Record, frozen=True):
@@ -78,6 +88,7 @@ class _Dispatch(Record, frozen=True):
     meta: Mapping[str, str] = {}
     payload: bytes = b""
     idempotency_token: str = ""
+    library_token: str = field(default="", name="idempotency_token")  # as python-nomad spells it
     id_prefix_template: str = ""
     priority: Annotated[int, Meta(ge=0, le=MAX_PRIORITY)] = 0
 
@@ -109,6 +120,7 @@ async def validate(call: Call) -> web.Response:
 async def plan(call: Call) -> web.Response:
     read = partial(read_submission, job_id=call.id, namespace=call.text("namespace"))
     (command, warnings), options = await call.body(lambda body: (read(body), _PLAN.decode(body)))
+    await check_node_pool(call, command.job)
     await call.server.read_barrier()
     state, job, now_ns = call.server.state, command.job, call.server.clock.time_ns()
     old = state.job(job.key)
@@ -130,7 +142,8 @@ async def plan(call: Call) -> web.Response:
         "Index": index,
         "JobModifyIndex": index,
         "NextPeriodicLaunch": moment(launch_ns) if launch_ns else None,
-        "Warnings": warnings,
+        # The one free text of a plan that Nomad's CLI prints.
+        "Warnings": "\n".join(filter(None, (warnings, why_it_waits(job, forecast.explanations)))),
     }
     return json_reply(answer, {"X-Nomad-Index": str(index)})
 
@@ -155,28 +168,46 @@ async def tag(call: Call) -> web.Response:
     remove = call.request.method == "DELETE"
     asked = _Tag() if remove else await call.body(partial(_small, _TAG))
     command = TagVersion((call.namespace, job_id), VersionTag(name, asked.description), asked.version, remove)
-    return write_reply(await call.server.write(command), Name=name, Description=asked.description)
+    receipt = await call.server.write(command)
+    now_ns = 0 if remove else call.server.clock.time_ns()
+    return write_reply(receipt, Name=name, Description=asked.description, TaggedTime=now_ns)
 
 
 async def scale(call: Call) -> web.Response:
-    asked = await call.body(partial(_small, _SCALE))
+    warnings = Findings()
+    asked = await call.body(partial(_small, _SCALE, warnings=warnings))
     if not (group := asked.target.get("Group")):
         raise invalid("Target.Group: missing task group name for scaling action")
     if asked.error and asked.count is not None:
         raise invalid("scaling action should not contain count if error is true")
+    await call.server.read_barrier()
+    if asked.count is not None and (job := call.server.state.job(call.job_key)):
+        _check_bounds(job, group, asked.count)
     note = asked.message, asked.error, asked.meta
     command = ScaleJob(call.job_key, group, asked.count, *note, asked.job_modify_index)
-    return job_write_reply(await call.server.write(command), Warnings="")
+    return job_write_reply(await call.server.write(command), Warnings=str(warnings))
+
+
+def _check_bounds(job: Job, group: str, count: int) -> None:
+    for policy in policies_of(job):
+        if policy.target["Group"] == group and "Task" not in policy.target:
+            least, most = policy.block.get("min"), policy.block.get("max")
+            if isinstance(least, int) and count < least:
+                raise invalid(f"group count was less than scaling policy minimum: {count} < {least}")
+            if isinstance(most, int) and count > most:
+                raise invalid(f"group count was greater than scaling policy maximum: {count} > {most}")
 
 
 async def evaluate(call: Call) -> web.Response:
     options = (await call.body(lambda body: _EVALUATE.decode(body or b"{}"))).eval_options
-    return job_write_reply(await call.server.write(EvaluateJob(call.job_key, options.force_reschedule)))
+    receipt = await call.server.write(EvaluateJob(call.job_key, options.force_reschedule))
+    return job_write_reply(receipt, Warnings="")
 
 
 async def dispatch(call: Call) -> web.Response:
     asked = await call.body(lambda body: _DISPATCH.decode(body or b"{}"))
-    token, errors = call.text("idempotency_token") or asked.idempotency_token, Findings()
+    token = call.text("idempotency_token") or asked.idempotency_token or asked.library_token
+    errors = Findings()
     if (size := len(asked.payload)) > MAX_PAYLOAD_BYTES:
         errors.add("Payload", f"Payload exceeds maximum size; {size} > {MAX_PAYLOAD_BYTES}")
     if prefix := asked.id_prefix_template:
@@ -199,7 +230,7 @@ async def force_launch(call: Call) -> web.Response:
     return job_write_reply(await call.server.write(LaunchPeriodic(key, None)))
 
 
-def _small(decoder: Decoder[R], body: bytes) -> R:
+def _small(decoder: Decoder[R], body: bytes, warnings: Findings | None = None) -> R:
     if len(body) > MAX_NOTE_BYTES:
         raise invalid(f"Request body is larger than {MAX_NOTE_BYTES} bytes")
-    return decoder.decode(body or b"{}")
+    return decoder.convert(decoder.fold(body or b"{}", warnings))

@@ -11,6 +11,7 @@ from corral.api.jobs.submission import MAX_PRIORITY, read_submission
 from corral.api.pages import LAST_CHARACTER, Listing, keys_between
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
 from corral.api.replies import job_write_reply
+from corral.api.routes.namespaces import in_namespace
 from corral.api.views.allocations import alloc_stub, alloc_view
 from corral.api.views.evaluations import eval_view
 from corral.api.views.fields import wire_fields
@@ -24,7 +25,16 @@ async def register(call: Call) -> web.Response:
     command, warnings = await call.body(
         partial(read_submission, job_id=call.id, namespace=call.text("namespace"))
     )
+    await check_node_pool(call, command.job)
     return job_write_reply(await call.server.write(command), Warnings=warnings)
+
+
+async def check_node_pool(call: Call, job: Job) -> None:
+    """A job in a misspelt pool would wait for ever."""
+    if job.node_pool not in call.server.state.node_pools:
+        await call.server.read_barrier()  # this server may only be behind
+    if job.node_pool not in call.server.state.node_pools:
+        raise invalid(f"job {quoted(job.id)} is in nonexistent node pool {quoted(job.node_pool)}")
 
 
 async def stop(call: Call) -> web.Response:
@@ -35,7 +45,7 @@ async def stop(call: Call) -> web.Response:
 
 
 def list_jobs(call: Call, state: State) -> Reading:
-    return whole_table(state, "jobs", job_listing(call))
+    return in_namespace(call, state, whole_table(state, "jobs", job_listing(call)))
 
 
 def job_listing(call: Call, pool: str | None = None) -> Listing[tuple[Job, JobSummary]]:

@@ -4,7 +4,7 @@ from functools import partial
 from aiohttp import web
 from msgspec.structs import replace
 
-from corral.api.call import Call
+from corral.api.call import ALL_NAMESPACES, Call
 from corral.api.decoding import Decoder
 from corral.api.findings import Findings, invalid, quoted
 from corral.api.inert import NO_EFFECT, inert_paths
@@ -39,6 +39,14 @@ def _read_namespace(name_in_path: str, body: bytes) -> tuple[Namespace, str]:
 
 async def delete(call: Call) -> web.Response:
     return write_reply(await call.server.write(DeleteNamespace(call.id)))
+
+
+def in_namespace(call: Call, state: State, listed: Reading) -> Reading:
+    """An empty list would hide a misspelt namespace."""
+    if call.namespace == ALL_NAMESPACES or call.namespace in state.namespaces:
+        return listed
+    missing = Missing(f"Namespace not found: {quoted(call.namespace)}")
+    return Reading(missing, listed.index, listed.topics)
 
 
 def list_namespaces(call: Call, state: State) -> Reading:

@@ -5,12 +5,15 @@ from collections.abc import Callable, Mapping
 from random import Random
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from corral.fsm.apply import apply
 from corral.fsm.commands import ApplyPlan, Command, Proposal, Receipt, Refusal, Refused, RegisterJob
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.state import State
 from corral.server.scheduler.draft import MIGRATED, REPLACED, RESCHEDULED
+from corral.server.scheduler.explain import GroupExplanation, explainer
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.placer import finish_now
 from corral.server.scheduler.planner import make_plan
@@ -22,6 +25,7 @@ class Forecast(NamedTuple):
     updates: Mapping[str, Counter[str]]  # by group, under Nomad's names
     failed_groups: Mapping[str, PlacementMetrics] | None
     evicted: list[Allocation]
+    explanations: dict[str, GroupExplanation]  # if something found no room
 
 
 def dry_run(state: State, command: RegisterJob, now_ns: int) -> Callable[[], Forecast]:
@@ -65,7 +69,11 @@ def _forecast(state: State, command: RegisterJob, now_ns: int) -> Forecast:
         Counter, {g.name: Counter() for g in command.job.task_groups}
     )
     untouched = {alloc.id: alloc.group for alloc in state.allocs_of_job(command.job.key) if alloc.live}
-    evaluation = state.evals.get(write(command).eval_id)
+    job, receipt = command.job, write(command)
+    if not job.schedulable:  # what matters is whether a child would fit
+        job = replace(job, id=f"{job.id}/child", periodic=None, parameterized_job=None)
+        receipt = write(RegisterJob(job))
+    evaluation = state.evals.get(receipt.eval_id)
     plan = None
     evicted: list[Allocation] = []
     while evaluation and (plan is None or plan.partial):
@@ -77,7 +85,9 @@ def _forecast(state: State, command: RegisterJob, now_ns: int) -> Forecast:
         write(plan)
     for group in untouched.values():
         updates[group]["Ignore"] += 1
-    return Forecast(updates, plan.shortage.failed_groups if plan and plan.shortage else None, evicted)
+    failed = plan.shortage.failed_groups if plan and plan.shortage else None
+    explanations = explainer(state, state.job_versions[job.key][0])() if failed else {}
+    return Forecast(updates, failed, evicted, explanations)
 
 
 def _count(state: State, plan: ApplyPlan, updates: dict[str, Counter[str]]) -> None:

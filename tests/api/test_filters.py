@@ -215,6 +215,7 @@ async def test_lists_with_and_without_pages_and_fields_that_a_view_omits(api):
 
     assert await api.ids(query("evaluations", 'JobID == a and BlockedEval != ""')) == [first["ID"]]
     assert await api.ids(query("job/a/evaluations", 'BlockedEval == ""')) == [first["BlockedEval"]]
+    assert (await api.call("PUT", "namespace/other", {})).status == 200
     assert await api.ids(query("evaluations", "Status == blocked") + "&namespace=other") == []
     assert (await api.call("GET", query("evaluations", "Stat == x"))).status == 400
 

@@ -26,7 +26,9 @@ async def test_jobs_by_namespace_and_prefix(cluster):
     assert await listed("prefix=") == ["default:db", "default:web", "default:web.v2"]
     assert await listed("namespace=qa") == ["qa:web"]
     assert await listed("namespace=*&prefix=we") == ["default:web", "default:web.v2", "qa:web"]
-    assert await listed("namespace=none") == []
+    for table in ("jobs", "allocations", "evaluations", "deployments"):
+        answer = await cluster.call("GET", f"{table}?namespace=none")
+        assert (answer.status, answer.text) == (404, 'Namespace not found: "none"')
 
 
 @pytest.mark.parametrize(
