@@ -8,6 +8,7 @@ from corral.fsm import commands
 from corral.fsm.commands import Outcome, Proposal, Receipt, Refusal, Refused
 from corral.fsm.effects import Effects
 from corral.fsm.handlers import (
+    acl,
     allocs,
     batch,
     children,
@@ -59,6 +60,12 @@ HANDLERS: dict[type, Callable[[Transaction, Any], Receipt]] = {
     commands.PutNodePool: cluster.put_node_pool,
     commands.DeleteNodePool: cluster.delete_node_pool,
     commands.ConfigureScheduler: cluster.configure_scheduler,
+    commands.BootstrapAcl: acl.bootstrap,
+    commands.CreateToken: acl.create_token,
+    commands.UpdateToken: acl.update_token,
+    commands.DeleteToken: acl.delete_token,
+    commands.PutPolicy: acl.put_policy,
+    commands.DeletePolicy: acl.delete_policy,
     commands.DrainNode: drains.drain_node,
     commands.AdvanceDrain: drains.advance_drain,
     commands.PurgeNode: nodes.purge_node,

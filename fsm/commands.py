@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from corral.fsm.fit import Pin
+from corral.fsm.records.acl import Policy, Token
 from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, RescheduleEvent
 from corral.fsm.records.base import Record
 from corral.fsm.records.evaluation import PlacementMetrics
@@ -169,6 +170,34 @@ class ConfigureScheduler(_Command, frozen=True):
     cas: int | None = None
 
 
+class BootstrapAcl(_Command, frozen=True):
+    token: Token
+    reset_index: int = 0  # that of the last bootstrap, to allow one more
+
+
+class CreateToken(_Command, frozen=True):
+    token: Token
+
+
+class UpdateToken(_Command, frozen=True):
+    accessor_id: str
+    name: str
+    type: Literal["management", "client"]
+    policies: tuple[str, ...]
+
+
+class DeleteToken(_Command, frozen=True):
+    accessor_id: str
+
+
+class PutPolicy(_Command, frozen=True):
+    policy: Policy
+
+
+class DeletePolicy(_Command, frozen=True):
+    name: str
+
+
 class RegisterNode(_Command, frozen=True):
     node: Node
 
@@ -306,6 +335,7 @@ class Collect(_Command, frozen=True):
     alloc_ids: tuple[str, ...] = ()
     node_ids: tuple[str, ...] = ()
     deployment_ids: tuple[str, ...] = ()
+    accessor_ids: tuple[str, ...] = ()
 
 
 class StageRestore(_Command, frozen=True):
@@ -348,6 +378,12 @@ Command = (
     | PutNodePool
     | DeleteNodePool
     | ConfigureScheduler
+    | BootstrapAcl
+    | CreateToken
+    | UpdateToken
+    | DeleteToken
+    | PutPolicy
+    | DeletePolicy
     | DrainNode
     | AdvanceDrain
     | PurgeNode
@@ -401,7 +437,7 @@ class Receipt(Record, frozen=True, tag=True, omit_defaults=True):
     job_modify_index: int = 0
     job_id: str = ""  # of a child
     reverted_to: int | None = None  # a job's version
-    stamps: tuple[int, ...] = ()  # a variable's CreateIndex, CreateTime and ModifyTime
+    stamps: tuple[int, ...] = ()  # the times and indexes that apply gave a variable or a token
     eval_ids: tuple[str, ...] = ()  # where there may be many
 
 

@@ -15,6 +15,7 @@ from msgspec.structs import astuple, fields, replace
 from corral.fsm.commands import FORMAT_VERSION, FormatError, check_format
 from corral.fsm.fit import Capacity
 from corral.fsm.fixups import canonical_node
+from corral.fsm.records.acl import Policy, Token
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import Record
 from corral.fsm.records.deployment import Deployment
@@ -41,6 +42,7 @@ class Header(Record, frozen=True):
     restored_index: int = FIRST_INDEX
     collected_index: int = FIRST_INDEX
     scheduler_config: SchedulerConfig = SchedulerConfig()
+    bootstrap_index: int = 0
 
 
 class Staged(Record, frozen=True):
@@ -81,6 +83,8 @@ class Frame(Record, frozen=True, omit_defaults=True):
     allocs: _AllocColumns | None = None
     deployments: Sequence[Deployment] = ()
     variables: Sequence[Variable] = ()
+    policies: Sequence[Policy] = ()
+    tokens: Sequence[Token] = ()
     requests: Sequence[Request] = ()
     staged: Staged | None = None
 
@@ -100,6 +104,7 @@ def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
         state.restored_index,
         state.collected_index,
         state.scheduler_config,
+        state.acl.bootstrap_index,
     )
     jobs = list(state.job_versions.values())
     tables: dict[str, Iterable[Any]] = {
@@ -111,6 +116,8 @@ def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
         "evals": list(state.evals.by_id.values()),
         "deployments": list(state.deployments.by_id.values()),
         "variables": list(state.variables.values()),
+        "policies": list(state.acl.policies.values()),
+        "tokens": list(state.acl.tokens.values()),
         "requests": () if for_archive else state.requests.capture(),
     }
     allocs = list(state.allocs.by_id.values())
@@ -198,6 +205,7 @@ class _Loader:
                 state.index, state.epoch = header.index, header.epoch
                 state.restored_index, state.collected_index = header.restored_index, header.collected_index
                 state.scheduler_config = header.scheduler_config
+                state.acl.bootstrap_index = header.bootstrap_index
                 state.table_index.update(header.table_index)
             else:
                 self._add(_FRAMES.decode(frame))
@@ -226,6 +234,9 @@ class _Loader:
         for deployment in frame.deployments:
             state.put_deployment(deployment)
         state.variables.update((variable.key, variable) for variable in frame.variables)
+        state.acl.policies.update((policy.name, policy) for policy in frame.policies)
+        for token in frame.tokens:
+            state.acl.put_token(token)
         if frame.allocs is not None:
             state.add_allocs(_from_columns(frame.allocs, versions))
         for request in frame.requests:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from sortedcontainers import SortedDict
 
+from corral.fsm.acl import AclTables
 from corral.fsm.fit import Capacity, Usage
 from corral.fsm.records.allocation import Allocation, Slot
 from corral.fsm.records.deployment import Deployment
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
     from corral.fsm.snapshot import Incoming
 
 Table = Literal[
-    "namespaces", "node_pools", "jobs", "nodes", "evals", "allocs", "deployments", "variables", "services"
-]
+    "namespaces", "node_pools", "jobs", "nodes", "evals", "allocs", "deployments", "variables", "services",
+    "acl",
+]  # fmt: skip
 TABLES: tuple[Table, ...] = get_args(Table)
 FIRST_INDEX = 1
 
@@ -54,6 +56,7 @@ class State:
         self.deployments: Ledger[Deployment] = Ledger()
         self.variables: SortedDict[VariableKey, Variable] = SortedDict()
         self.scheduler_config = SchedulerConfig()
+        self.acl = AclTables()
 
         # All below is derived from the tables, and not stored.
         self.capacity: dict[str, Capacity] = {}

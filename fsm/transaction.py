@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from corral.fsm.acl import AclTables
 from corral.fsm.effects import Effects
 from corral.fsm.fit import Capacity
 from corral.fsm.records.allocation import Allocation, ClientStatus
@@ -74,6 +75,10 @@ class Transaction:
     def delete_variable(self, variable: Variable) -> None:
         del self.state.variables[variable.key]
         self.effects.variables.append(variable.key)
+
+    def change_acl(self) -> AclTables:
+        self.effects.acl = True
+        return self.state.acl
 
     def put_scheduler_config(self, config: SchedulerConfig) -> None:
         self.state.scheduler_config = config

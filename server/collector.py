@@ -84,6 +84,12 @@ async def collect(
         DELETES_PER_WRITE,
     )
     await sweep(
+        state.acl.tokens.values(),
+        lambda token: token.has_expired(cutoffs.history_ns),
+        lambda tokens: Collect(cutoffs, accessor_ids=tuple(each.accessor_id for each in tokens)),
+        DELETES_PER_WRITE,
+    )
+    await sweep(
         state.nodes.values(),
         lambda node: node_is_garbage(state, node, cutoffs),
         lambda nodes: Collect(cutoffs, node_ids=tuple(each.id for each in nodes)),

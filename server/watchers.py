@@ -12,7 +12,7 @@ MAX_WATCHERS = 50_000
 
 Topic = Literal[
     "namespaces", "node_pools", "jobs", "nodes", "evals", "allocs",
-    "deployments", "variables", "services", "scheduler_config",  # any change to a table; the key is None
+    "deployments", "variables", "services", "scheduler_config", "acl",  # any change to a table; the key is None
     "job", "job-evals", "job-allocs", "job-deployments",  # by (namespace, job id)
     "node", "node-allocs", "eval", "alloc", "deployment",  # by id
     "variable", "service",  # by (namespace, path or name)
@@ -29,6 +29,7 @@ _TOUCHED: dict[Topic, Callable[[Effects], Iterable[Hashable]]] = {
     "variables": lambda effects: [None] if effects.variables else [],
     "services": lambda effects: [None] if effects.services else [],
     "scheduler_config": lambda effects: [None] if effects.scheduler_config else [],
+    "acl": lambda effects: [None] if effects.acl else [],
     "job-deployments": lambda effects: (each.job_key for each in effects.deployments),
     "deployment": lambda effects: (each.id for each in effects.deployments),
     "variable": lambda effects: effects.variables,

@@ -73,5 +73,11 @@ def collect(txn: Transaction, command: Collect) -> Receipt:
     for node_id in command.node_ids:
         if (node := state.nodes.get(node_id)) and node_is_garbage(state, node, cutoffs):
             txn.delete_node(node_id)
+    expired_by_ns = min(
+        cutoffs.history_ns, txn.now_ns
+    )  # a collection on demand has its cutoffs in the future
+    for accessor_id in command.accessor_ids:
+        if (token := state.acl.tokens.get(accessor_id)) and token.has_expired(expired_by_ns):
+            txn.change_acl().remove_token(accessor_id)
     state.collected_index = txn.index
     return Receipt(txn.index)

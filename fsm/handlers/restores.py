@@ -37,6 +37,8 @@ def finish_restore(txn: Transaction, command: FinishRestore) -> Receipt:
     restored.epoch = restored.restored_index = txn.index
     restored.table_index = dict.fromkeys(TABLES, txn.index)
     restored.requests = state.requests  # or a retry of this very command would not be known for one
+    if not restored.acl.bootstrap_index:
+        restored.acl = state.acl  # or whoever came first could bootstrap the cluster, and own it
     state.become(restored)
     txn.effects.restored = True
     return Receipt(txn.index)

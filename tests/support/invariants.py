@@ -36,6 +36,7 @@ def contents(state):
         "variables": list(state.variables.values()),
         "services": [sorted(each.items()) for each in state.services.values()],
         "system jobs": sorted(state.system_jobs),
+        "acl": [state.acl.bootstrap_index, *state.acl.policies.values(), *state.acl.tokens.values()],
         "scheduler": state.scheduler_config,
         "by job": [[each.id for each in (*state.allocs_of_job(k), *state.evals_of_job(k))] for k in keys],
         "by node": [[each.id for each in state.allocs_on_node(node_id)] for node_id in state.nodes],

@@ -1,0 +1,53 @@
+from typing import Literal
+
+from corral.fsm.records.base import Index, Nanoseconds, Record
+
+Scope = Literal["namespace", "variables", "node_pool", "node", "agent", "operator"]
+DENY = "deny"
+
+
+class Grant(Record, frozen=True):
+    """One rule of a policy, with its shorthand spelt out."""
+
+    scope: Scope
+    capabilities: tuple[str, ...]
+    name: str = "*"  # a glob of namespaces or of node pools
+    path: str = "*"  # a glob of variables
+
+
+class JobAcl(Record, frozen=True):
+    """The work whose templates have a policy without a token. An empty field stands for any."""
+
+    namespace: str = ""
+    job_id: str = ""
+    group: str = ""
+
+
+class Policy(Record, frozen=True):
+    name: str
+    description: str = ""
+    rules: str = ""  # as they were written
+    grants: tuple[Grant, ...] = ()
+    job_acl: JobAcl | None = None
+    create_index: Index = 0
+    modify_index: Index = 0
+
+
+class Token(Record, frozen=True):
+    accessor_id: str
+    secret_id: str
+    name: str = ""
+    type: Literal["management", "client"] = "client"
+    policies: tuple[str, ...] = ()
+    is_global: bool = False  # it means nothing with one region, but clients expect it back
+    ttl_ns: Nanoseconds = 0
+    expiry_ns: Nanoseconds = 0  # 0 for never
+    create_time: Nanoseconds = 0
+    create_index: Index = 0
+    modify_index: Index = 0
+
+    def has_expired(self, now_ns: int) -> bool:
+        return 0 < self.expiry_ns <= now_ns
+
+    def __repr__(self) -> str:
+        return f"Token({self.accessor_id!r})"  # so that no log or traceback can show the secret
