@@ -1,12 +1,17 @@
 """The HTTP server: it finds a request's route, and turns what goes wrong into a status code."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
 from aiohttp import web
 
-from corral.api.call import Call
+from corral.api.access.origins import check_origin
+from corral.api.access.revocation import Revocation
+from corral.api.call import Call, Doors
+from corral.api.findings import invalid
+from corral.api.relay import cut_off
 from corral.api.replies import HttpError, text_reply
 from corral.api.routes.table import ROUTER
 from corral.fsm.commands import RefusalKind, Refused
@@ -28,32 +33,55 @@ _STATUS: dict[RefusalKind, int] = {
 
 
 @asynccontextmanager
-async def serve_http(server: Server, *, host: str, port: int, join_key: str | None) -> AsyncIterator[int]:
+async def serve_http(
+    server: Server, *, host: str, port: int, join_key: str | None = None, doors: Doors | None = None
+) -> AsyncIterator[int]:
     """Listen while the block lasts, and give the port. Raises OSError if it cannot bind."""
+    doors, revocation = doors or Doors(join_key), Revocation(server)
     # With handler_cancellation, a client that goes away ends its blocking query.
-    http = web.Server(partial(_answer, server, join_key), access_log=None, handler_cancellation=True)
+    http = web.Server(partial(_answer, server, doors, revocation), access_log=None, handler_cancellation=True)
     runner = web.ServerRunner(http, shutdown_timeout=SHUTDOWN_GRACE_S)
     await runner.setup()
+    revoking = asyncio.create_task(revocation.run()) if doors.acl else None
     try:
         await web.TCPSite(runner, host, port, backlog=LISTEN_BACKLOG).start()
         yield runner.addresses[0][1]
     finally:
+        if revoking:
+            revoking.cancel()
         await runner.cleanup()
 
 
-async def _answer(server: Server, join_key: str | None, request: web.BaseRequest) -> web.StreamResponse:
+async def _answer(
+    server: Server, doors: Doors, revocation: Revocation, request: web.BaseRequest
+) -> web.StreamResponse:
     try:
+        check_origin(request, doors.allowed_hosts)
         route, record_id = ROUTER.find(request.method, request.rel_url.raw_path)
-        call = Call(server, join_key, request, record_id)
-        if route.guard is not None:
-            route.guard(call)
-        call.check_common_parameters()
-        return await route.handler(call)
+        call = Call(server, doors, request, route.permission, record_id)
+        await _admit(call)
+        if call.is_rehearsal:
+            return web.Response(status=204)
+        if not (call.is_judged_by_token and request.method == "GET"):
+            return await route.handler(call)
+        async with revocation.guarding(call):
+            return await route.handler(call)
     except HttpError as error:
         return text_reply(error.status, error.message, error.headers)
     except Refused as refused:
+        if request.writer.output_size:  # its permission ended in the middle of the answer
+            cut_off(request)
         return text_reply(_STATUS[refused.kind], refused.message)
     except Unavailable as error:
         return text_reply(503, str(error))
     except Busy as error:
         return text_reply(429, str(error), {"Retry-After": "1"})
+
+
+async def _admit(call: Call) -> None:
+    if call.permission.needs_acl and not call.doors.acl:
+        raise invalid("ACL support disabled: start the servers with --acl")
+    if call.is_judged_by_token:  # which may just have been made, or revoked, through another server
+        await call.catch_up(even_if_stale=call.request.method != "GET")
+    call.authorize()
+    call.check_common_parameters()

@@ -2,11 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from corral.api.access.identity import REHEARSAL_HEADER, denied, rights_of, secret_in
+from corral.api.access.rights import EVERYTHING, Rights
 from corral.api.findings import invalid, quoted
 from corral.api.replies import HttpError
 from corral.fsm.records.job import JobKey
@@ -24,19 +28,91 @@ BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0":
 T = TypeVar("T")
 
 
+@dataclass(frozen=True, slots=True)
+class Doors:
+    """Whom a server lets in."""
+
+    join_key: str | None = None
+    acl: bool = False
+    allowed_hosts: tuple[str, ...] = ()
+    bootstrap_reset_file: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Permission:
+    """What a route asks of its caller. `corral.api.access.permissions` has the usual ones."""
+
+    holds: Callable[["Call"], bool]
+    capabilities: tuple[str, ...] = ()  # any of which is needed in each namespace that the request touches
+    takes_token: bool = True
+    needs_acl: bool = False
+
+
 class Call:
     """Its methods raise Refused for a malformed request. An empty parameter counts as absent."""
 
-    __slots__ = ("id", "join_key", "query", "request", "server")
+    __slots__ = (
+        "_is_current",
+        "doors",
+        "id",
+        "namespace",
+        "permission",
+        "query",
+        "request",
+        "rights",
+        "server",
+    )
 
     def __init__(
-        self, server: Server, join_key: str | None, request: web.BaseRequest, record_id: str
+        self, server: Server, doors: Doors, request: web.BaseRequest, permission: Permission, record_id: str
     ) -> None:
         self.server = server
-        self.join_key = join_key  # the cluster's, not the caller's
+        self.doors = doors
         self.request = request
+        self.permission = permission
         self.query = request.query
         self.id = record_id
+        self.namespace = self.query.get("namespace") or DEFAULT_NAMESPACE
+        self.rights = Rights() if doors.acl else EVERYTHING
+        self._is_current = False
+
+    @property
+    def is_judged_by_token(self) -> bool:
+        return self.doors.acl and self.permission.takes_token
+
+    @property
+    def secret(self) -> str:
+        return secret_in(self.request.headers)
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return REHEARSAL_HEADER in self.request.headers
+
+    def authorize(self) -> None:
+        """By the state as it is now. Call it again after each wait, before anything is shown."""
+        if self.is_judged_by_token:
+            state, now_ns = self.server.state, self.server.clock.time_ns()
+            self.rights = rights_of(state, self.secret, now_ns, node_id=self.id, alloc_id=self.text("alloc"))
+        if not self.permission.holds(self):
+            raise denied()
+
+    def may_use(self, namespace: str) -> bool:
+        return self.rights.allows("namespace", *self.permission.capabilities, name=namespace)
+
+    def require_use_of(self, namespace: str) -> None:
+        if not self.may_use(namespace):
+            raise denied()
+
+    def lists(self, namespace: str) -> bool:
+        """Whether it was asked for, and may be shown."""
+        is_asked_for = self.namespace in (ALL_NAMESPACES, namespace)
+        return is_asked_for and (self.rights.is_management or self.may_use(namespace))
+
+    async def catch_up(self, *, even_if_stale: bool = False) -> None:
+        """Until this server has every write from before the request, unless `?stale` does without."""
+        if not self._is_current and (even_if_stale or not self.flag("stale", bare=True)):
+            await self.server.read_barrier()
+            self._is_current = True
 
     def check_common_parameters(self) -> None:
         if self.query:
@@ -51,10 +127,6 @@ class Call:
     def refuse_filter(self) -> None:
         if self.text("filter"):
             raise invalid("Invalid filter: ?filter= applies only to routes that give a list")
-
-    @property
-    def namespace(self) -> str:
-        return self.query.get("namespace") or DEFAULT_NAMESPACE
 
     @property
     def job_key(self) -> JobKey:

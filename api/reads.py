@@ -73,6 +73,7 @@ def whole_table(state: State, table: Table, result: object) -> Reading:
 
 def read(of_state: Reader) -> Handler:
     def reader(call: Call, state: State) -> Reading:
+        call.authorize()
         reading = of_state(call, state)
         reading.index = max(reading.index, state.restored_index)  # a restore changed everything
         return reading
@@ -80,8 +81,7 @@ def read(of_state: Reader) -> Handler:
     async def handle(call: Call) -> web.StreamResponse:
         after_index, wait_s = call.number("index"), _wait_s(call)
         expression = parse(source) if (source := call.text("filter").strip()) else None
-        if not call.flag("stale", bare=True):
-            await call.server.read_barrier()
+        await call.catch_up()
         reading = reader(call, call.server.state)
         if expression and not isinstance(reading.result, Listing | Rows | list | Missing):
             call.refuse_filter()

@@ -5,6 +5,7 @@ that says nothing is asked for its health, and is given up only if it does not a
 """
 
 import asyncio
+import hmac
 import os
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -21,6 +22,8 @@ from corral.fsm.records.node import Node
 
 # In a request, the node that it is meant for. In an answer, the node that gave it.
 NODE_HEADER = "X-Corral-Node"
+# Shows the node that a server has judged the request. The caller's token is never passed on.
+SIGNATURE_HEADER = "X-Corral-Signature"
 MISDIRECTED = 421
 MAX_RELAYED_BODY_BYTES = 64 * 2**10  # a body names a task and a signal, at most
 
@@ -32,6 +35,11 @@ T = TypeVar("T")
 
 def describe_node(node: Node) -> str:
     return f"node {quoted(node.name)} ({node.id})"
+
+
+def signature(node: Node, method: str, target: str, body: bytes) -> str:
+    request = f"{method} {target}\n".encode(errors="surrogateescape") + body
+    return hmac.digest(node.secret_id.encode(), request, "sha256").hex()
 
 
 async def relay(request: web.BaseRequest, body: bytes, node: Node) -> web.StreamResponse:
@@ -75,7 +83,10 @@ class _Link:
 
     async def ask(self, method: str, target: str, body: bytes = b"") -> aiohttp.ClientResponse:
         url = URL(self._url + target, encoded=True)
-        answer = await self._session.request(method, url, data=body or None, allow_redirects=False)
+        signed = {SIGNATURE_HEADER: signature(self._node, method, url.raw_path_qs, body)}
+        answer = await self._session.request(
+            method, url, data=body or None, headers=signed, allow_redirects=False
+        )
         if answer.headers.get(NODE_HEADER) != self._node.id:
             answer.close()
             raise self._failure(

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from corral.api.call import Call
+from corral.api.call import Call, Permission
 from corral.api.replies import HttpError
 
 Handler = Callable[[Call], Awaitable[web.StreamResponse]]
@@ -37,7 +37,7 @@ class Route:
     method: str
     path: str
     handler: Handler
-    guard: Callable[[Call], None] | None = None  # raises Refused if the caller may not use the route
+    permission: Permission
 
 
 class Router:

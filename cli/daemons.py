@@ -7,8 +7,9 @@ from typing import TypeVar
 
 import click
 
+from corral.config import values
 from corral.config.load import load, options
-from corral.config.settings import ClientSettings, ServerSettings, Settings, SettingsError
+from corral.config.settings import ClientSettings, ServerSettings, Setting, Settings, SettingsError
 
 S = TypeVar("S", bound=Settings)
 
@@ -16,12 +17,14 @@ S = TypeVar("S", bound=Settings)
 def _flags(kind: type[Settings]) -> list[click.Parameter]:
     return [
         click.Option(["--config"], metavar="FILE", type=Path, help="A TOML file of settings."),
-        *(
-            click.Option([option.flag], metavar=option.setting.metavar, help=option.setting.help)
-            for option in options(kind)
-            if not option.setting.secret
-        ),
+        *(_flag(option.flag, option.setting) for option in options(kind) if not option.setting.secret),
     ]
+
+
+def _flag(name: str, setting: Setting) -> click.Option:
+    if setting.read is values.boolean:  # alone, it means true
+        return click.Option([name], is_flag=False, flag_value="true", metavar="[BOOL]", help=setting.help)
+    return click.Option([name], metavar=setting.metavar, help=setting.help)
 
 
 def _settings(kind: type[S], file: Path | None, flags: Mapping[str, object]) -> S:

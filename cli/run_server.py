@@ -10,6 +10,7 @@ import click
 import uvloop
 
 from corral.api.app import serve_http
+from corral.api.call import Doors
 from corral.cli.lifetime import describe, first_of, raise_open_file_limit, start_logging, stop_requested
 from corral.config.settings import ServerSettings, SettingsError
 from corral.fsm.commands import FormatError
@@ -60,10 +61,10 @@ async def _serve(settings: ServerSettings) -> None:
         settings.check_key_for(len(server.raft.members))  # the stored members, whatever --peers says
 
         host, port = settings.http
+        hosts = tuple(name.lower() for name in (host, *settings.allowed_hosts))
+        doors = Doors(settings.join_key, settings.acl, hosts, settings.data_dir / "acl-bootstrap-reset")
         try:
-            await running.enter_async_context(
-                serve_http(server, host=host, port=port, join_key=settings.join_key)
-            )
+            await running.enter_async_context(serve_http(server, host=host, port=port, doors=doors))
         except OSError as error:
             raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
 

@@ -21,6 +21,7 @@ from corral.client.metadata import Metadata
 from corral.client.old_directories import OldDirectories
 from corral.client.reporter import Reporter
 from corral.client.routes.app import Site
+from corral.client.routes.door import Door
 from corral.client.servers import TIMEOUT_S, Answer, Servers
 from corral.client.state import StateHandler
 from corral.client.store import Store
@@ -40,6 +41,7 @@ _FAREWELL_S = 3.0  # for the last reports; any that miss it go out at the next s
 
 class _Lease(Record, frozen=True):
     heartbeat_ttl: int
+    acl_enabled: bool = msgspec.field(default=False, name="ACLEnabled")
 
 
 class Agent:
@@ -52,6 +54,7 @@ class Agent:
         self._old = OldDirectories(alloc_root(host.data_dir), settings.keep_allocs)
         state = StateHandler(store, self._reporter.send)
         self._allocations = Allocations(host, state, self._old, spawn=self._work.create_task)
+        self._door = Door(host.node, servers, is_locked=settings.join_key is not None)
         self._ttl_s = 0.0
         self._lease_ends = 0.0
         self._metadata = Metadata(host.data_dir / "state/metadata.json", settings.meta, self._announce)
@@ -68,7 +71,7 @@ class Agent:
             # With a limit on connections, the blocking queries of templates could keep a heartbeat waiting.
             connector = aiohttp.TCPConnector(limit=0)
             async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
-                servers = Servers(http, settings.servers, settings.join_key)
+                servers = Servers(http, settings.servers, settings.join_key, store.identity.secret_id)
                 async with assemble(settings, data_dir, store.identity, servers) as host:
                     agent = cls(settings, host, store, servers)
                     await agent._probe_drivers()
@@ -83,7 +86,13 @@ class Agent:
         """What its HTTP routes serve."""
         host = self._host
         return Site(
-            host.node, host.data_dir, self._allocations, host.devices, self._is_connected, self._metadata
+            host.node,
+            host.data_dir,
+            self._allocations,
+            host.devices,
+            self._is_connected,
+            self._metadata,
+            self._door,
         )
 
     async def run(self, until: asyncio.Event) -> None:
@@ -177,9 +186,10 @@ class Agent:
 
     def _renew(self, answer: Answer) -> None:
         try:
-            self._ttl_s = msgspec.json.decode(answer.body, type=_Lease).heartbeat_ttl / SECOND
+            lease = msgspec.json.decode(answer.body, type=_Lease)
         except msgspec.DecodeError as error:
             raise AgentError(f"an address in `servers` does not answer as a corral server: {error}") from None
+        self._ttl_s, self._door.is_locked = lease.heartbeat_ttl / SECOND, lease.acl_enabled
         self._lease_ends = asyncio.get_running_loop().time() + self._ttl_s
 
     async def _follow(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import aiohttp
@@ -28,10 +28,13 @@ class Answer(NamedTuple):
 
 
 class Servers:
-    def __init__(self, http: aiohttp.ClientSession, urls: Sequence[str], join_key: str | None) -> None:
+    def __init__(
+        self, http: aiohttp.ClientSession, urls: Sequence[str], join_key: str | None, secret_id: str = ""
+    ) -> None:
         self._http = http
         self._urls = random.sample(urls, len(urls))  # so that nodes spread over the servers
-        self._headers = {"X-Corral-Join-Key": join_key} if join_key else {}
+        # Servers with ACLs have a join key, and know the node by its secret.
+        self._headers = {"X-Corral-Join-Key": join_key, "X-Nomad-Token": secret_id} if join_key else {}
         self._moves = 0
         self._in_flight: set[asyncio.Timeout] = set()
         self._failing: set[str] = set()  # each is logged once, until it answers again
@@ -44,6 +47,7 @@ class Servers:
         *,
         retry_path: str = "",
         timeout_s: float = TIMEOUT_S,
+        headers: Mapping[str, str] | None = None,  # in place of the node's own
     ) -> Answer:
         """Tries for as long as it takes, so the request must be safe to repeat. A refusal is an answer."""
         data = None if body is None else msgspec.json.encode(body)
@@ -51,7 +55,7 @@ class Servers:
         while True:
             moves, url = self._moves, self._urls[self._moves % len(self._urls)]
             try:
-                answer = await self._exchange(method, url + path, data, timeout_s)
+                answer = await self._exchange(method, url + path, data, headers or self._headers, timeout_s)
                 if answer.status < 500 and answer.status != 429:
                     self._failing.discard(url)
                     return answer
@@ -67,13 +71,13 @@ class Servers:
                 await asyncio.sleep(pause_s * random.uniform(0.5, 1))
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
-    async def _exchange(self, method: str, url: str, data: bytes | None, timeout_s: float) -> Answer:
+    async def _exchange(
+        self, method: str, url: str, data: bytes | None, headers: Mapping[str, str], timeout_s: float
+    ) -> Answer:
         async with asyncio.timeout(timeout_s) as deadline:
             self._in_flight.add(deadline)
             try:
-                request = self._http.request(
-                    method, url, data=data, headers=self._headers, allow_redirects=False
-                )
+                request = self._http.request(method, url, data=data, headers=headers, allow_redirects=False)
                 async with request as reply:
                     index = int(reply.headers.get("X-Nomad-Index", 0))
                     return Answer(

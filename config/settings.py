@@ -78,8 +78,16 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     cluster_key: Annotated[
         bytes | None, Setting(values.cluster_key, "HEX", "Authenticates servers to each other.", secret=True)
     ] = None
+    acl: Annotated[bool, Setting(values.boolean, "BOOL", "Judge each request by its token.")] = False
+    allowed_hosts: Annotated[
+        tuple[str, ...], Setting(values.words, "NAME,...", "More names for a plain loopback address.")
+    ] = ()
 
     def __post_init__(self) -> None:
+        if self.acl and self.join_key is None:
+            raise SettingsError(
+                "acl needs a join key, or anyone could pose as a node: set CORRAL_JOIN_KEY everywhere"
+            )
         if self.join:
             if set(self.join) == {self.raft}:
                 raise SettingsError(f"join must name another server than this one, {self.raft}")

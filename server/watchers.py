@@ -12,7 +12,7 @@ MAX_WATCHERS = 50_000
 
 Topic = Literal[
     "namespaces", "node_pools", "jobs", "nodes", "evals", "allocs",
-    "deployments", "variables", "services", "scheduler_config", "acl",  # any change to a table; the key is None
+    "deployments", "variables", "services", "scheduler_config", "acl",  # any change to a table; no key
     "job", "job-evals", "job-allocs", "job-deployments",  # by (namespace, job id)
     "node", "node-allocs", "eval", "alloc", "deployment",  # by id
     "variable", "service",  # by (namespace, path or name)

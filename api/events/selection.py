@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from corral.api.access.identity import denied
 from corral.api.call import ALL_NAMESPACES, Call
 from corral.api.findings import did_you_mean, invalid, quoted
 from corral.api.views.events import Label
@@ -12,15 +13,31 @@ ANY = "*"
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    namespace: str
+    call: Call  # whose rights may change while it reads
     keys: dict[EventTopic, set[str]]  # of each topic that is wanted
 
     def admits(self, label: Label) -> bool:
         """Every event of a wanted topic passes through here."""
-        if label.namespace and self.namespace not in (ALL_NAMESPACES, label.namespace):
-            return False
         keys = self.keys[label.topic]
-        return ANY in keys or label.key in keys or not keys.isdisjoint(label.filter_keys or ())
+        if not (ANY in keys or label.key in keys or not keys.isdisjoint(label.filter_keys or ())):
+            return False
+        if label.topic == "Node":
+            return self.call.rights.allows("node", "read")
+        if label.topic == "NodePool":
+            return self.call.rights.allows("node_pool", "read", name=label.key)
+        return self.call.lists(label.namespace)
+
+
+def may_follow_any(call: Call) -> bool:
+    return any(_may_follow(call, topic) for topic in EVENT_TOPICS)
+
+
+def _may_follow(call: Call, topic: EventTopic) -> bool:
+    if topic in ("Node", "NodePool"):
+        return call.rights.allows_somewhere("node" if topic == "Node" else "node_pool", "read")
+    if call.namespace == ALL_NAMESPACES:
+        return call.rights.allows_somewhere("namespace", "read-job")
+    return call.may_use(call.namespace)
 
 
 def read_selection(call: Call) -> Selection:
@@ -32,6 +49,8 @@ def read_selection(call: Call) -> Selection:
                 f"Invalid topic query: corral has the topics {', '.join(EVENT_TOPICS)}, "
                 f"and not {quoted(name)}{did_you_mean(name, EVENT_TOPICS)}"
             )
+        if name != ANY and not _may_follow(call, topics[0]):
+            raise denied()
         for topic in topics:
             keys.setdefault(topic, set()).add(key or ANY)
-    return Selection(call.namespace, keys)
+    return Selection(call, keys)

@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from corral.api.access.permissions import OPEN
 from corral.api.call import Call
 from corral.api.replies import HttpError
 from corral.api.router import ANY_METHOD, Filtering, Route
@@ -13,7 +14,7 @@ def _absent(what: str, *paths: str, method: str = ANY_METHOD) -> list[Route]:
     async def refuse(_call: Call) -> web.Response:
         raise HttpError(501, f"corral does not have {what}")
 
-    return [Route(method, path, Filtering(refuse)) for path in paths]
+    return [Route(method, path, Filtering(refuse), OPEN) for path in paths]
 
 
 ROUTES = (
@@ -21,6 +22,12 @@ ROUTES = (
     *_absent("CSI plugins", "/v1/plugins/...", "/v1/plugin/..."),
     *_absent("Consul or Vault integration, nor the workload identities for it", "/.well-known/..."),
     *_absent("multi-region deployments: it has one region", "/v1/deployment/unblock/{id}"),
+    *_absent("ACL roles; name a token's policies", "/v1/acl/roles", "/v1/acl/role/..."),
+    *_absent(
+        "single sign-on or one-time tokens",
+        *(f"/v1/acl/{each}/..." for each in ("auth-method", "binding-rule", "oidc", "identity")),
+        *(f"/v1/acl/{each}" for each in ("auth-methods", "binding-rules", "login", "token/onetime")),
+    ),
     *_absent("Sentinel policies", "/v1/sentinel/..."),
     *_absent("quotas", "/v1/quotas/...", "/v1/quota/...", "/v1/quota-usages/..."),
     *_absent("`alloc exec`", "/v1/client/allocation/{id}/exec"),

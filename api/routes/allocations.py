@@ -3,7 +3,7 @@ from functools import partial
 
 from aiohttp import web
 
-from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.call import Call
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import Missing, Reading, whole_table
 from corral.api.replies import write_reply
@@ -15,7 +15,7 @@ from corral.fsm.state import State
 
 
 def list_allocs(call: Call, state: State) -> Reading:
-    namespace, prefix = call.namespace, call.text("prefix").lower()
+    prefix = call.text("prefix").lower()
     task_states = call.flag("task_states") or not call.text("task_states")
 
     def scan(state: State, token: str, reverse: bool) -> Iterator[Allocation]:
@@ -25,7 +25,7 @@ def list_allocs(call: Call, state: State) -> Reading:
         scan,
         creation_token,
         view=partial(alloc_stub, state.nodes, resources=call.flag("resources"), task_states=task_states),
-        keep=lambda alloc: namespace in (ALL_NAMESPACES, alloc.job.namespace),
+        keep=lambda alloc: call.lists(alloc.job.namespace),
         full=partial(alloc_view, state.nodes),
     )
     return in_namespace(call, state, whole_table(state, "allocs", listing))

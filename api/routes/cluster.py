@@ -6,6 +6,7 @@ import platform
 from aiohttp import web
 
 from corral import __version__
+from corral.api.access.permissions import AGENT_READ, NODE_READ, OPEN
 from corral.api.call import REGION, Call
 from corral.api.decoding import Json
 from corral.api.findings import invalid, quoted
@@ -76,7 +77,7 @@ async def agent_self(call: Call) -> web.Response:
         "Version": {"Version": __version__, "VersionPrerelease": "", "VersionMetadata": "", "Revision": ""},
         "Server": {"Enabled": True},
         "Client": {"Enabled": False},
-        "ACL": {"Enabled": False},
+        "ACL": {"Enabled": call.doors.acl},
         "UI": {"Enabled": False, "ShowCLIHints": False},
     }
     return json_reply({"config": config, "member": member_view(itself, __version__), "stats": _stats(server)})
@@ -112,7 +113,7 @@ def _stats(server: Server) -> Json:
 
 
 ROUTES = (
-    Route("GET", "/v1/agent/members", members),
-    Route("GET", "/v1/agent/servers", peers),
-    Route("GET", "/v1/agent/health", health),
+    Route("GET", "/v1/agent/members", members, NODE_READ),
+    Route("GET", "/v1/agent/servers", peers, AGENT_READ),
+    Route("GET", "/v1/agent/health", health, OPEN),
 )

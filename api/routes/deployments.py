@@ -3,7 +3,7 @@ from functools import partial
 
 from aiohttp import web
 
-from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.call import Call
 from corral.api.decoding import Decoder
 from corral.api.findings import invalid
 from corral.api.pages import Listing, creation_token, scan_by_creation
@@ -30,15 +30,13 @@ _ACTION = Decoder(_Action)
 
 
 def list_deployments(call: Call, state: State) -> Reading:
-    namespace, prefix = call.namespace, call.text("prefix").lower()
+    prefix = call.text("prefix").lower()
 
     def scan(state: State, token: str, reverse: bool) -> Iterator[Deployment]:
         table = state.deployments
         return scan_by_creation(table.with_prefix(prefix) if prefix else table, token, reverse)
 
-    listing = Listing(
-        scan, creation_token, deployment_view, lambda each: namespace in (ALL_NAMESPACES, each.namespace)
-    )
+    listing = Listing(scan, creation_token, deployment_view, lambda each: call.lists(each.namespace))
     return in_namespace(call, state, whole_table(state, "deployments", listing))
 
 

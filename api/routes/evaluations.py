@@ -32,11 +32,7 @@ def list_evals(call: Call, state: State) -> Reading:
         return scan_by_creation(state.evals, token, reverse)
 
     def keep(each: Evaluation) -> bool:
-        return (
-            namespace in (ALL_NAMESPACES, each.namespace)
-            and job_id in ("", each.job_id)
-            and status in ("", each.status)
-        )
+        return call.lists(each.namespace) and job_id in ("", each.job_id) and status in ("", each.status)
 
     listing = Listing(scan, creation_token, eval_view, keep)
     return in_namespace(call, state, whole_table(state, "evals", listing))

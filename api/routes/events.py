@@ -3,10 +3,10 @@ import asyncio
 import msgspec
 from aiohttp import web
 
-from corral.api.call import Call
+from corral.api.call import Call, Permission
 from corral.api.events.audience import Audience, join_audience
 from corral.api.events.cursor import Cursor
-from corral.api.events.selection import read_selection
+from corral.api.events.selection import may_follow_any, read_selection
 from corral.api.replies import JSON
 from corral.api.router import Route
 from corral.server.errors import Busy, Unavailable
@@ -29,7 +29,7 @@ class _Stalled(Exception):
 
 async def stream(call: Call) -> web.StreamResponse:
     server, selection, index = call.server, read_selection(call), call.number("index")
-    await _confirm_current(call)
+    await call.catch_up()
     history, now = server.history, server.state.index
     index = index or history.start_of_latest(REPLAYED_WRITES, REPLAYED_RECORDS) or now + 1
     greeting = _HEARTBEAT
@@ -60,6 +60,7 @@ async def _follow(call: Call, reply: web.StreamResponse, audience: Audience, cur
     while not cursor.has_missed:
         if cursor.has_more:
             async with audience.turn:
+                call.authorize()
                 piece = cursor.take()
                 await asyncio.sleep(0)
             if piece:
@@ -106,4 +107,4 @@ def _notice(index: int, **fields: object) -> bytes:
     return msgspec.json.encode({"Index": index, "Events": [], **fields}) + b"\n"
 
 
-ROUTES = (Route("GET", "/v1/event/stream", stream),)
+ROUTES = (Route("GET", "/v1/event/stream", stream, Permission(may_follow_any, ("read-job",))),)

@@ -12,8 +12,7 @@ from corral.server.scheduler.explain import GroupExplanation, explainer
 
 async def explain_job(call: Call) -> web.Response:
     """It tries the job on every node, so that work is done off the loop."""
-    if not call.flag("stale", bare=True):
-        await call.server.read_barrier()
+    await call.catch_up()
     state = call.server.state
     if (job := state.job(call.job_key)) is None:
         raise Refused("not-found", "job not found")

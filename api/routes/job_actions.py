@@ -120,8 +120,9 @@ async def validate(call: Call) -> web.Response:
 async def plan(call: Call) -> web.Response:
     read = partial(read_submission, job_id=call.id, namespace=call.text("namespace"))
     (command, warnings), options = await call.body(lambda body: (read(body), _PLAN.decode(body)))
+    call.require_use_of(command.job.namespace)
     await check_node_pool(call, command.job)
-    await call.server.read_barrier()
+    await call.catch_up(even_if_stale=True)
     state, job, now_ns = call.server.state, command.job, call.server.clock.time_ns()
     old = state.job(job.key)
     forecast = await asyncio.to_thread(dry_run(state, command, now_ns))
@@ -133,7 +134,11 @@ async def plan(call: Call) -> web.Response:
         annotate(diff, updates, [name for name in kept if old and not updates_in_place(old, job, name)])
     index = old.job_modify_index if old else 0
     launch_ns = next_launch_ns(job.periodic, now_ns) if job.periodic and job.launches else None
-    evicted = [alloc_stub(state.nodes, alloc) for alloc in forecast.evicted]
+    evicted = [
+        alloc_stub(state.nodes, alloc)
+        for alloc in forecast.evicted
+        if call.rights.allows("namespace", "read-job", name=alloc.job.namespace)
+    ]
     answer = {
         "Annotations": {"DesiredTGUpdates": updates, "PreemptedAllocs": evicted or None},
         "CreatedEvals": None,
@@ -180,7 +185,7 @@ async def scale(call: Call) -> web.Response:
         raise invalid("Target.Group: missing task group name for scaling action")
     if asked.error and asked.count is not None:
         raise invalid("scaling action should not contain count if error is true")
-    await call.server.read_barrier()
+    await call.catch_up(even_if_stale=True)
     if asked.count is not None and (job := call.server.state.job(call.job_key)):
         _check_bounds(job, group, asked.count)
     note = asked.message, asked.error, asked.meta

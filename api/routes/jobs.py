@@ -25,6 +25,7 @@ async def register(call: Call) -> web.Response:
     command, warnings = await call.body(
         partial(read_submission, job_id=call.id, namespace=call.text("namespace"))
     )
+    call.require_use_of(command.job.namespace)
     await check_node_pool(call, command.job)
     return job_write_reply(await call.server.write(command), Warnings=warnings)
 
@@ -50,12 +51,17 @@ def list_jobs(call: Call, state: State) -> Reading:
 
 def job_listing(call: Call, pool: str | None = None) -> Listing[tuple[Job, JobSummary]]:
     meta, server = call.flag("meta"), call.server
+
+    def may_read(job: Job) -> bool:
+        """Or else ?filter= could be used to guess at what only "read-job" shows."""
+        return call.rights.allows("namespace", "read-job", name=job.namespace)
+
     return Listing(
         scan=partial(_scan, call.namespace, call.text("prefix")),
         token=lambda row: ".".join(row[0].key),
         view=lambda row: job_stub(server.state, *row, meta=meta),
-        keep=None if pool is None else lambda row: row[0].node_pool == pool,
-        full=lambda row: job_view(*row),
+        keep=lambda row: pool in (None, row[0].node_pool) and call.lists(row[0].namespace),
+        full=lambda row: job_view(*row) if may_read(row[0]) else {},
     )
 
 

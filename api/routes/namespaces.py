@@ -51,6 +51,7 @@ def in_namespace(call: Call, state: State, listed: Reading) -> Reading:
 
 def list_namespaces(call: Call, state: State) -> Reading:
     listing = list_by_name(lambda state: state.namespaces, call.text("prefix"), lambda each: each.name)
+    listing.keep = lambda each: call.rights.knows_namespace(each.name)
     return whole_table(state, "namespaces", listing)
 
 

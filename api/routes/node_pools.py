@@ -3,6 +3,7 @@ import re
 from aiohttp import web
 from msgspec.structs import replace
 
+from corral.api.access.identity import denied
 from corral.api.call import Call
 from corral.api.decoding import Decoder
 from corral.api.findings import invalid, quoted
@@ -22,6 +23,7 @@ _MISSING = Missing("node pool not found")
 
 def list_pools(call: Call, state: State) -> Reading:
     listing = list_by_name(lambda state: state.node_pools, call.text("prefix"), lambda pool: pool.name)
+    listing.keep = lambda pool: call.rights.allows("node_pool", "read", name=pool.name)
     return whole_table(state, "node_pools", listing)
 
 
@@ -44,6 +46,8 @@ async def put(call: Call) -> web.Response:
     name = pool.name or call.id
     if call.id not in ("", name):
         raise invalid(f"Name: {quoted(name)} is not the node pool in the path")
+    if not call.rights.allows("node_pool", "write", name=name):
+        raise denied()
     if not _NAME.fullmatch(name):
         raise invalid(f"Name: {quoted(name)} must be 1 to 128 letters, digits, dashes and underscores")
     if pool.scheduler_configuration:

@@ -1,4 +1,3 @@
-import hmac
 from collections.abc import Mapping
 from functools import partial
 
@@ -18,7 +17,6 @@ from corral.fsm.commands import (
     EvaluateNode,
     PurgeNode,
     Receipt,
-    Refused,
     RegisterNode,
     ReportAllocs,
     SetNodeEligibility,
@@ -26,8 +24,6 @@ from corral.fsm.commands import (
 from corral.fsm.records.base import SECOND, Record
 from corral.fsm.records.node import DrainSpec, Eligibility, Node
 from corral.fsm.state import State
-
-JOIN_KEY_HEADER = "X-Corral-Join-Key"
 
 
 class _EligibilityRequest(Record, frozen=True):
@@ -44,29 +40,18 @@ class _DrainRequest(Record, frozen=True):
 _ELIGIBILITY, _DRAIN = Decoder(_EligibilityRequest), Decoder(_DrainRequest)
 
 
-def has_join_key(call: Call) -> None:
-    if call.join_key:
-        offered = call.request.headers.get(JOIN_KEY_HEADER, "")
-        if not hmac.compare_digest(_raw_bytes(offered), _raw_bytes(call.join_key)):
-            raise Refused("forbidden", f"Permission denied: {JOIN_KEY_HEADER} is missing or wrong")
-
-
-def _raw_bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")  # neither a header nor the environment need be UTF-8
-
-
 async def register(call: Call) -> web.Response:
     receipt = await call.server.write(RegisterNode(await call.body(read_node)))
-    return write_reply(receipt, HeartbeatTTL=_ttl_ns(call))
+    return write_reply(receipt, **_lease(call))
 
 
 async def heartbeat(call: Call) -> web.Response:
     await call.server.heartbeat(call.id, await call.body(read_heartbeat))
-    return json_reply({"HeartbeatTTL": _ttl_ns(call)})
+    return json_reply(_lease(call))
 
 
-def _ttl_ns(call: Call) -> int:
-    return round(call.server.heartbeat_ttl_s * SECOND)
+def _lease(call: Call) -> dict[str, object]:
+    return {"HeartbeatTTL": round(call.server.heartbeat_ttl_s * SECOND), "ACLEnabled": call.doors.acl}
 
 
 async def report_allocs(call: Call) -> web.Response:
@@ -128,6 +113,8 @@ def list_allocs(call: Call, state: State) -> Reading:
     is_partial = call.flag("changes") and max(state.collected_index, state.restored_index, 1) <= seen < index
     if is_partial:
         allocs = [alloc for alloc in allocs if alloc.modify_index > seen]
+    if not (call.rights.is_management or call.rights.node_id):
+        allocs = [alloc for alloc in allocs if call.may_use(alloc.job.namespace)]
     return Reading(
         Rows(allocs, partial(alloc_view, state.nodes), is_partial), index, ("node-allocs",), call.id
     )

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 from aiohttp import web
 
+from corral.api.access.permissions import in_namespace
 from corral.api.call import Call
 from corral.api.decoding import Decoder
 from corral.api.findings import invalid
@@ -93,4 +94,4 @@ def _canonical(job: bytes) -> bytes:
     return msgspec.json.encode(msgspec.to_builtins(with_defaults(folded)) | _UNREGISTERED)
 
 
-ROUTES = (Route("PUT", "/v1/jobs/parse", parse_job),)
+ROUTES = (Route("PUT", "/v1/jobs/parse", parse_job, in_namespace("parse-job", "submit-job")),)

@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from corral.api.access.permissions import AGENT_WRITE, OPERATOR_READ
 from corral.api.call import REGION, Call
 from corral.api.findings import quoted
 from corral.api.replies import HttpError, json_reply
@@ -103,6 +104,6 @@ def _required_peer(call: Call) -> str:
 
 
 ROUTES = (
-    Route("GET", "/v1/operator/autopilot/health", health),
-    Route("PUT", "/v1/agent/force-leave", force_leave),
+    Route("GET", "/v1/operator/autopilot/health", health, OPERATOR_READ),
+    Route("PUT", "/v1/agent/force-leave", force_leave, AGENT_WRITE),
 )

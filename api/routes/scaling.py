@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from corral.api.access.permissions import in_namespace, somewhere
 from corral.api.call import Call
 from corral.api.reads import Missing, Reading, Rows, read, whole_table
 from corral.api.router import Route
@@ -13,7 +14,10 @@ def list_policies(call: Call, state: State) -> Reading:
     found = [
         each
         for each in _policies(state, call.namespace, job_id)
-        if job_id in ("", each.job.id) and each.type.startswith(kind) and each.id.startswith(prefix)
+        if call.lists(each.job.namespace)
+        and job_id in ("", each.job.id)
+        and each.type.startswith(kind)
+        and each.id.startswith(prefix)
     ]
     return whole_table(state, "jobs", Rows(found, policy_stub, full=policy_view))
 
@@ -21,7 +25,7 @@ def list_policies(call: Call, state: State) -> Reading:
 def get_policy(call: Call, state: State) -> Reading:
     for versions in state.job_versions.values():
         for policy in policies_of(versions[0]):
-            if policy.id == call.id:
+            if policy.id == call.id and call.may_use(policy.job.namespace):
                 return Reading(policy_view(policy), policy.job.job_modify_index, ("job",), policy.job.key)
     return whole_table(state, "jobs", Missing("policy not found"))
 
@@ -32,6 +36,8 @@ def _policies(state: State, namespace: str, job_prefix: str) -> Iterator[Policy]
 
 
 ROUTES = (
-    Route("GET", "/v1/scaling/policies", read(list_policies)),
-    Route("GET", "/v1/scaling/policy/{id}", read(get_policy)),
+    Route(
+        "GET", "/v1/scaling/policies", read(list_policies), in_namespace("list-scaling-policies", "read-job")
+    ),
+    Route("GET", "/v1/scaling/policy/{id}", read(get_policy), somewhere("read-scaling-policy", "read-job")),
 )

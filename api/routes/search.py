@@ -2,6 +2,7 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
+from corral.api.access.permissions import FILTERED
 from corral.api.call import Call
 from corral.api.decoding import Decoder, Json
 from corral.api.findings import did_you_mean, invalid, quoted
@@ -78,8 +79,7 @@ async def _begin(call: Call) -> tuple[_Query, list[str]]:
         )
     if max(len(query.prefix), len(query.text)) > MAX_CHARACTERS:
         raise invalid(f"a search is for at most {MAX_CHARACTERS} characters")
-    if not call.flag("stale", bare=True):
-        await call.server.read_barrier()
+    await call.catch_up()
     return query, known if query.context == "all" else [query.context]
 
 
@@ -96,6 +96,6 @@ def _reply(call: Call, matches: Mapping[str, object], truncations: Mapping[str, 
 
 
 ROUTES = (
-    Route("PUT", "/v1/search", search),
-    Route("PUT", "/v1/search/fuzzy", fuzzy_search),
+    Route("PUT", "/v1/search", search, FILTERED),
+    Route("PUT", "/v1/search/fuzzy", fuzzy_search, FILTERED),
 )

@@ -7,6 +7,7 @@ from operator import attrgetter, itemgetter
 
 from aiohttp import web
 
+from corral.api.access.permissions import OPEN, READ_JOB, READ_SERVICE, of_alloc
 from corral.api.call import ALL_NAMESPACES, Call, whole_number
 from corral.api.findings import invalid, quoted
 from corral.api.pages import Listing
@@ -21,7 +22,8 @@ from corral.server.watchers import Topic
 
 
 def list_services(call: Call, state: State) -> Reading:
-    keys = list(scoped_keys(state, state.services, call.namespace, call.text("prefix")))
+    asked = scoped_keys(state, state.services, call.namespace, call.text("prefix"))
+    keys = [key for key in asked if call.lists(key[0])]
     by_namespace = [
         {
             "Namespace": namespace,
@@ -107,9 +109,9 @@ def _choose(call: Call, found: Collection[Registration]) -> list[Registration]:
 
 
 ROUTES = (
-    Route("GET", "/v1/services", read(list_services)),
-    Route("GET", "/v1/service/{id...}", read(get_service)),
-    Route("DELETE", "/v1/service/{id...}", refuse_delete),
-    Route("GET", "/v1/job/{id...}/services", read(list_of_job)),
-    Route("GET", "/v1/allocation/{id}/services", read(list_of_alloc)),
+    Route("GET", "/v1/services", read(list_services), READ_SERVICE),
+    Route("GET", "/v1/service/{id...}", read(get_service), READ_SERVICE),
+    Route("DELETE", "/v1/service/{id...}", refuse_delete, OPEN),
+    Route("GET", "/v1/job/{id...}/services", read(list_of_job), READ_JOB),
+    Route("GET", "/v1/allocation/{id}/services", read(list_of_alloc), of_alloc("read-job")),
 )

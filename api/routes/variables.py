@@ -5,7 +5,9 @@ from typing import Any
 from aiohttp import web
 from msgspec.structs import replace
 
-from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.access.identity import denied
+from corral.api.access.permissions import FILTERED, OPEN, of_variable
+from corral.api.call import ALL_NAMESPACES, Call, Permission
 from corral.api.decoding import Decoder
 from corral.api.findings import invalid, quoted
 from corral.api.pages import Listing
@@ -44,7 +46,9 @@ def list_variables(call: Call, state: State) -> Reading:
         return map(state.variables.__getitem__, keys)
 
     # With no `full` view, ?filter= cannot be used to guess at the items.
-    return whole_table(state, "variables", Listing(scan, lambda each: ".".join(each.key), variable_stub))
+    listing = Listing(scan, lambda each: ".".join(each.key), variable_stub)
+    listing.keep = lambda each: call.rights.allows_variable(each.key, "list")
+    return whole_table(state, "variables", listing)
 
 
 def get_variable(call: Call, state: State) -> Reading:
@@ -60,6 +64,8 @@ async def put(call: Call) -> web.Response:
     body = await call.body(_read_body)
     _check_path(call.id)
     variable = Variable(*_key(call, body.namespace), body.items)
+    if not call.rights.allows_variable(variable.key, "write"):
+        raise denied()
     try:
         receipt = await call.server.write(PutVariable(variable, _cas(call)))
     except Refused as refused:
@@ -94,8 +100,9 @@ async def _conflict(call: Call, key: VariableKey, refused: Refused) -> web.Respo
         raise refused
     await call.server.read_barrier()  # it was the leader that refused, and this server may be behind it
     current = call.server.state.variables.get(key)
+    may_read = current and call.rights.allows_variable(key, "read")
     reply = json_reply(
-        current or variable_stub(Variable(*key)),
+        current if may_read else variable_stub(current or Variable(*key)),
         {"X-Nomad-Index": str(current.modify_index if current else 0)},
     )
     reply.set_status(409)
@@ -135,10 +142,13 @@ def _check_path(path: str) -> None:
         )
 
 
+# The body may name the namespace, so `put` has the last word.
+_WRITES_SOME = Permission(lambda call: call.rights.allows_somewhere("variables", "write"))
+
 ROUTES = (
-    Route("GET", "/v1/vars", read(list_variables)),
-    Route("GET", "/v1/var/{id...}", read(get_variable)),
-    Route("PUT", "/v1/var/{id...}", put),
-    Route("DELETE", "/v1/var/{id...}", delete),
-    Route(ANY_METHOD, "/v1/var/", refuse_empty_path),
+    Route("GET", "/v1/vars", read(list_variables), FILTERED),
+    Route("GET", "/v1/var/{id...}", read(get_variable), of_variable("read")),
+    Route("PUT", "/v1/var/{id...}", put, _WRITES_SOME),
+    Route("DELETE", "/v1/var/{id...}", delete, of_variable("destroy")),
+    Route(ANY_METHOD, "/v1/var/", refuse_empty_path, OPEN),
 )

@@ -28,9 +28,27 @@ Hits = Iterator[Hit | None]
 Source = Callable[[State, str, str], Hits]  # (state, namespace or "*", what is sought)
 
 
+# Any of these shows such a hit. The other kinds in a namespace need "read-job".
+_CAPABILITIES = {
+    "jobs": ("list-jobs", "read-job"),
+    "scaling_policy": ("list-scaling-policies", "read-job"),
+}
+
+
 def is_visible(call: Call, hit: Hit) -> bool:
     """Every hit of every search passes through here."""
-    return not hit.namespace or call.namespace in (ALL_NAMESPACES, hit.namespace)
+    if hit.namespace and call.namespace not in (ALL_NAMESPACES, hit.namespace):
+        return False
+    match hit.kind:
+        case "nodes":
+            return call.rights.allows("node", "read")
+        case "node_pools":
+            return call.rights.allows("node_pool", "read", name=hit.text)
+        case "namespaces":
+            return call.rights.knows_namespace(hit.text)
+        case "vars":
+            return call.rights.allows_variable((hit.namespace, hit.text), "list")
+    return call.rights.allows("namespace", *_CAPABILITIES.get(hit.kind, ("read-job",)), name=hit.namespace)
 
 
 async def gather(call: Call, hits: Hits, most: int) -> tuple[list[Hit], bool]:

@@ -7,6 +7,7 @@ from functools import partial
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from corral.api.access.origins import check_origin
 from corral.api.relay import MAX_RELAYED_BODY_BYTES, NODE_HEADER, describe_node
 from corral.api.replies import HttpError, json_reply, text_reply
 from corral.client.errors import NotRunning
@@ -71,9 +72,12 @@ def _routes(statistics: Statistics) -> list[tuple[tuple[str, ...], str, _Handler
 
 async def _answer(site: Site, handler: _Handler, request: web.Request) -> web.StreamResponse:
     try:
+        check_origin(request)
         call = Call(site, request)
         call.check_addressee(request.headers.get(NODE_HEADER) or call.text("node_id"))
-        return await handler(call)
+        if handler in (_health, _no_exec):
+            return await handler(call)
+        return await site.door.guard(request, partial(handler, call))
     except HttpError as error:
         return text_reply(error.status, error.message)
     except Refused as refused:

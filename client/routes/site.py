@@ -4,6 +4,7 @@ from pathlib import Path
 
 from corral.client.interfaces import DeviceStatsReporter
 from corral.client.metadata import Metadata
+from corral.client.routes.door import Door
 from corral.client.workloads import Workloads
 from corral.fsm.records.node import Node
 
@@ -18,3 +19,4 @@ class Site:
     devices: DeviceStatsReporter
     connected: Callable[[], bool]
     metadata: Metadata
+    door: Door

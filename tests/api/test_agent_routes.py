@@ -7,7 +7,8 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 
 from corral import __version__
-from corral.api.call import Call
+from corral.api.access.permissions import OPEN
+from corral.api.call import Call, Doors
 from corral.api.replies import HttpError
 from corral.api.router import Route, Router
 from corral.api.routes import absent, cluster, raft
@@ -17,7 +18,7 @@ from support.virtual_time import virtual_time
 
 
 async def ask(handler, server, query=""):
-    reply = await handler(Call(server, None, make_mocked_request("GET", f"/?{query}"), ""))
+    reply = await handler(Call(server, Doors(), make_mocked_request("GET", f"/?{query}"), OPEN, ""))
     return reply.status, json.loads(reply.body or "null")
 
 
@@ -109,7 +110,7 @@ async def test_what_is_left_out_says_so(api):
 
 
 def test_a_family_takes_only_what_no_route_does():
-    router = Router([*absent.ROUTES, Route("GET", "/v1/quota/{id}", cluster.regions)])
+    router = Router([*absent.ROUTES, Route("GET", "/v1/quota/{id}", cluster.regions, OPEN)])
 
     assert router.find("GET", "/v1/quota/small")[0].path == "/v1/quota/{id}"
     assert router.find("GET", "/v1/quota")[0].path == "/v1/quota/..."

@@ -156,10 +156,10 @@ async def running_server(data_dir, *, absent_peers=()):
 
 
 @asynccontextmanager
-async def running_api(data_dir, *, join_key=None, **options):
+async def running_api(data_dir, *, join_key=None, doors=None, **options):
     async with (
         running_server(data_dir, **options) as server,
-        serve_http(server, host=LOOPBACK, port=0, join_key=join_key) as port,
+        serve_http(server, host=LOOPBACK, port=0, join_key=join_key, doors=doors) as port,
         aiohttp.ClientSession() as session,
     ):
         yield Api(server, f"http://{LOOPBACK}:{port}", session)

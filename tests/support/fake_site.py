@@ -15,6 +15,7 @@ from corral.client.interfaces import Usage
 from corral.client.metadata import Metadata
 from corral.client.routes import meter, streams
 from corral.client.routes.app import Site, serve_http
+from corral.client.routes.door import Door
 from corral.config.values import Address
 from corral.fsm.fixups import canonical_resources
 from corral.fsm.records.allocation import AllocatedDevices
@@ -70,7 +71,8 @@ class FakeAgent:
         node = make_node("worker", id=node_id or str(uuid.uuid4()))
         node = replace(node, node_resources=canonical_resources(node.node_resources))
         metadata = Metadata(data_dir / "metadata.json", {"rack": "r7"}, self._announce)
-        self.site = Site(node, data_dir.resolve(), self, self, self._is_connected, metadata)
+        door = Door(node, servers=None, is_locked=False)
+        self.site = Site(node, data_dir.resolve(), self, self, self._is_connected, metadata, door)
         self.announced = []
         self.connected, self.health_checks, self.collected = True, 0, []
         self.place(alloc_id or str(uuid.uuid4()))

@@ -1,0 +1,92 @@
+"""What routes can ask of a caller. Each route names one of these where it is defined."""
+
+from collections.abc import Callable
+
+from corral.api.access.identity import READ_SERVICES, denied, is_same_secret
+from corral.api.call import ALL_NAMESPACES, Call, Permission
+from corral.fsm.records.acl import Scope
+from corral.fsm.state import State
+
+JOIN_KEY_HEADER = "X-Corral-Join-Key"
+
+
+def _has_join_key(call: Call) -> bool:
+    key = call.doors.join_key
+    if key and not is_same_secret(call.request.headers.get(JOIN_KEY_HEADER, ""), key):
+        raise denied(f"{JOIN_KEY_HEADER} is missing or wrong")
+    return True
+
+
+OPEN = Permission(lambda _call: True, takes_token=False)
+# With or without ACLs. The node's own secret is in the body, and apply checks it.
+JOIN_KEY = Permission(_has_join_key, takes_token=False)
+# Any known token, or none. The handler shows each caller only what `call.rights` allows.
+FILTERED = Permission(lambda _call: True)
+MANAGEMENT = Permission(lambda call: call.rights.is_management)
+
+
+def in_namespace(*capabilities: str) -> Permission:
+    """Any of them, in the request's namespace. A list of all namespaces must ask `call.lists` of each row."""
+
+    def holds(call: Call) -> bool:
+        if call.namespace == ALL_NAMESPACES:
+            return call.rights.allows_somewhere("namespace", *capabilities)
+        return call.rights.allows("namespace", *capabilities, name=call.namespace)
+
+    return Permission(holds, capabilities)
+
+
+def somewhere(*capabilities: str) -> Permission:
+    """Only the handler can tell which namespace is meant, and it must ask `call.may_use` of that."""
+    return Permission(lambda call: call.rights.allows_somewhere("namespace", *capabilities), capabilities)
+
+
+def _of_record(namespace_of: Callable[[State, str], str | None]) -> Callable[..., Permission]:
+    """In the namespace of the record that the path names, whatever the request says."""
+
+    def permission(*capabilities: str) -> Permission:
+        def holds(call: Call) -> bool:
+            if (namespace := namespace_of(call.server.state, call.id)) is not None:
+                return call.rights.allows("namespace", *capabilities, name=namespace)
+            # Here the answer will be 404. A node, though, may still have the files of what was collected.
+            return call.rights.is_management or (
+                not call.is_rehearsal and call.rights.allows_somewhere("namespace", *capabilities)
+            )
+
+        return Permission(holds, capabilities)
+
+    return permission
+
+
+of_alloc = _of_record(lambda state, key: each.job.namespace if (each := state.allocs.get(key)) else None)
+of_eval = _of_record(lambda state, key: each.namespace if (each := state.evals.get(key)) else None)
+of_deployment = _of_record(
+    lambda state, key: each.namespace if (each := state.deployments.get(key)) else None
+)
+
+
+def of_cluster(scope: Scope, *capabilities: str) -> Permission:
+    return Permission(lambda call: call.rights.allows(scope, *capabilities))
+
+
+def of_named(scope: Scope, *capabilities: str) -> Permission:
+    """Of the namespace or the node pool that the path names."""
+    return Permission(lambda call: call.rights.allows(scope, *capabilities, name=call.id))
+
+
+def of_variable(capability: str) -> Permission:
+    return Permission(lambda call: call.rights.allows_variable((call.namespace, call.id), capability))
+
+
+def both(first: Permission, second: Permission) -> Permission:
+    return Permission(lambda call: first.holds(call) and second.holds(call), first.capabilities)
+
+
+NODE_READ, NODE_WRITE = of_cluster("node", "read"), of_cluster("node", "write")
+AGENT_READ, AGENT_WRITE = of_cluster("agent", "read"), of_cluster("agent", "write")
+OPERATOR_READ, OPERATOR_WRITE = of_cluster("operator", "read"), of_cluster("operator", "write")
+READ_JOB, SUBMIT_JOB = in_namespace("read-job"), in_namespace("submit-job")
+READ_SERVICE = in_namespace("read-job", READ_SERVICES)
+NODE_READ_OR_ITSELF = Permission(
+    lambda call: call.rights.node_id == call.id or NODE_READ.holds(call), ("read-job",)
+)

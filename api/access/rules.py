@@ -1,0 +1,161 @@
+"""Reads a policy's rules, in HCL or JSON. An unknown word is an error: a misspelt "deny" must not pass."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from corral.api.findings import did_you_mean, invalid, quoted
+from corral.api.hcl import evaluator, syntax
+from corral.api.hcl.errors import HclError, Place, Source
+from corral.api.hcl.limits import Budget
+from corral.api.hcl.parser import parse_body
+from corral.fsm.records.acl import DENY, Grant, Scope
+
+MAX_RULES_CHARS = 64 * 2**10
+MAX_STEPS = 1_000_000
+
+_READ = (
+    "list-jobs",
+    "parse-job",
+    "read-job",
+    "read-job-scaling",
+    "list-scaling-policies",
+    "read-scaling-policy",
+)
+_SCALE = ("read-job", "read-job-scaling", "list-scaling-policies", "read-scaling-policy", "scale-job")
+_WRITE = (*_READ, "scale-job", "submit-job", "dispatch-job", "read-logs", "read-fs", "alloc-lifecycle")
+# Nomad's policies may name these. They guard features that corral leaves out.
+_IDLE = (
+    "alloc-exec", "alloc-node-exec", "csi-register-plugin", "csi-write-volume", "csi-read-volume",
+    "csi-list-volume", "csi-mount-volume", "host-volume-create", "host-volume-register", "host-volume-read",
+    "host-volume-write", "host-volume-delete", "sentinel-override", "submit-recommendation",
+)  # fmt: skip
+_IDLE_BLOCKS = "quota", "plugin", "sentinel", "host_volume"
+
+
+class _Kind(NamedTuple):
+    shorthands: Mapping[str, tuple[str, ...]]
+    capabilities: tuple[str, ...]
+    is_labelled: bool = False
+
+
+_LEVELS = {"read": ("read",), "write": ("read", "write")}
+_KINDS: dict[Scope, _Kind] = {
+    "namespace": _Kind({"read": _READ, "write": _WRITE, "scale": _SCALE}, (*_WRITE, *_IDLE), True),
+    "node_pool": _Kind(
+        {"read": ("read",), "write": ("read", "write", "delete")}, ("read", "write", "delete"), True
+    ),
+    "node": _Kind(_LEVELS, ()),
+    "agent": _Kind(_LEVELS, ()),
+    "operator": _Kind(
+        _LEVELS, ("snapshot-save", "license-read", "keyring-read", "keyring-rotate", "keyring-delete")
+    ),
+}
+_VARIABLES = _Kind({}, ("read", "list", "write", "destroy"))
+_LABELLED = {"path", *(name for name, kind in _KINDS.items() if kind.is_labelled), "host_volume"}
+
+
+class _Block(NamedTuple):
+    """The same for either syntax."""
+
+    type: str
+    label: str | None
+    arguments: dict[str, Any]
+    blocks: list["_Block"]
+    at: Place | None = None
+
+
+def read_rules(text: str) -> tuple[Grant, ...]:
+    """Raises Refused."""
+    if len(text) > MAX_RULES_CHARS:
+        raise invalid(f"Rules: longer than the limit of {MAX_RULES_CHARS} characters")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    try:
+        if text.lstrip().startswith("{"):
+            top = _from_json("a policy", None, msgspec.json.decode(text))
+        else:
+            scope = evaluator.Scope(Budget(MAX_STEPS))
+            top = _from_hcl("a policy", None, parse_body(Source("Rules", text), scope.budget), scope, None)
+        _check_parts(top, (), (*_KINDS, *_IDLE_BLOCKS))
+        return tuple(grant for block in top.blocks for grant in _grants(block))
+    except (HclError, msgspec.DecodeError, RecursionError) as error:
+        raise invalid(f"failed to parse ACL policy: {error}") from None
+
+
+def _from_hcl(
+    kind: str, label: str | None, body: syntax.Body, scope: evaluator.Scope, at: Place | None
+) -> _Block:
+    for each in body.blocks:
+        if len(each.labels) != (wanted := int(each.type in _LABELLED)):
+            raise HclError(f"a {each.type} block takes {'one' if wanted else 'no'} label", each.at)
+    arguments = {name: scope.evaluate(each.value) for name, each in body.attributes.items()}
+    blocks = [_from_hcl(b.type, b.labels[0] if b.labels else None, b.body, scope, b.at) for b in body.blocks]
+    return _Block(kind, label, arguments, blocks, at)
+
+
+def _from_json(kind: str, label: str | None, body: object) -> _Block:
+    block = _Block(kind, label, {}, [])
+    for name, value in _members(kind, body):
+        if name in ("policy", "capabilities"):
+            block.arguments[name] = value
+        elif name in _LABELLED:
+            block.blocks.extend(_from_json(name, *each) for each in _members(name, value))
+        else:
+            block.blocks.append(_from_json(name, None, value))
+    return block
+
+
+def _members(kind: str, value: object) -> Iterator[tuple[str, Any]]:
+    """In HCL's JSON, any object may be a list of its parts."""
+    for part in value if isinstance(value, list) else [value]:
+        if not isinstance(part, dict):
+            raise HclError(f"{quoted(kind)} must hold an object")
+        yield from part.items()
+
+
+def _grants(block: _Block) -> Iterator[Grant]:
+    for scope, kind in _KINDS.items():
+        if block.type != scope:
+            continue
+        _check_parts(block, ("policy", "capabilities"), ("variables",) if scope == "namespace" else ())
+        name = "*" if block.label is None else block.label
+        yield Grant(scope, _capabilities(block, kind), name)
+        for variables in block.blocks:
+            _check_parts(variables, (), ("path",))
+            for path in variables.blocks:
+                _check_parts(path, ("capabilities",), ())
+                if (path.label or "/").startswith("/"):
+                    raise HclError(
+                        'the path of a variable is not empty, and does not start with "/"', path.at
+                    )
+                given = _capabilities(path, _VARIABLES)
+                yield Grant(
+                    "variables", (*given, "list") if "read" in given else given, name, path.label or ""
+                )
+
+
+def _capabilities(block: _Block, kind: _Kind) -> tuple[str, ...]:
+    shorthands, listed = {**kind.shorthands, DENY: (DENY,), "": ()}, block.arguments.get("capabilities", [])
+    if not isinstance(listed, list):
+        raise HclError("capabilities must be a list", block.at)
+    policy = _word(block, "policy", block.arguments.get("policy", ""), tuple(shorthands))
+    return (
+        *shorthands[policy],
+        *(_word(block, "capability", each, (*kind.capabilities, DENY)) for each in listed),
+    )
+
+
+def _word(block: _Block, noun: str, value: object, known: tuple[str, ...]) -> str:
+    if not isinstance(value, str):
+        raise HclError(f"a {noun} must be a string", block.at)
+    if value not in known:
+        raise HclError(f"{block.type} has no {noun} {quoted(value)}{did_you_mean(value, known)}", block.at)
+    return value
+
+
+def _check_parts(block: _Block, arguments: tuple[str, ...], blocks: tuple[str, ...]) -> None:
+    for name in block.arguments:
+        _word(block, "argument", name, arguments)
+    for each in block.blocks:
+        _word(block._replace(at=each.at), "block", each.type, blocks)

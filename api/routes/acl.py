@@ -1,0 +1,243 @@
+"""Tokens and policies."""
+
+import asyncio
+import dataclasses
+import re
+import uuid
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from aiohttp import web
+from msgspec import field
+from msgspec.structs import replace
+
+from corral.api.access.identity import ANONYMOUS, denied
+from corral.api.access.permissions import FILTERED, MANAGEMENT, OPEN
+from corral.api.access.rules import read_rules
+from corral.api.call import Call, Permission, whole_number
+from corral.api.decoding import Decoder
+from corral.api.findings import Findings, invalid
+from corral.api.names import label_fault
+from corral.api.pages import list_by_name
+from corral.api.reads import Missing, Reading, Rows, read, whole_table
+from corral.api.replies import json_reply, write_reply
+from corral.api.router import Handler, Route
+from corral.api.views.acl import policy_stub, policy_view, token_stub, token_view
+from corral.config.values import duration_s
+from corral.fsm.commands import (
+    BootstrapAcl,
+    CreateToken,
+    DeletePolicy,
+    DeleteToken,
+    PutPolicy,
+    Receipt,
+    UpdateToken,
+)
+from corral.fsm.records.acl import JobAcl, Policy, Token
+from corral.fsm.records.base import SECOND, Record
+from corral.fsm.state import State
+
+MAX_POLICIES_OF_TOKEN = 100
+MAX_DESCRIPTION_CHARS = 256
+
+_POLICY_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_NOBODY = Token(ANONYMOUS, "", "Anonymous Token", policies=(ANONYMOUS,))
+
+
+class _Bootstrap(Record, frozen=True):
+    bootstrap_secret: str = ""
+
+
+class _Attachment(JobAcl, frozen=True):
+    task: str = ""
+
+
+class _PolicyRequest(Record, frozen=True):
+    name: str = ""
+    description: str = ""
+    rules: str = ""
+    job_acl: _Attachment | None = None
+
+
+class _TokenRequest(Record, frozen=True):
+    type: Literal["management", "client"] = "client"
+    accessor_id: str = ""
+    name: str = ""
+    policies: tuple[str, ...] = ()
+    roles: tuple[Any, ...] = ()
+    expiration_ttl: int | str = 0
+    expiration_time: datetime | None = None
+    is_global: bool = field(default=False, name="Global")
+
+
+_BOOTSTRAP, _POLICY, _TOKEN = Decoder(_Bootstrap), Decoder(_PolicyRequest), Decoder(_TokenRequest)
+
+
+async def bootstrap(call: Call) -> web.Response:
+    secret = (await call.body(lambda body: _BOOTSTRAP.decode(body or b"{}"))).bootstrap_secret
+    if secret and not _UUID.fullmatch(secret):
+        raise invalid("BootstrapSecret: must be a UUID")
+    token = Token(
+        str(uuid.uuid4()), secret or str(uuid.uuid4()), "Bootstrap Token", "management", is_global=True
+    )
+    reset_index = await asyncio.to_thread(_reset_index, call.doors.bootstrap_reset_file)
+    return _created(token, await call.server.write(BootstrapAcl(token, reset_index)))
+
+
+def _reset_index(path: Path | None) -> int:
+    """Whoever can write to the data directory could read every token anyway."""
+    try:
+        return whole_number(path.read_text(errors="replace").strip()) or 0 if path else 0
+    except OSError:
+        return 0
+
+
+async def put_token(call: Call) -> web.Response:
+    asked = await call.body(_read_token)
+    if call.id and asked.accessor_id not in ("", call.id):
+        raise invalid("ACL token accessor does not match request path")
+    if accessor_id := call.id or asked.accessor_id:
+        receipt = await call.server.write(UpdateToken(accessor_id, asked.name, asked.type, asked.policies))
+        await call.server.read_barrier()
+        stored = call.server.state.acl.tokens.get(accessor_id)
+        return json_reply(stored and token_view(stored), {"X-Nomad-Index": str(receipt.index)})
+    ttl_ns, expiry_ns = _lifetime(asked, call.server.clock.time_ns())
+    ids = str(uuid.uuid4()), str(uuid.uuid4())
+    token = Token(*ids, asked.name, asked.type, asked.policies, asked.is_global, ttl_ns, expiry_ns)
+    return _created(token, await call.server.write(CreateToken(token)))
+
+
+def _read_token(body: bytes) -> _TokenRequest:
+    asked, errors = _TOKEN.decode(body), Findings()
+    errors.check("Name", label_fault(asked.name) if asked.name else None)
+    if asked.roles:
+        errors.add("Roles", "corral has no ACL roles; name the policies")
+    if asked.type == "management" and asked.policies:
+        errors.add("Policies", "management token cannot be associated with policies")
+    if asked.type == "client" and not asked.policies:
+        errors.add("Policies", "client token missing policies")
+    if len(asked.policies) > MAX_POLICIES_OF_TOKEN:
+        errors.add("Policies", f"the limit is {MAX_POLICIES_OF_TOKEN}")
+    for position, name in enumerate(asked.policies):
+        errors.check(f"Policies[{position}]", _name_fault(name))
+    errors.refuse_if_any()
+    return asked
+
+
+def _lifetime(asked: _TokenRequest, now_ns: int) -> tuple[int, int]:
+    """A TTL, or else a time."""
+    ttl = asked.expiration_ttl
+    try:
+        ttl_ns = ttl if isinstance(ttl, int) else 0 if ttl in ("", "0s") else round(duration_s(ttl) * SECOND)
+        expiry_ns = round(asked.expiration_time.timestamp() * 10**6) * 1000 if asked.expiration_time else None
+    except (ValueError, OverflowError) as error:
+        raise invalid(f"ExpirationTTL: {error}") from None
+    if not 0 <= ttl_ns < 2**62:
+        raise invalid("ExpirationTTL: must be positive, and less than 146 years")
+    if expiry_ns is not None and not now_ns < expiry_ns < 2**63:
+        raise invalid("ExpirationTime: must be in the future, and before the year 2262")
+    return (0, expiry_ns) if expiry_ns else (ttl_ns, 0)
+
+
+def _created(token: Token, receipt: Receipt) -> web.Response:
+    (create_time, expiry_ns), index = receipt.stamps, receipt.index
+    token = replace(
+        token, create_time=create_time, expiry_ns=expiry_ns, create_index=index, modify_index=index
+    )
+    return json_reply(token_view(token), {"X-Nomad-Index": str(index)})
+
+
+async def delete_token(call: Call) -> web.Response:
+    return write_reply(await call.server.write(DeleteToken(call.id)))
+
+
+async def put_policy(call: Call) -> web.Response:
+    asked, errors = await call.body(_POLICY.decode), Findings()
+    errors.check(
+        "Name", _name_fault(call.id) if asked.name in ("", call.id) else "is not the one in the path"
+    )
+    if len(asked.description) > MAX_DESCRIPTION_CHARS:
+        errors.add("Description", f"is longer than the limit of {MAX_DESCRIPTION_CHARS} characters")
+    to = asked.job_acl if asked.job_acl != _Attachment() else None
+    if to and to.task:
+        errors.add("JobACL.Task", "the tasks of a group share their rights, so attach it to the group")
+    elif to and (not to.namespace or (to.group and not to.job_id)):
+        errors.add("JobACL", "a Group needs its JobID, and a JobID its Namespace")
+    errors.refuse_if_any()
+    grants = await asyncio.to_thread(read_rules, asked.rules)
+    job_acl = JobAcl(to.namespace, to.job_id, to.group) if to else None
+    policy = Policy(call.id, asked.description, asked.rules, grants, job_acl)
+    return write_reply(await call.server.write(PutPolicy(policy)))
+
+
+def _name_fault(name: str) -> str | None:
+    return None if _POLICY_NAME.fullmatch(name) else 'must be 1 to 128 letters, digits, "-" or "_"'
+
+
+async def delete_policy(call: Call) -> web.Response:
+    return write_reply(await call.server.write(DeletePolicy(call.id)))
+
+
+def list_tokens(call: Call, state: State) -> Reading:
+    listing = list_by_name(lambda s: s.acl.tokens, call.text("prefix"), lambda t: t.accessor_id, token_stub)
+    return whole_table(state, "acl", listing)
+
+
+def get_token(call: Call, state: State) -> Reading:
+    token = state.acl.tokens.get(call.id)
+    return whole_table(state, "acl", token_view(token) if token else Missing("ACL token not found"))
+
+
+def get_own_token(call: Call, state: State) -> Reading:
+    return whole_table(state, "acl", token_view(_own_token(call)))
+
+
+def list_policies(call: Call, state: State) -> Reading:
+    listing = list_by_name(lambda s: s.acl.policies, call.text("prefix"), lambda p: p.name, policy_stub)
+    listing.keep = lambda policy: _may_read_policy(call, policy.name)
+    return whole_table(state, "acl", listing)
+
+
+def list_own_policies(call: Call, state: State) -> Reading:
+    own = filter(None, map(state.acl.policies.get, _own_token(call).policies))
+    return whole_table(state, "acl", Rows(list(own), policy_stub))
+
+
+def get_policy(call: Call, state: State) -> Reading:
+    policy = state.acl.policies.get(call.id)
+    return whole_table(state, "acl", policy_view(policy) if policy else Missing("ACL policy not found"))
+
+
+def _own_token(call: Call) -> Token:
+    if call.rights.token is None and call.secret:
+        raise denied()  # it is a node's
+    return call.rights.token or _NOBODY
+
+
+def _may_read_policy(call: Call, name: str) -> bool:
+    return call.rights.is_management or name in _own_token(call).policies
+
+
+def _route(method: str, path: str, handler: Handler, permission: Permission) -> Route:
+    return Route(method, f"/v1/acl/{path}", handler, dataclasses.replace(permission, needs_acl=True))
+
+
+_OWN_POLICY = Permission(lambda call: _may_read_policy(call, call.id))
+_OWN_TOKEN = Permission(lambda call: call.rights.is_management or _own_token(call).accessor_id == call.id)
+
+ROUTES = (
+    _route("PUT", "bootstrap", bootstrap, OPEN),
+    _route("GET", "tokens", read(list_tokens), MANAGEMENT),
+    _route("PUT", "token", put_token, MANAGEMENT),
+    _route("GET", "token/self", read(get_own_token), FILTERED),
+    _route("GET", "token/{id}", read(get_token), _OWN_TOKEN),
+    _route("PUT", "token/{id}", put_token, MANAGEMENT),
+    _route("DELETE", "token/{id}", delete_token, MANAGEMENT),
+    _route("GET", "policies", read(list_policies), FILTERED),
+    _route("GET", "policy/self", read(list_own_policies), FILTERED),
+    _route("GET", "policy/{id}", read(get_policy), _OWN_POLICY),
+    _route("PUT", "policy/{id}", put_policy, MANAGEMENT),
+    _route("DELETE", "policy/{id}", delete_policy, MANAGEMENT),
+)
