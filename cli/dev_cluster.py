@@ -16,6 +16,7 @@ from corral.api.client import Client, ClientError
 from corral.cli.lifetime import LIFELINE, describe
 from corral.cli.ports import LOOPBACK, check_free, free_addresses
 from corral.client.files import write_private
+from corral.config.directories import PASSABLE, make_directory
 from corral.config.values import Address
 
 SERVERS = 3
@@ -73,7 +74,7 @@ class DevCluster:
             raise click.ClickException(
                 f"cannot listen on {self._http}: {describe(error)}. Choose another address with --http."
             ) from None
-        self.root.mkdir(parents=True, exist_ok=True)
+        make_directory(self.root, PASSABLE)
         free = [each for each in free_addresses(2 * SERVERS + 1) if each.port != self._http.port]
         membership = self._membership([free.pop() for _ in range(SERVERS)])
         addresses = [self._http, *(free.pop() for _ in range(SERVERS - 1))]
@@ -130,6 +131,7 @@ class DevCluster:
         if join_key := os.environ.get("CORRAL_JOIN_KEY"):
             env["CORRAL_JOIN_KEY"] = join_key
         log = self.root / f"{name}.log"
+        log.touch(mode=0o600)
         with log.open("ab") as output:
             process = subprocess.Popen(
                 [*_CORRAL, *flags, "--name", name, "--data-dir", self.root / name, "--http", str(http)],

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from corral.client.confined import Owner
 from corral.client.errors import StartError
+from corral.config.directories import PASSABLE
 
-_PASSABLE = 0o711  # a task of another user can go through, but not list what else is here
 _SHARED = 0o1777  # sticky, so that no task can swap `logs` for a link that the agent would write through
 
 HOST_FILE = "hosts"  # of a gang, in the shared directory
@@ -37,7 +37,7 @@ class AllocDir:
         if task in ("", ".", "..", self.shared.name) or "/" in task or "\0" in task:
             raise StartError(f'"{task}" cannot be the name of a task\'s directory')
         for folder in (self.root.parent, self.root):
-            _make(folder, _PASSABLE)
+            _make(folder, PASSABLE)
         if not self.shared.exists():
             self.shared.mkdir(mode=0o700)
             _make(self.logs, 0o755)

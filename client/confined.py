@@ -48,13 +48,17 @@ def directory(root: Path, path: Path, *, create: bool = False, owner: Owner | No
     current = os.open(root, _DIRECTORY)
     try:
         for name in names:
+            is_new = False
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(name, 0o755, dir_fd=current)
+                    is_new = True
                     if owner:
                         os.chown(name, *owner, dir_fd=current, follow_symlinks=False)
             parent, current = current, os.open(name, _DIRECTORY, dir_fd=current)
             os.close(parent)
+            if is_new:
+                os.fchmod(current, 0o755)  # whatever the umask, since a container's user may be any
         yield current
     finally:
         os.close(current)

@@ -16,6 +16,7 @@ from corral.client.errors import AgentError
 from corral.client.files import write_private
 from corral.client.reports import Report
 from corral.client.restarts import RestartBudget
+from corral.config.directories import PASSABLE, PRIVATE, make_directory
 from corral.fsm.records.base import Record
 
 
@@ -52,8 +53,8 @@ class Store:
     @contextmanager
     def open(cls, data_dir: Path) -> Iterator[Self]:
         state = data_dir / "state"
-        data_dir.mkdir(mode=0o711, parents=True, exist_ok=True)
-        state.mkdir(mode=0o700, exist_ok=True)
+        make_directory(data_dir, PASSABLE)
+        make_directory(state, PRIVATE)
         path = state / "allocations.db"
         with ExitStack() as held:
             try:

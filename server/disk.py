@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from corral.config.directories import PRIVATE, make_directory
+
 T = TypeVar("T")
 
 
@@ -67,7 +69,7 @@ class LocalDisk:
 
     def lock(self) -> Closeable:
         created = [folder for folder in (self._root, *self._root.parents) if not folder.exists()]
-        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_directory(self._root, PRIVATE)
         for folder in created:
             _sync_directory(folder.parent)
         holder = self.append("lock")

@@ -5,6 +5,7 @@ import pwd
 import signal
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,9 @@ async def test_a_task_is_pinned_to_its_cores_and_the_agent_is_not(bench, servers
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
-async def test_a_task_runs_as_its_user_and_cannot_read_the_nodes_secret(servers):
+@pytest.mark.parametrize("umask", [0, 0o077], ids=oct)
+async def test_a_task_runs_as_its_user_and_cannot_read_the_nodes_secret(servers, umask, request):
+    request.addfinalizer(partial(os.umask, os.umask(umask)))
     with tempfile.TemporaryDirectory() as root:  # pytest's own is closed to other users
         os.chmod(root, 0o755)
         bench = Bench(Path(root), servers)
