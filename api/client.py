@@ -3,6 +3,7 @@
 import http.client
 import json
 import shutil
+import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import IO, Any, NamedTuple, Self
@@ -10,6 +11,8 @@ from urllib.parse import urlencode, urlsplit
 
 from corral.config import values
 from corral.config.settings import DEFAULT_HTTP, SettingsError
+from corral.config.tls import trusting
+from corral.config.tls_errors import explain, is_not_tls, is_other_ca
 
 CONNECT_TIMEOUT_S = 3.0
 TRANSFER_WAIT_S = 3600  # a server is silent while it packs or loads an archive
@@ -39,14 +42,26 @@ class Answer(NamedTuple):
 class Client:
     """Uses the first server that answers, and never a proxy."""
 
-    def __init__(self, urls: Sequence[str], *, token: str | None = None, timeout_s: float = 15.0) -> None:
+    def __init__(
+        self,
+        urls: Sequence[str],
+        *,
+        token: str | None = None,
+        timeout_s: float = 15.0,
+        trust: ssl.SSLContext | None = None,
+    ) -> None:
+        """Without `trust`, an https:// server is checked against the system's CAs."""
+        self._trust = trust
         self._urls = tuple(urls)
         self._timeout_s = timeout_s
         self._headers = {"Content-Type": "application/json"} | ({"X-Nomad-Token": token} if token else {})
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> Self:
-        """CORRAL_ADDR, a list with commas, and CORRAL_TOKEN; else Nomad's. Raises SettingsError."""
+        """CORRAL_ADDR, a list with commas, CORRAL_TOKEN and CORRAL_CACERT; else Nomad's.
+
+        Raises SettingsError.
+        """
 
         def read(suffix: str, reader: Any) -> Any:
             for name in (f"CORRAL_{suffix}", f"NOMAD_{suffix}"):
@@ -57,7 +72,10 @@ class Client:
                         raise SettingsError(f"{name}: {error}") from None
             return None
 
-        return cls(read("ADDR", values.urls) or [DEFAULT_HTTP.url], token=read("TOKEN", values.header_secret))
+        urls = read("ADDR", values.urls) or [DEFAULT_HTTP.url]
+        needs_ca = any(url.startswith("https:") for url in urls)
+        trust = read("CACERT", lambda path: trusting(values.path(path))) if needs_ca else None
+        return cls(urls, token=read("TOKEN", values.header_secret), trust=trust)
 
     def get(self, path: str, **query: str) -> Any:
         return self._call("GET", path, query).body
@@ -93,10 +111,9 @@ class Client:
         urls = self._urls
         for position, url in enumerate(urls):
             parts = urlsplit(url)
-            kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
             sent = False
             try:
-                with closing(kind(parts.netloc, timeout=CONNECT_TIMEOUT_S)) as connection:
+                with closing(self._connection(parts.scheme, parts.netloc)) as connection:
                     connection.connect()
                     connection.sock.settimeout(self._timeout_s + wait_s)
                     sent = True
@@ -114,6 +131,11 @@ class Client:
                     raise Unreachable(f"{failures[-1]}. The request may or may not have been done") from None
         raise Unreachable(f"no server answered ({'; '.join(failures)})")
 
+    def _connection(self, scheme: str, host: str) -> http.client.HTTPConnection:
+        if scheme == "https":
+            return http.client.HTTPSConnection(host, timeout=CONNECT_TIMEOUT_S, context=self._trust)
+        return http.client.HTTPConnection(host, timeout=CONNECT_TIMEOUT_S)
+
 
 def _read(response: http.client.HTTPResponse, into: IO[bytes] | None) -> Answer:
     if response.status >= 300:
@@ -127,6 +149,10 @@ def _read(response: http.client.HTTPResponse, into: IO[bytes] | None) -> Answer:
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, ssl.SSLError):
+        if is_not_tls(error):
+            return f"{explain(error)}, so its address begins with http://"
+        return explain(error) + (". CORRAL_CACERT names the CA to trust" if is_other_ca(error) else "")
     if isinstance(error, OSError):
         return error.strerror or str(error)
     return "the answer is not that of a corral server's HTTP port"

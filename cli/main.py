@@ -15,11 +15,12 @@ from corral.cli.dev import dev
 from corral.cli.job import job
 from corral.cli.metricset.commands import metricset
 from corral.cli.operator import operator
+from corral.cli.tls import tls
 from corral.cli.topology import topology
 
 
 @click.group(
-    commands=[client, dev, job, metricset, operator, server, topology],
+    commands=[client, dev, job, metricset, operator, server, tls, topology],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="corral %(version)s")

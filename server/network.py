@@ -29,6 +29,9 @@ class Receiver(Protocol):
 
     def received(self, data: bytes) -> None: ...
 
+    def refuse(self, reason: str) -> None:
+        """The network has found the other end unfit. The receiver is to close the stream."""
+
     def closed(self) -> None: ...
 
 

@@ -3,7 +3,7 @@
 Each side opens with a greeting that holds its address, its cluster's id and a fresh nonce. From the
 cluster key and both greetings comes one key for each direction. Every later frame ends with a MAC of
 its number and contents, and the first, which is empty, is the proof of holding the cluster key. No
-message is decoded before that. Nothing is encrypted.
+message is decoded before that. Encryption is the network's business.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from corral.server.raft.messages import Malformed, Message
 from corral.server.raft.tuning import MAX_PAYLOAD_BYTES
 
 _PROTOCOL = b"corral-raft/1\n"
+_TLS_RECORDS = (b"\x15\x03", b"\x16\x03")  # how an alert and a handshake begin
 _NONCE_BYTES = 32
 _NO_CLUSTER = bytes(CLUSTER_ID_BYTES)
 _MAC_BYTES = 16
@@ -126,6 +127,11 @@ class Channel:
         inbox += data
         while len(inbox) >= _SIZE.size and not self.is_closed:
             (size,) = _SIZE.unpack_from(inbox)
+            if self._signers is None and inbox.startswith(_TLS_RECORDS):
+                self.refuse(
+                    "it uses TLS, and this server does not. Give every server tls_ca, tls_cert and tls_key"
+                )
+                return
             if size > (_MAX_FRAME_BYTES if self.is_authenticated else _MAX_HANDSHAKE_FRAME_BYTES):
                 self.refuse("it does not speak this version of corral's Raft protocol")
                 return
