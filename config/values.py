@@ -8,7 +8,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 _UNIT_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
-_TERM = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_UNIT_S)})")
+_MAX_DURATION_CHARS = 64
+_TERM = re.compile(rf"([0-9]++\.?[0-9]*+|\.[0-9]+)({'|'.join(_UNIT_S)})")
 _MAX_DURATION_S = (2**63 - 1) / 1e9  # durations travel as 64-bit nanoseconds
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # the last are bytes that did not decode
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+)):([0-9]{1,5})")
@@ -79,6 +80,8 @@ def paths(value: object) -> tuple[Path, ...]:
 def duration_s(value: object) -> float:
     """As Go writes one: `10s`, `1h30m`, `1.5s`."""
     spelt = str(value).strip()
+    if len(spelt) > _MAX_DURATION_CHARS:  # the search below takes quadratic time
+        raise ValueError(f"a duration has at most {_MAX_DURATION_CHARS} characters")
     if not spelt or _TERM.sub("", spelt):
         raise ValueError(f'"{spelt}" is not a duration: give a number and a unit, such as "10s" or "1m30s"')
     seconds = sum(float(number) * _UNIT_S[unit] for number, unit in _TERM.findall(spelt))
