@@ -1,6 +1,5 @@
 """`corral job ...`"""
 
-import json
 from urllib.parse import quote
 
 import click
@@ -8,6 +7,7 @@ import click
 from corral.cli.connection import connect
 from corral.cli.job_file import load_job_file, read_job_file, variable_options
 from corral.cli.submission import follow, submit
+from corral.cli.terminal import say, say_json
 
 CANNOT_BE_PLACED = 2  # Nomad's exit status for this
 
@@ -42,7 +42,7 @@ def run(file: str, detach: bool, variables: tuple[str, ...], variable_files: tup
 def parse(file: str, variables: tuple[str, ...], variable_files: tuple[str, ...]) -> None:
     """Print a job file as JSON. It needs no server, and fills in no defaults."""
     printed = {"Job": load_job_file(file, variables, variable_files).printed()}
-    click.echo(json.dumps(printed, indent=2, ensure_ascii=False).encode())  # UTF-8, whatever the locale
+    say_json(printed)
 
 
 @job.command()
@@ -52,11 +52,11 @@ def explain(job_id: str, namespace: str) -> None:
     """Say why a job is not fully placed: what removed each node, and what the closest ones lack."""
     with connect() as api:
         answer = api.get(f"/v1/job/{quote(job_id, safe='')}/explain", namespace=namespace)
-    click.echo(answer["Reason"])
+    say(answer["Reason"])
     for name, group in answer["Groups"].items():
         if group["Queued"]:
-            click.echo(f"\nGroup {name}: of {group['Nodes']} nodes, {group['NodesWithRoom']} have room")
+            say("", f"Group {name}: of {group['Nodes']} nodes, {group['NodesWithRoom']} have room")
             for removal in group["Removed"]:
-                click.echo(f"  {removal['Nodes']:>6} removed by {removal['Rule']}")
+                say(f"  {removal['Nodes']:>6} removed by {removal['Rule']}")
             for miss in group["Closest"]:
-                click.echo(f"  Close: {miss['Lacks']}")
+                say(f"  Close: {miss['Lacks']}")

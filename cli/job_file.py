@@ -10,6 +10,7 @@ import click
 
 from corral.api.hcl.errors import HclError, Source
 from corral.api.jobfile.reading import VARIABLE_PREFIX, JobFile, read_job
+from corral.cli.terminal import say
 from corral.config.text_file import decode_text, read_text
 
 MAX_SOURCE_BYTES = 2**20  # as in Nomad; a request must have room for the job as well
@@ -65,9 +66,7 @@ def read_job_file(
     if any(key.lower() == "submission" for key in file.request):
         return file.request
     if len((file.submission["Source"] + file.submission["Variables"]).encode()) > MAX_SOURCE_BYTES:
-        click.echo(
-            f"{name}: its source is over {MAX_SOURCE_BYTES} bytes, and is not stored with the job", err=True
-        )
+        say(f"{name}: its source is over {MAX_SOURCE_BYTES} bytes, and is not stored with the job", err=True)
         return file.request
     return file.request | {"Submission": file.submission}
 

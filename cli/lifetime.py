@@ -9,13 +9,15 @@ import signal
 from collections.abc import Awaitable
 from typing import Any
 
+from corral.config.plain_text import log_to_stderr
+
 # Names an inherited pipe whose other end only the parent holds. The kernel closes that end however
 # the parent dies, even by SIGKILL, and this process then stops as it would for SIGTERM.
 LIFELINE = "CORRAL_LIFELINE_FD"
 
 
 def start_logging() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    log_to_stderr("%(asctime)s %(levelname)s %(name)s: %(message)s", logging.INFO)
 
 
 def raise_open_file_limit() -> None:

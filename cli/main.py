@@ -15,11 +15,13 @@ from corral.cli.dev import dev
 from corral.cli.job import job
 from corral.cli.metricset.commands import metricset
 from corral.cli.operator import operator
+from corral.cli.terminal import Commands
 from corral.cli.tls import tls
 from corral.cli.topology import topology
 
 
 @click.group(
+    cls=Commands,
     commands=[client, dev, job, metricset, operator, server, tls, topology],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

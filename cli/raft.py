@@ -6,6 +6,7 @@ from random import SystemRandom
 import click
 
 from corral.cli.connection import connect
+from corral.cli.terminal import say
 
 _PEER = "/v1/operator/raft/peer"
 _CATCH_UP_WAIT_S = 660  # longer than the leader waits, so that its verdict arrives
@@ -30,7 +31,7 @@ def list_peers(stale: bool) -> None:
         )
     node_width, address_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     for node, address, state in rows:
-        click.echo(f"{node:<{node_width}}  {address:<{address_width}}  {state}")
+        say(f"{node:<{node_width}}  {address:<{address_width}}  {state}")
 
 
 @raft.command()
@@ -39,7 +40,7 @@ def add_peer(address: str) -> None:
     """Add a server that was started with --join. Returns once it has caught up and votes."""
     with connect() as api:
         api.act("PUT", _PEER, wait_s=_CATCH_UP_WAIT_S, address=address)
-    click.echo(f"{address} is a member")
+    say(f"{address} is a member")
 
 
 @raft.command()
@@ -48,7 +49,7 @@ def remove_peer(address: str) -> None:
     """Remove a server, running or not. A leader hands over first."""
     with connect() as api:
         api.act("DELETE", _PEER, address=address)
-    click.echo(f"Removed {address}. Stop it, if it still runs")
+    say(f"Removed {address}. Stop it, if it still runs")
 
 
 @raft.command()
@@ -57,7 +58,7 @@ def transfer_leadership(address: str) -> None:
     """Hand the lead to ADDRESS, or else to the follower that is furthest on."""
     with connect() as api:
         answer = api.act("PUT", "/v1/operator/raft/transfer-leadership", address=address)
-    click.echo(f"{answer['To']['Address'] or 'Another server'} leads")
+    say(f"{answer['To']['Address'] or 'Another server'} leads")
 
 
 @raft.command()
@@ -76,19 +77,20 @@ def recover(data_dir: Path, dry_run: bool) -> None:
         found = recover_alone(LocalDisk(data_dir), SystemRandom(), dry_run=dry_run)
     except StorageError as error:
         raise click.ClickException(str(error)) from None
-    click.echo(f"Server:   {found.address}")
-    click.echo(f"Members:  {', '.join(found.members) or 'unknown'}")
-    click.echo(f"Log ends: in term {found.last_term}, at entry {found.last_index}")
+    say(f"Server:   {found.address}")
+    say(f"Members:  {', '.join(found.members) or 'unknown'}")
+    say(f"Log ends: in term {found.last_term}, at entry {found.last_index}")
     if found.was_catching_up:
-        click.echo("Warning:  this server was still catching up, so it may lack much of the state")
+        say("Warning:  this server was still catching up, so it may lack much of the state")
     if dry_run:
-        click.echo("\nThe members were not changed.")
+        say("", "The members were not changed.")
         return
-    click.echo(
-        f"\n{found.address} is now the only member of a new cluster.\n"
-        "Kept: its whole log, including any last writes that were never acknowledged.\n"
-        "Lost: any write that had not reached this server, even if it was acknowledged.\n"
-        "The former members are refused from now on. Keep them stopped, or they may carry on as a\n"
-        "cluster of their own. Start this server as before. Then start each other server on an empty\n"
-        f"data directory with --join {found.address}, and run `corral operator raft add-peer` for it."
+    say(
+        "",
+        f"{found.address} is now the only member of a new cluster.",
+        "Kept: its whole log, including any last writes that were never acknowledged.",
+        "Lost: any write that had not reached this server, even if it was acknowledged.",
+        "The former members are refused from now on. Keep them stopped, or they may carry on as a",
+        "cluster of their own. Start this server as before. Then start each other server on an empty",
+        f"data directory with --join {found.address}, and run `corral operator raft add-peer` for it.",
     )

@@ -14,6 +14,7 @@ from corral.cli.dev_cluster import DevCluster
 from corral.cli.dev_feed import Feed
 from corral.cli.lifetime import describe
 from corral.cli.submission import Json, follow, submit
+from corral.cli.terminal import say
 from corral.config.values import Address
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -39,15 +40,15 @@ def run_dev(http: Address, data_dir: Path | None, sysfs_root: Path, jobs: Sequen
         raise  # click ends quietly on this one
     except OSError as error:
         raise click.ClickException(describe(error)) from None
-    click.echo("Stopped.")
+    say("Stopped.")
 
 
 def _run(cluster: DevCluster, jobs: Sequence[tuple[str, Json]]) -> None:
     cluster.start()
     for child in cluster.children:
-        click.echo(f"{child.name:<9} {child.http.url}  pid {child.process.pid}")
-    click.echo(f"Data and logs are in {cluster.root}")
-    click.echo(f"The cluster is ready, and Ctrl-C stops it. export NOMAD_ADDR={cluster.urls[0]}")
+        say(f"{child.name:<9} {child.http.url}  pid {child.process.pid}")
+    say(f"Data and logs are in {cluster.root}")
+    say(f"The cluster is ready, and Ctrl-C stops it. export NOMAD_ADDR={cluster.urls[0]}")
 
     api = Client(cluster.urls)
     feed = Feed(api, cluster.node_dir)
@@ -56,7 +57,7 @@ def _run(cluster: DevCluster, jobs: Sequence[tuple[str, Json]]) -> None:
             follow(api, eval_id)
     while True:
         for line in (*feed.news(wait_s=0.1), *cluster.casualties()):
-            click.echo(line)
+            say(line)
 
 
 def _temporary_directory(cleanup: ExitStack) -> Path:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from corral.cli.connection import connect
+from corral.cli.terminal import say
 
 _FILE = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 
@@ -37,7 +38,7 @@ def save(file: Path, stale: bool) -> None:
                 os.fsync(out.fileno())
         partial.replace(file)
         _sync_directory(file.parent)
-    click.echo(f"Saved the state at index {meta.index} to {file}")
+    say(f"Saved the state at index {meta.index} to {file}")
 
 
 @snapshot.command()
@@ -46,7 +47,7 @@ def restore(file: Path) -> None:
     """Replace the cluster's whole state with that in FILE, which corral or Nomad saved."""
     with _blaming(file), file.open("rb") as archive, connect() as api:
         report = api.upload("/v1/operator/snapshot", archive)
-    click.echo(f"Restored {file}, as index {report['Index']}")
+    say(f"Restored {file}, as index {report['Index']}")
     _show(report)
 
 
@@ -63,11 +64,11 @@ def inspect(file: Path) -> None:
 def _show(report: Mapping[str, Any]) -> None:
     rows = {"Saved by": report["SavedBy"], "At index": report["SavedAtIndex"], **report["Counts"]}
     for name, value in rows.items():
-        click.echo(f"{name:<12} {value}")
+        say(f"{name:<12} {value}")
     if report["LeftOut"]:
-        click.echo("\nLeft out:")
+        say("", "Left out:")
         for line in report["LeftOut"]:
-            click.echo(f"  {line}")
+            say(f"  {line}")
 
 
 @contextmanager

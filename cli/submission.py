@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from corral.api.client import ApiError, Client
+from corral.cli.terminal import say
 
 Json = Mapping[str, Any]
 
@@ -19,11 +20,9 @@ def submit(api: Client, file: str, request: Json) -> str:
     except ApiError as error:
         raise click.ClickException(f"{file}: {error}") from None
     if warnings := receipt.get("Warnings"):
-        click.echo(f"Warnings for {file}:\n{warnings.strip()}", err=True)
+        say(f"Warnings for {file}:", *warnings.strip().split("\n"), err=True)
     eval_id: str = receipt.get("EvalID", "")
-    click.echo(
-        f"Submitted {file}: " + (f"evaluation {eval_id}" if eval_id else "stored, with nothing to place")
-    )
+    say(f"Submitted {file}: " + (f"evaluation {eval_id}" if eval_id else "stored, with nothing to place"))
     return eval_id
 
 
@@ -36,20 +35,20 @@ def follow(api: Client, eval_id: str) -> bool:
 
     placed = api.get(f"/v1/evaluation/{evaluation['ID']}/allocations", namespace=evaluation["Namespace"])
     for alloc in placed[:SHOWN_ALLOCATIONS]:
-        click.echo(f"  {alloc['Name']} is allocation {alloc['ID'][:8]} on {alloc['NodeName']}")
+        say(f"  {alloc['Name']} is allocation {alloc['ID'][:8]} on {alloc['NodeName']}")
     if len(placed) > SHOWN_ALLOCATIONS:
-        click.echo(f"  and {len(placed) - SHOWN_ALLOCATIONS} more")
+        say(f"  and {len(placed) - SHOWN_ALLOCATIONS} more")
 
     failures = evaluation.get("FailedTGAllocs") or {}
     for group, metrics in failures.items():
         missing = _count(metrics.get("CoalescedFailures", 0) + 1, "allocation")
-        click.echo(f'{job}: {missing} of group "{group}" cannot be placed')
+        say(f'{job}: {missing} of group "{group}" cannot be placed')
         for reason in reasons(metrics):
-            click.echo(f"  - {reason}")
+            say(f"  - {reason}")
     if failures:
-        click.echo("The job stays queued, and starts when there is room.")
+        say("The job stays queued, and starts when there is room.")
     else:
-        click.echo(f"{job} is placed." if placed else f"{job} needs no new allocation.")
+        say(f"{job} is placed." if placed else f"{job} needs no new allocation.")
     return not failures
 
 

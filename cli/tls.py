@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from corral.cli.terminal import say
 from corral.config import values
 from corral.config.directories import PASSABLE, make_directory
 from corral.config.tls import NODE_ROLE, SERVER_ROLE
@@ -96,16 +97,16 @@ def _issue_all(folder: Path, wanted: Sequence[tuple[str, _Hosts]], expires: date
 
     if any(map(os.path.lexists, ca_files)):
         authority = load_authority(ca_files)
-        click.echo(f"Using the CA in {ca_files.cert}")
+        say(f"Using the CA in {ca_files.cert}")
     else:
         if not folder.exists():
             make_directory(folder, PASSABLE)
         authority = new_authority()
         authority.save(ca_files)
-        click.echo(f"Made a CA: {ca_files.cert} is for every machine and user. Keep {ca_files.key} from all.")
+        say(f"Made a CA: {ca_files.cert} is for every machine and user. Keep {ca_files.key} from all.")
     for (role, hosts), files in zip(wanted, pairs, strict=True):
         signed = issue(authority, role, hosts, expires)
         signed.save(files)
         kind, until = "server" if role == SERVER_ROLE else "node", signed.certificate.not_valid_after_utc
-        click.echo(f"Issued for {kind} {', '.join(hosts)}, until {until:%Y-%m-%d}:")
-        click.echo(f"  --tls-ca {ca_files.cert} --tls-cert {files.cert} --tls-key {files.key}")
+        say(f"Issued for {kind} {', '.join(hosts)}, until {until:%Y-%m-%d}:")
+        say(f"  --tls-ca {ca_files.cert} --tls-cert {files.cert} --tls-key {files.key}")

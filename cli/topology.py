@@ -1,12 +1,12 @@
 """`corral topology ...`"""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import click
 import msgspec
 
+from corral.cli.terminal import say_json
 from corral.config.text_file import read_text
 from corral.fsm.records.resources import NUMERIC, POLICIES
 from corral.server.scheduler.numa.hints import Hint, mask_of, positions
@@ -51,7 +51,7 @@ def merge(file: Path) -> None:
         cases = msgspec.json.decode(read_text(file), type=list[_Case])
     except (ValueError, msgspec.DecodeError) as error:
         raise click.ClickException(f"{file}: {error}") from None
-    click.echo(json.dumps(list(map(_result, cases)), indent=1))
+    say_json(list(map(_result, cases)), indent=1)
 
 
 def _result(case: _Case) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """`corral metricset ...`. Each command imports what it needs, so that other commands do not pay for it."""
 
-import json
 import signal
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +7,8 @@ from pathlib import Path
 import click
 
 from corral.cli.connection import connect
-from corral.cli.metricset.wording import printable
+from corral.cli.terminal import say, say_json
+from corral.config.plain_text import printable
 from corral.config.text_file import read_text
 
 FAILED, INTERRUPTED = 1, 130
@@ -28,7 +28,7 @@ def list_metrics(as_json: bool) -> None:
 
     metrics = load_metrics(_say).values()
     if as_json:
-        _show_json(report.metrics_json(metrics))
+        say_json(report.metrics_json(metrics))
     else:
         _show(report.metrics_lines(metrics))
 
@@ -61,7 +61,7 @@ def run(file: str, dry_run: bool, sequential: bool, as_json: bool) -> None:
 
     if dry_run:
         jobs = [{"Job": each.job} for each in assemble(metric_set, metric_set.name, sequential=sequential)]
-        _show_json(jobs if sequential else jobs[0])
+        say_json(jobs if sequential else jobs[0])
         return
 
     # A finished job that is sent again unchanged would run nothing.
@@ -71,7 +71,7 @@ def run(file: str, dry_run: bool, sequential: bool, as_json: bool) -> None:
     with connect() as api:
         done = run_batches(api, batches, _say)
     if as_json:
-        _show_json(report.run_json(metric_set, done))
+        say_json(report.run_json(metric_set, done))
     else:
         _show(report.run_lines(metric_set, done))
     if not done.succeeded:
@@ -79,13 +79,9 @@ def run(file: str, dry_run: bool, sequential: bool, as_json: bool) -> None:
 
 
 def _say(line: str) -> None:
-    click.echo(printable(line), err=True)
+    say(line, err=True)
 
 
 def _show(lines: Iterable[str]) -> None:
     for line in lines:
-        click.echo(printable(line))
-
-
-def _show_json(document: object) -> None:
-    click.echo(json.dumps(document, indent=2))
+        say(line)

@@ -8,7 +8,7 @@ from corral.cli.metricset.metric import Metric, Option, spelt
 from corral.cli.metricset.model import MetricSet
 from corral.cli.metricset.results import Result
 from corral.cli.metricset.running import Run
-from corral.cli.metricset.wording import printable
+from corral.config.plain_text import printable
 
 _HEADINGS = ("METRIC", "NODE", "MEMBER", "FIGURE", "VALUE", "UNIT")
 _SHAPES = {"plain": "on each member", "launcher": "launcher and workers", "monitor": "beside other metrics"}

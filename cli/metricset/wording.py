@@ -8,8 +8,3 @@ def unknown(noun: str, name: str, known: Collection[str]) -> str:
     if close := difflib.get_close_matches(name.lower(), known, n=1):
         return f'there is no {noun} "{name}". Did you mean "{close[0]}"?'
     return f'there is no {noun} "{name}". ' + (f"Choose from {', '.join(known)}" if known else "It has none")
-
-
-def printable(text: str) -> str:
-    """One line with no control character, since a tool's output could otherwise command the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text.expandtabs())

@@ -26,6 +26,7 @@ from corral.client.keeper.wire import (
     Stay,
     Wait,
 )
+from corral.config.plain_text import log_to_stderr
 
 _IDLE_CHECK_S = 5.0
 _REQUEST = msgspec.json.Decoder(Request)
@@ -119,7 +120,7 @@ def _main() -> None:
     # signal. A handler that does nothing is not inherited.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr("%(asctime)s %(levelname)s %(message)s", logging.WARNING)
     asyncio.run(_serve(Path(sys.argv[1])))
 
 
