@@ -48,6 +48,11 @@ class Terminal(Site):
         self.folder = folder
         self._env = {"NOMAD_ADDR": url, "HOME": str(folder)}
 
+    def with_token(self, secret):
+        other = Terminal(self._url, self.folder)
+        other._env["NOMAD_TOKEN"] = secret
+        return other
+
     def job_file(self, name, kind="service", *, script="exec sleep 150", memory=16, **parts):
         parts = {"job": "", "group": update() if kind in ("service", "system") else "", "task": "", **parts}
         text = JOB_FILE % {"name": name, "kind": kind, "script": script, "memory": memory, **parts}

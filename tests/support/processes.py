@@ -78,6 +78,7 @@ class Process:
         self.args = [command, "--name", name, "--data-dir", str(self.data_dir), "--http", http, *flags]
         self.env = dict(env)
         self.launcher: Sequence[str] = CORRAL  # what takes `args`; it must become the process, not fork it
+        self.token = ""  # for `call`
         self.frozen = False
         self._popen: subprocess.Popen[bytes] | None = None
 
@@ -134,12 +135,12 @@ class Process:
 
     async def call(self, method: str, path: str, body: object = None, *, timeout_s: float = 30) -> Any:
         """The answer's JSON. Raises HttpError for any status but 200."""
-        key = self.env.get("CORRAL_JOIN_KEY")
+        secrets = {"X-Corral-Join-Key": self.env.get("CORRAL_JOIN_KEY"), "X-Nomad-Token": self.token}
         async with aiohttp.request(
             method,
             self.url + path,
             json=body,
-            headers={"X-Corral-Join-Key": key} if key else {},
+            headers={name: value for name, value in secrets.items() if value},
             timeout=aiohttp.ClientTimeout(total=timeout_s),
         ) as answer:
             if answer.status != 200:

@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 from urllib.parse import quote
 
 import aiohttp
@@ -122,3 +123,7 @@ class RealNomad:
         for process in reversed(self._processes):
             process.kill()
             process.wait()
+        # As root, a client gives each task folders in memory, which would outlive it.
+        for mount in (line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()):
+            if Path(mount).is_relative_to(self._root):
+                subprocess.run(["umount", "--lazy", mount], check=True)

@@ -1,0 +1,151 @@
+"""Every route, tried with every kind of token."""
+
+import re
+import uuid
+
+from corral.api.call import Permission
+from corral.api.routes import absent
+from corral.api.routes.table import ROUTER
+from support.api import job_json
+from support.guarded import JOIN_KEY, Caller, variable_rule
+
+POLICIES = {
+    "reader": 'namespace "default" { policy = "read" }',
+    "writer": 'namespace "default" { policy = "write" }',
+    "scaler": 'namespace "default" { policy = "scale" }',
+    "lister": 'namespace "default" { capabilities = ["list-jobs"] }',
+    "logs": 'namespace "default" { capabilities = ["read-logs"] }',
+    "dispatcher": 'namespace "default" { capabilities = ["dispatch-job"] }',
+    "elsewhere": 'namespace "other" { policy = "write" }',
+    "denied": 'namespace "default" { policy = "deny" }',
+    "var-reader": variable_rule("default", "*", "read"),
+    "var-writer": variable_rule("default", "*", "write", "destroy"),
+    "pool-reader": 'node_pool "*" { policy = "read" }',
+    "pool-writer": 'node_pool "*" { policy = "write" }',
+    "node-reader": 'node { policy = "read" }',
+    "node-writer": 'node { policy = "write" }',
+    "agent-reader": 'agent { policy = "read" }',
+    "agent-writer": 'agent { policy = "write" }',
+    "operator-reader": 'operator { policy = "read" }',
+    "operator-writer": 'operator { policy = "write" }',
+    "backup": 'operator { capabilities = ["snapshot-save"] }',
+}
+CLIENTS = " ".join(POLICIES)
+KNOWN = f"{CLIENTS} anonymous joiner"
+EVERYONE = f"{KNOWN} node unknown expired revoked"
+READERS = "reader writer scaler"
+
+# Who may, besides a management token. Each line is a method and paths.
+TABLE = {
+    EVERYONE: """
+        GET status/leader status/peers regions metrics agent/health
+        PUT acl/bootstrap
+        DELETE service/ID
+        * var/""",
+    KNOWN: """
+        GET namespaces node/pools vars acl/token/self acl/policies acl/policy/self
+        PUT search search/fuzzy""",
+    "joiner": "PUT nodes node/ID/heartbeat node/ID/allocations",
+    READERS: """
+        GET job/ID job/ID/versions job/ID/summary job/ID/allocations job/ID/evaluations job/ID/deployment
+        GET job/ID/deployments job/ID/submission job/ID/scale job/ID/explain job/ID/services
+        GET deployments deployment/ID deployment/allocations/ID services service/ID scaling/policies
+        GET evaluations evaluation/ID evaluation/ID/allocations allocations allocation/ID
+        GET allocation/ID/services client/allocation/ID/stats client/allocation/ID/checks""",
+    f"{READERS} elsewhere": """
+        GET scaling/policy/ID
+        PUT validate/job""",
+    f"{READERS} node-reader node-writer pool-reader pool-writer": "GET event/stream",
+    "reader writer lister": "GET jobs",
+    "reader writer": "PUT jobs/parse",
+    "writer": """
+        PUT jobs job/ID job/ID/plan job/ID/revert job/ID/stable job/ID/tag job/ID/evaluate allocation/ID/stop
+        PUT deployment/promote/ID deployment/pause/ID deployment/fail/ID deployment/allocation-health/ID
+        PUT client/allocation/ID/restart client/allocation/ID/signal client/allocation/ID/gc
+        GET client/fs/ls/ID client/fs/stat/ID client/fs/cat/ID client/fs/readat/ID client/fs/stream/ID
+        GET client/allocation/ID/gc
+        DELETE job/ID job/ID/tag""",
+    "writer scaler": "PUT job/ID/scale",
+    "writer dispatcher": "PUT job/ID/dispatch job/ID/force",
+    "writer logs": "GET client/fs/logs/ID",
+    f"{READERS} lister logs dispatcher var-reader var-writer": "GET namespace/ID",
+    "var-reader": "GET var/ID",
+    "var-writer": """
+        PUT var/ID
+        DELETE var/ID""",
+    "pool-reader pool-writer": "GET node/pool/ID",
+    "pool-writer": """
+        PUT node/pools node/pool/ID
+        DELETE node/pool/ID""",
+    "node-reader node-writer": "GET nodes node/ID agent/members client/metadata client/stats",
+    "node-reader node-writer node": "GET node/ID/allocations",
+    "node-writer": """
+        PUT node/ID/eligibility node/ID/drain node/ID/evaluate client/metadata client/gc
+        GET client/gc
+        PUT node/ID/purge""",
+    "agent-reader agent-writer": "GET agent/self agent/servers",
+    "agent-writer": "PUT agent/force-leave",
+    "operator-reader operator-writer": "GET operator/scheduler/configuration operator/autopilot/health",
+    "operator-writer": "PUT operator/scheduler/configuration",
+    "backup": "GET operator/snapshot",
+    "reader": "GET acl/token/ID acl/policy/ID",  # its own
+    "": """
+        GET operator/raft/configuration acl/tokens node/pool/ID/nodes node/pool/ID/jobs
+        PUT namespace namespace/ID operator/raft/peer operator/raft/transfer-leadership operator/snapshot
+        PUT system/reconcile/summaries acl/token acl/token/ID acl/policy/ID system/gc
+        DELETE namespace/ID operator/raft/peer acl/token/ID acl/policy/ID""",
+}
+ROWS = [
+    (method, path, {"management", *kinds.split()})
+    for kinds, lines in TABLE.items()
+    for method, *paths in map(str.split, lines.strip().splitlines())
+    for path in paths
+]
+
+
+def test_every_route_declares_its_permission_and_is_in_the_table():
+    served = [route for route in ROUTER.routes if route not in absent.ROUTES]
+
+    assert [route.path for route in ROUTER.routes if not isinstance(route.permission, Permission)] == []
+    assert sorted((route.method, re.sub("{.*}", "ID", route.path[4:])) for route in served) == sorted(
+        (method, path) for method, path, _ in ROWS
+    )
+
+
+async def test_each_kind_of_token_gets_through_just_where_the_table_says(root):
+    node = await root.add_node()
+    evaluation = await root.run_job()
+    [alloc] = await root.get("allocations")
+    callers = {kind: await root.holder_of(rules, kind) for kind, rules in POLICIES.items()}
+    callers |= {
+        "management": root,
+        "anonymous": Caller(root, ""),
+        "joiner": Caller(root, "", **{"X-Corral-Join-Key": JOIN_KEY}),
+        "unknown": Caller(root, str(uuid.uuid4())),
+        "expired": await root.holder_of(POLICIES["writer"], ExpirationTTL=1),
+        "revoked": await root.holder_of(POLICIES["writer"]),
+        "node": Caller(root, node["SecretID"]),
+    }
+    await root.call("DELETE", f"acl/token/{callers['revoked'].accessor}")
+    ids = {
+        "node/pool": "pool",
+        "node": node["ID"],
+        "evaluation": evaluation["ID"],
+        "deployment": evaluation["DeploymentID"],
+        "allocation": alloc["ID"],
+        "client": alloc["ID"],
+        "namespace": "default",
+        "acl/token": callers["reader"].accessor,
+        "acl/policy": "reader",
+        "": "web",
+    }
+    body = {"Job": job_json(), "Items": {"a": "b"}, "Name": "pool", "SecretID": node["SecretID"]}
+
+    wrong = []
+    for method, pattern, allowed in ROWS:
+        path = pattern.replace("ID", next(each for start, each in ids.items() if pattern.startswith(start)))
+        method = method.replace("*", "GET")
+        for kind in sorted(callers, key=allowed.__contains__):
+            if ((status := await callers[kind].status(method, path, body)) != 403) != (kind in allowed):
+                wrong.append((method, pattern, kind, status))
+    assert wrong == []

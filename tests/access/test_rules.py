@@ -1,0 +1,76 @@
+import json
+from fnmatch import fnmatchcase
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from corral.api.access.rights import Rights, matches
+from corral.api.access.rules import read_rules
+from corral.fsm.commands import Refused
+from support.guarded import variable_rule
+
+
+def rights(*policies):
+    return Rights(tuple(grant for rules in policies for grant in read_rules(rules)))
+
+
+def namespace(glob, policy):
+    return f'namespace "{glob}" {{ policy = "{policy}" }}\n'
+
+
+def test_the_closest_rule_counts_and_deny_beats_its_equals():
+    held = rights(
+        namespace("*", "read") + namespace("team-*", "write") + namespace("team-pay", "read"),
+        namespace("team-x*", "deny") + namespace("prod", "write"),
+        namespace("prod", "deny"),
+    )
+    names = "other", "team-web", "team-pay", "team-x1", "prod"
+
+    assert [name for name in names if held.allows("namespace", "read-job", name=name)] == list(names[:3])
+    assert [name for name in names if held.allows("namespace", "submit-job", name=name)] == ["team-web"]
+
+
+def test_variables_have_their_own_rules_and_a_denied_namespace_hides_them():
+    held = rights(
+        namespace("default", "write") + namespace("shut", "deny"),
+        variable_rule("*", "app/*", "read") + variable_rule("*", "app/private*", "deny"),
+    )
+
+    assert held.allows_variable(("default", "app/db"), "list")
+    assert not held.allows_variable(("default", "app/db"), "write")
+    for key in (("default", "other"), ("default", "app/private/key"), ("shut", "app/db")):
+        assert not held.allows_variable(key, "read")
+
+
+def test_json_and_windows_files_give_the_same_rules():
+    hcl = namespace("a", "read") + 'node { policy = "write" }\nplugin { policy = "read" }'
+    in_json = json.dumps({"namespace": {"a": {"policy": "read"}}, "node": [{"policy": "write"}]})
+
+    assert read_rules(in_json) == read_rules("\ufeff" + hcl.replace("\n", "\r\n")) == read_rules(hcl) != ()
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        (namespace("a", "denny"), 'has no policy "denny"; did you mean "deny"?'),
+        ('namespace "a" { capabilities = ["read-jobs"] }', 'did you mean "read-job"?'),
+        ('namespaces "a" { policy = "deny" }', "namespaces"),
+        ('namespace "a" { polcy = "deny" }', 'did you mean "policy"?'),
+        ('node { policy = file("/etc/hostname") }', "file"),
+        (variable_rule("a", "/x", "read"), 'does not start with "/"'),
+        ('{"node": 1}', "must hold an object"),
+        ("node {", "failed to parse ACL policy"),
+    ],
+)
+def test_a_mistake_in_a_policy_is_refused_by_name(rules, message):
+    with pytest.raises(Refused) as refused:
+        read_rules(rules)
+
+    assert message in refused.value.message
+
+
+@settings(derandomize=True, max_examples=500, deadline=None)
+@given(st.text("ab*", max_size=7), st.text("ab", max_size=7))
+def test_a_glob_matches_as_the_shells_does(glob, text):
+    assert matches(glob, text) == fnmatchcase(text, glob)
