@@ -32,9 +32,13 @@ def latest_by_group(job: Job, allocs: Iterable[Allocation]) -> dict[str, Latest]
         if alloc.job.create_index == job.create_index and alloc.index < counts.get(alloc.group, 0):
             # A promoted canary is older than what it displaced, if that had to be placed again meanwhile.
             before = latest[alloc.group].get(alloc.index)
-            if not alloc.is_canary and (before is None or not before.live):
+            if not alloc.is_canary and (before is None or _takes_over(alloc, before)):
                 latest[alloc.group][alloc.index] = alloc
     return dict(latest)
+
+
+def _takes_over(alloc: Allocation, before: Allocation) -> bool:
+    return not before.live and (alloc.live or alloc.job.version >= before.job.version)
 
 
 def backoff_ns(failures: int) -> int:

@@ -21,7 +21,7 @@ from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.fsm.records.variable import Variable
 from corral.fsm.state import TABLES, State
 
-KEPT_VERSIONS = 20  # and any that has a tag
+KEPT_VERSIONS = 20  # and any that has a tag, and the last stable one
 
 _SUMMARY_FIELD: dict[ClientStatus, str] = {
     "pending": "starting",
@@ -103,10 +103,11 @@ class Transaction:
         summary = self.state.summaries.get(job.key) or JobSummary(
             *job.key, "pending", {}, job.create_index, 0, 0
         )
+        stable = next((each for each in older if summary.notes_on(each.version).stable), None)
         kept = [
             each
             for place, each in enumerate(older, 2)
-            if place <= KEPT_VERSIONS or summary.notes_on(each.version).tag
+            if place <= KEPT_VERSIONS or each is stable or summary.notes_on(each.version).tag
         ]
         self.state.put_versions((job, *kept))
         self.state.summaries[job.key] = summary

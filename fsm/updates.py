@@ -1,7 +1,10 @@
-"""Which changes to a job its running allocations can take in."""
+"""Which changes to a job its running allocations can take in, and which leave no place for them."""
+
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.task import Task
 
@@ -9,6 +12,16 @@ from corral.fsm.records.task import Task
 def updates_in_place(old: Job, new: Job, group: str) -> bool:
     """Whether the group's tasks can go on running under the new version."""
     return _as_started(old, group) == _as_started(new, group)
+
+
+def is_retired(alloc: Allocation, versions: Sequence[Job]) -> bool:
+    """It is over, and a later version did without its index. `versions` come newest first."""
+    for job in () if alloc.live else versions:
+        if job.job_modify_index <= alloc.job.job_modify_index:
+            break
+        if job.stop or (group := job.group(alloc.group)) is None or alloc.index >= group.count:
+            return True
+    return False
 
 
 def _as_started(job: Job, name: str) -> object:

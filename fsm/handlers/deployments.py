@@ -159,19 +159,28 @@ def _advance(txn: Transaction, deployment: Deployment) -> Deployment:
     """The counts say when to look, and the allocations that are live have the last word."""
     settled = {}
     for name, progress in deployment.task_groups.items():
-        needed = progress.desired_canaries if progress.awaits_promotion else progress.desired_total
-        may_be_settled = not progress.is_settled and progress.healthy_allocs >= needed
-        if may_be_settled and len(_healthy(txn.state, deployment, name)) >= needed:
+        may_be_settled = not progress.is_settled and progress.healthy_allocs >= progress.needed
+        if may_be_settled and len(_healthy(txn.state, deployment, name)) >= progress.needed:
             settled[name] = replace(progress, is_settled=True)
     if settled:
         deployment = _put(txn, deployment, settled)
     if deployment.status != "running":
         return deployment
 
-    if waiting := {name: each for name, each in deployment.task_groups.items() if each.awaits_promotion}:
-        if all(each.auto_promote and each.is_settled for each in waiting.values()):
-            _promote(txn, deployment, waiting)
-    elif all(each.is_settled for each in deployment.task_groups.values()):
+    waiting = {name: each for name, each in deployment.task_groups.items() if each.awaits_promotion}
+    deciding = waiting or deployment.task_groups
+    if not all(each.is_settled and (each.auto_promote or not waiting) for each in deciding.values()):
+        return deployment
+    # A group that settled earlier may have lost an allocation since.
+    if short := {
+        name: _with_more_time(txn, each)
+        for name, each in deciding.items()
+        if name not in settled and len(_healthy(txn.state, deployment, name)) < each.needed
+    }:
+        _put(txn, deployment, short)
+    elif waiting:
+        _promote(txn, deployment, waiting)
+    else:
         txn.update_deployment(
             deployment, status="successful", status_description="Deployment completed successfully"
         )

@@ -5,10 +5,11 @@ from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import JobKey
+from corral.fsm.records.job import Job, JobKey
 from corral.fsm.records.node import Node
 from corral.fsm.state import State
 from corral.fsm.transaction import Transaction
+from corral.fsm.updates import is_retired
 
 
 def job_is_garbage(state: State, key: JobKey, cutoffs: Cutoffs) -> bool:
@@ -45,9 +46,20 @@ def alloc_is_garbage(state: State, alloc: Allocation, cutoffs: Cutoffs) -> bool:
     # The last word on its index, be it "done" or "failed for good". Without it, the index would run again.
     job = state.job(alloc.job.key)
     is_current = job is not None and job.job_modify_index == alloc.job.job_modify_index
+    is_model = job is not None and _is_model(state, job, alloc)
     if alloc.job.is_system and ((node := state.nodes.get(alloc.node_id)) is None or node.status == "down"):
-        return node is None or node.status_updated_at * SECOND < cutoffs.node_ns or not is_current
-    return not (is_current and alloc.desired_status == "run" and not alloc.next_allocation)
+        is_needed = is_current or is_model
+        return node is None or node.status_updated_at * SECOND < cutoffs.node_ns or not is_needed
+    return not (is_model or (is_current and alloc.desired_status == "run" and not alloc.next_allocation))
+
+
+def _is_model(state: State, job: Job, alloc: Allocation) -> bool:
+    """Until the job's version has proved itself, this says which version is to take its place."""
+    if alloc.next_allocation or alloc.is_canary or alloc.job.create_index != job.create_index:
+        return False
+    deployment = state.deployment_of(job)
+    is_unproven = deployment is not None and deployment.status != "successful"
+    return is_unproven and not is_retired(alloc, state.job_versions[job.key])
 
 
 def node_is_garbage(state: State, node: Node, cutoffs: Cutoffs) -> bool:

@@ -28,6 +28,11 @@ class GroupProgress(Record, frozen=True):
     def awaits_promotion(self) -> bool:
         return self.desired_canaries > 0 and not self.promoted
 
+    @property
+    def needed(self) -> int:
+        """How many healthy allocations settle it."""
+        return self.desired_canaries if self.awaits_promotion else self.desired_total
+
 
 class Deployment(Record, frozen=True):
     """The rolling out of one version of a job."""

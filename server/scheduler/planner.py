@@ -27,6 +27,7 @@ from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.gang import NoRoom, place_gang
 from corral.server.scheduler.placer import Placer, patiently
 from corral.server.scheduler.reconcile import Changes, GroupChanges, Vacancy, reconcile
+from corral.server.scheduler.rollout import is_unproven
 from corral.server.scheduler.system import plan_system
 
 # Failed allocations that are due this close together share a follow-up evaluation.
@@ -70,7 +71,7 @@ def _plan(draft: Draft, job: Job | None, now_ns: int) -> Steps:
     elif job.is_system:
         yield from plan_system(draft, job, allocs)
     else:
-        changes = reconcile(job, run, state.deployment_of(job), allocs, now_ns)
+        changes = reconcile(state.job_versions[job.key], run, state.deployment_of(job), allocs, now_ns)
         live = [alloc for alloc in allocs if alloc.live]
         yield from (_plan_gang if job.is_gang else _plan_groups)(draft, job, changes, live)
         _follow_up(draft, changes.postponed)
@@ -86,9 +87,7 @@ def _plan_groups(draft: Draft, job: Job, changes: Changes, live: list[Allocation
         draft.queued[name] = 0
         if each.outdated or each.vacancies:
             placer = draft.placer(job, each.group)
-            column = Column(draft, placer)
-            yield from _update(draft, placer, column, each)
-            yield from _fill(draft, placer, column, each.vacancies)
+            yield from _update_and_fill(draft, placer, each)
         if each.canaries:
             placer = draft.placer(job, each.group)
             yield from _fill(draft, placer, Column(draft, placer, canary=True), each.canaries)
@@ -98,15 +97,24 @@ def _plan_groups(draft: Draft, job: Job, changes: Changes, live: list[Allocation
             yield from _fill(draft, placer, Column(draft, placer, like_alloc=like.id), [v for _, v in elders])
 
 
-def _update(draft: Draft, placer: Placer, column: Column, changes: GroupChanges) -> Steps:
+def _update_and_fill(draft: Draft, placer: Placer, changes: GroupChanges) -> Steps:
     """An allocation that must be replaced runs on until there is room for that."""
-    in_place, restarts = _in_place(placer.job, changes), []
+    job, column = placer.job, Column(draft, placer)
+    in_place, restarts, unproven = _in_place(job, changes), [], 0
     for alloc in changes.outdated:
         if not (in_place[alloc.job.job_modify_index] and placer.allows_staying(alloc)):
             restarts.append(Vacancy(alloc.index, Succession(alloc.id), leaving=alloc))
         elif draft.may_change():
             draft.update(alloc)
-    yield from _fill(draft, placer, column, restarts, most=changes.restarts)
+            unproven += not alloc.healthy
+    if changes.restarts is None:
+        yield from _fill(draft, placer, column, restarts)
+        yield from _fill(draft, placer, column, changes.vacancies)
+        return
+    # What this very plan leaves unproven counts too, or each new plan would take another healthy one.
+    filled = yield from _fill(draft, placer, column, changes.vacancies)
+    unproven += sum(not is_unproven(each.failed or each.leaving, job) for each in filled)
+    yield from _fill(draft, placer, column, restarts, most=max(0, changes.restarts - unproven))
 
 
 def _in_place(job: Job, changes: GroupChanges) -> dict[int, bool]:
@@ -117,13 +125,16 @@ def _in_place(job: Job, changes: GroupChanges) -> dict[int, bool]:
 
 def _fill(
     draft: Draft, placer: Placer, column: Column, vacancies: Sequence[Vacancy], most: int | None = None
-) -> Steps:
+) -> Generator[None, None, list[Vacancy]]:
+    """Gives those that it filled."""
+    filled: list[Vacancy] = []
     left = len(vacancies) if most is None else min(most, len(vacancies))
     if not left:
-        return
+        return filled
     row_of, is_full = draft.fleet.row_of, False
     evictor = evictor_for(draft, placer)
-    for index, succession, failed, leaving in vacancies:
+    for vacancy in vacancies:
+        index, succession, failed, leaving = vacancy
         if not left or not draft.may_change():
             break
         if leaving:
@@ -147,11 +158,13 @@ def _fill(
         elif leaving:
             draft.stops[leaving.id] = MIGRATED if leaving.migrate else REPLACED
         column.add(index, *pick, succession)
+        filled.append(vacancy)
         left -= 1
     draft.queued[placer.group.name] += left
     if left and draft.may_change():
         draft.fail(placer, placer.explain(draft.queued[placer.group.name]))
     yield from repeat(None, placer.passes_owed)
+    return filled
 
 
 def _plan_gang(draft: Draft, job: Job, changes: Changes, live: list[Allocation]) -> Steps:

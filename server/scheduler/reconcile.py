@@ -10,6 +10,7 @@ from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.job import BatchRun, Job, TaskGroup
 from corral.fsm.reschedule import reschedule_delay, with_event
+from corral.fsm.updates import is_retired
 from corral.server.scheduler.rollout import Rollout, rollout_of
 
 _LATEST_NS = 2**63 - 1
@@ -41,9 +42,16 @@ class Changes:
 
 
 def reconcile(
-    job: Job, run: BatchRun, deployment: Deployment | None, allocs: Sequence[Allocation], now_ns: int
+    versions: Sequence[Job],
+    run: BatchRun,
+    deployment: Deployment | None,
+    allocs: Sequence[Allocation],
+    now_ns: int,
 ) -> Changes:
-    """`allocs` come oldest first, so the last at each index decides what happens there."""
+    """`versions` come newest first. `allocs` come oldest first, so the last at each index decides."""
+    job = versions[0]
+    if deployment and deployment.status != "successful":  # or a version from long ago might be placed again
+        allocs = [alloc for alloc in allocs if not is_retired(alloc, versions)]
     latest, changes = latest_by_group(job, allocs), Changes()
     canaries: dict[str, dict[int, Allocation]] = {}
     for alloc in allocs:

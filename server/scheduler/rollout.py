@@ -21,13 +21,18 @@ def rollout_of(
     if deployment is None or progress is None or group.update is None or deployment.status == "successful":
         return Rollout()
     if deployment.status == "paused":
-        return Rollout(0, is_held=True)
+        placed = min(len(progress.placed_canaries), progress.desired_canaries)
+        return Rollout(0, is_held=True, canaries=placed if progress.awaits_promotion else 0)
     if not deployment.active:  # with no older version to stay on, the current one is all there is
         return Rollout(0, is_held=any(each.job.job_modify_index != job.job_modify_index for each in latest))
     if progress.awaits_promotion:
         return Rollout(0, is_held=True, canaries=progress.desired_canaries)
-    unproven = sum(
-        each.deployment_id == deployment.id and (each.broke or (each.live and not each.healthy))
-        for each in latest
-    )
+    unproven = sum(is_unproven(each, job) for each in latest)
     return Rollout(max(0, group.update.max_parallel - unproven))
+
+
+def is_unproven(alloc: Allocation | None, job: Job) -> bool:
+    """Whether it uses up some of `MaxParallel`."""
+    if alloc is None or alloc.job.job_modify_index != job.job_modify_index:
+        return False
+    return alloc.broke or (alloc.live and not alloc.healthy)
