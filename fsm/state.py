@@ -63,6 +63,7 @@ class State:
         self.usage: dict[str, Usage] = {}
         self.services: SortedDict[ServiceKey, dict[str, Registration]] = SortedDict()  # then by id
         self.system_jobs: set[JobKey] = set()  # those that should run; sort them before use
+        self._children_by_token: Groups[tuple[str, str, str]] = Groups()
         self._services_by_alloc: dict[str, tuple[Registration, ...]] = {}
         self._deployments_by_job: Groups[JobKey] = Groups()
         self._latest_deployment: dict[JobKey, str] = {}
@@ -89,6 +90,10 @@ class State:
         for key in self.job_versions.irange(low, high):
             if self.job_versions[key][0].parent_id == parent.id:
                 yield self.summaries[key]
+
+    def dispatched_with(self, parent: Job, token: str) -> Job | None:
+        ids = self._children_by_token[parent.namespace, parent.id, token]
+        return self.job((parent.namespace, min(ids))) if ids else None
 
     def job_status(self, job: Job) -> JobStatus:
         if job.key in self._live or (not job.stop and (job.type == "system" or not job.schedulable)):
@@ -142,13 +147,21 @@ class State:
 
     def put_versions(self, versions: tuple[Job, ...]) -> None:
         job = versions[0]
+        self._forget_token(job.key)
         self.job_versions[job.key] = versions
+        if job.parent_id and job.dispatch_idempotency_token:
+            self._children_by_token.add(_token_of(job), job.id)
         if job.is_system:
             (self.system_jobs.add if job.schedulable and not job.stop else self.system_jobs.discard)(job.key)
 
     def remove_job(self, key: JobKey) -> None:
+        self._forget_token(key)
         del self.job_versions[key], self.summaries[key]
         self.system_jobs.discard(key)
+
+    def _forget_token(self, key: JobKey) -> None:
+        if job := self.job(key):
+            self._children_by_token.discard(_token_of(job), job.id)
 
     def put_deployment(self, deployment: Deployment) -> None:
         if self.deployments.get(deployment.id) is None:
@@ -243,3 +256,7 @@ class State:
     def become(self, other: "State") -> None:
         """Take over another state's tables, which it must then leave alone."""
         vars(self).update(vars(other))
+
+
+def _token_of(job: Job) -> tuple[str, str, str]:
+    return job.namespace, job.parent_id, job.dispatch_idempotency_token

@@ -45,16 +45,13 @@ def dispatch_job(txn: Transaction, command: DispatchJob) -> Receipt:
     if parent.stop:
         raise Refused("invalid", f'Specified job "{parent.id}" is stopped')
     _check_parameters(parent.parameterized_job, command)
-    for each in state.children(parent) if command.idempotency_token else ():
-        child = state.job_versions[parent.namespace, each.job_id][0]
-        if child.dispatch_idempotency_token == command.idempotency_token:
-            return Receipt(txn.index, job_modify_index=child.create_index, job_id=child.id)
+    if child := state.dispatched_with(parent, command.idempotency_token):
+        return Receipt(txn.index, job_modify_index=child.create_index, job_id=child.id)
 
-    parts = "dispatch", command.id_prefix, str(txn.now_ns // SECOND), txn.new_ids(1)[0][:8]
     return _add_child(
         txn,
         parent,
-        f"{parent.id}/{'-'.join(filter(None, parts))}",
+        _free_child_id(txn, parent, command.id_prefix),
         "job-register",
         dispatched=True,
         dispatch_idempotency_token=command.idempotency_token,
@@ -62,6 +59,15 @@ def dispatch_job(txn: Transaction, command: DispatchJob) -> Receipt:
         payload=command.payload or None,
         priority=command.priority or parent.priority,
     )
+
+
+def _free_child_id(txn: Transaction, parent: Job, prefix: str) -> str:
+    """Eight digits are few enough for two dispatches of one busy second to draw the same."""
+    while True:
+        parts = "dispatch", prefix, str(txn.now_ns // SECOND), txn.new_ids(1)[0][:8]
+        child_id = f"{parent.id}/{'-'.join(filter(None, parts))}"
+        if txn.state.job((parent.namespace, child_id)) is None:
+            return child_id
 
 
 def _add_child(txn: Transaction, parent: Job, child_id: str, trigger: str, **changes: object) -> Receipt:

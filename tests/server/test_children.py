@@ -2,10 +2,13 @@
 
 import pytest
 
-from corral.fsm.commands import DispatchJob, LaunchPeriodic, StopJob
+from corral.fsm import snapshot
+from corral.fsm.commands import DispatchJob, LaunchPeriodic, RegisterJob, StopJob
 from corral.fsm.records.job import Parameterized, Periodic
+from corral.fsm.state import State
 from support.builders import batch_group, batch_job, make_node
 from support.leading import Leading
+from support.machine import Machine
 from support.virtual_time import EPOCH_NS, virtual_time
 
 WEB = "default", "web"
@@ -100,3 +103,31 @@ async def test_a_dispatch_is_refused(rules, asked, text):
 
         assert text in cluster.attempt(DispatchJob(WEB, **asked)).message
         assert len(cluster.state.job_versions) == 1
+
+
+def dispatcher():
+    machine = Machine()
+    machine.do(RegisterJob(batch_job(batch_group(), parameterized_job=Parameterized())))
+    return machine
+
+
+def test_dispatches_that_draw_the_same_id_get_a_child_each():
+    machine = dispatcher()
+
+    for _ in range(2):  # within an epoch, a request id is only a seed
+        machine.apply(DispatchJob(WEB), request_id=bytes(16), epoch=machine.state.epoch)
+
+    assert len(list(machine.state.children(machine.state.job(WEB)))) == 2
+
+
+def test_a_token_is_found_without_a_look_at_other_children_for_as_long_as_its_child_is_kept(monkeypatch):
+    monkeypatch.delattr(State, "children")
+    machine, dispatch = dispatcher(), DispatchJob(WEB, idempotency_token="once")
+    first = machine.do(dispatch).job_id
+
+    machine.state = snapshot.restore(snapshot.capture(machine.state))
+    machine.do(StopJob("default", first))
+    assert machine.do(dispatch).job_id == first
+
+    machine.do(StopJob("default", first, purge=True))
+    assert machine.do(dispatch).job_id != first
