@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from corral.fsm.commands import AdvanceDrain, DrainNode, Receipt, Refused
 from corral.fsm.handlers.allocs import displace, evaluate_jobs_of
-from corral.fsm.handlers.nodes import evaluate_system_jobs, known_node
+from corral.fsm.handlers.nodes import evaluate_system_jobs, known_node, stop_waiting_for
 from corral.fsm.records.node import Drain, Node
 from corral.fsm.transaction import Transaction
 
@@ -25,6 +25,7 @@ def drain_node(txn: Transaction, command: DrainNode) -> Receipt:
             meta=command.meta or (earlier.meta if earlier else {}),
         )
         _put(txn, replace(node, latest_drain=drain, scheduling_eligibility="ineligible"))
+        stop_waiting_for(txn, node)
         return Receipt(txn.index)
 
     if node.latest_drain and node.draining:

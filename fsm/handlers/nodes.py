@@ -22,6 +22,7 @@ from corral.fsm.handlers.batch import note_ends
 from corral.fsm.handlers.deployments import WATCHER, note_report
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import MAX_AMOUNT, SECOND
+from corral.fsm.records.job import Job
 from corral.fsm.records.node import MAX_CORES, Node
 from corral.fsm.records.node_pool import ALL_POOLS, NodePool
 from corral.fsm.state import State
@@ -108,6 +109,7 @@ def set_node_status(txn: Transaction, command: SetNodeStatus) -> Receipt:
 def purge_node(txn: Transaction, command: PurgeNode) -> Receipt:
     """An agent that is still there registers again."""
     node = known_node(txn.state, command.node_id)
+    stop_waiting_for(txn, node)
     eval_ids = _lose_allocs(txn, node)
     txn.delete_node(node.id)
     return Receipt(txn.index, eval_ids=tuple(eval_ids))
@@ -121,14 +123,37 @@ def evaluate_node(txn: Transaction, command: EvaluateNode) -> Receipt:
 
 
 def evaluate_system_jobs(txn: Transaction, node: Node) -> list[str]:
-    """Those that it could take, and those that it has, which may no longer belong there."""
+    """Those that it could take or that may wait for it, and those that it has, which may no longer belong."""
     state = txn.state
     return [
         txn.add_eval(job, "node-update", node_id=node.id).id
-        for job in (state.job_versions[key][0] for key in sorted(state.system_jobs))
-        if (node.accepts_work and job.node_pool in (node.node_pool, ALL_POOLS))
+        for job in _system_jobs(state)
+        if (node.accepts_work and _is_for_pool(job, node))
+        or _may_wait_for(state, job, node)
         or any(node.id in state.live_slots(job.key, group.name) for group in job.task_groups)
     ]
+
+
+def stop_waiting_for(txn: Transaction, node: Node) -> None:
+    """It takes no more work, and no room will come there to wake a system job."""
+    for job in _system_jobs(txn.state):
+        if _may_wait_for(txn.state, job, node):
+            txn.add_eval(job, "node-update", node_id=node.id)
+
+
+def _system_jobs(state: State) -> list[Job]:
+    """A child that has finished stays so, or a new node would run every launch of the last hours."""
+    jobs = (state.job_versions[key][0] for key in sorted(state.system_jobs))
+    return [job for job in jobs if not (job.parent_id and state.summaries[job.key].status == "dead")]
+
+
+def _is_for_pool(job: Job, node: Node) -> bool:
+    return job.node_pool in (node.node_pool, ALL_POOLS)
+
+
+def _may_wait_for(state: State, job: Job, node: Node) -> bool:
+    """A plan that is under way may be about to find the node full."""
+    return _is_for_pool(job, node) and state.has_open_eval(job.key)
 
 
 def _lose_allocs(txn: Transaction, node: Node) -> list[str]:

@@ -67,12 +67,10 @@ def _versions_in_use(state: State, job: Job) -> Iterable[Job]:
     deployment = state.deployment_of(job)
     if not job.version or deployment is None or deployment.status == "successful":
         return (job,)
-    latest = (
-        alloc.job
-        for group in latest_by_group(job, state.allocs_of_job(job.key)).values()
-        for alloc in group.values()
-    )
-    return {each.job_modify_index: each for each in (job, *latest)}.values()
+    allocs = state.allocs_of_job(job.key)
+    if not job.is_system:  # whose allocations all have one index
+        allocs = [alloc for group in latest_by_group(job, allocs).values() for alloc in group.values()]
+    return {each.job_modify_index: each for each in (job, *(alloc.job for alloc in allocs))}.values()
 
 
 def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> GroupDemand:

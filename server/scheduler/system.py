@@ -1,17 +1,18 @@
 """Plans a system or sysbatch job: one allocation of each group on every node that can have it."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 
 from corral.fsm.commands import Succession
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.job import Job, TaskGroup
-from corral.fsm.updates import updates_in_place
+from corral.fsm.state import State
+from corral.fsm.updates import is_retired, updates_in_place
 from corral.server.scheduler.assign import Assignment
 from corral.server.scheduler.balance import occupancy_of
 from corral.server.scheduler.draft import NOT_NEEDED, REPLACED, Column, Draft
 from corral.server.scheduler.evictor import Evictor, evictor_for
 from corral.server.scheduler.placer import Placer
-from corral.server.scheduler.rollout import rollout_of
+from corral.server.scheduler.rollout import is_unproven, rollout_of
 
 NODES_PER_TURN = 200
 
@@ -38,42 +39,73 @@ def _plan_group(
     rollout = rollout_of(job, draft.state.deployment_of(job), group, latest.values())
     live = {row: a for a in latest.values() if a.live and (row := fleet.row_of.get(a.node_id)) is not None}
     draft.stop((alloc for row, alloc in live.items() if not placer.feasible.suitable[row]), NOT_NEEDED)
-    outdated = {row: a for row, a in live.items() if a.job is not job and a.id not in draft.stops}
-    in_place = {
-        v: updates_in_place(old, job, group.name)
-        for v, old in {a.job.job_modify_index: a.job for a in outdated.values()}.items()
-    }
-    for row, alloc in list(outdated.items()):
-        if in_place[alloc.job.job_modify_index] and not rollout.is_held and draft.may_change():
-            draft.update(outdated.pop(row))
+    staying = {row: alloc for row, alloc in live.items() if alloc.id not in draft.stops}
+    outdated = {row: alloc for row, alloc in staying.items() if alloc.job is not job}
+    updated = [] if rollout.is_held else _update_in_place(draft, job, group, outdated)
+    restarts = rollout.restarts and max(0, rollout.restarts - sum(not alloc.healthy for alloc in updated))
 
-    column, restarts, refused = Column(draft, placer), rollout.restarts, []
-    evictor = evictor_for(draft, placer)
     rows = [row for row in placer.open_rows() if row in live or placer.allows(row)]
-    draft.totals[group.name] = len(rows)
-    wanted = [
-        row
-        for row in rows
-        if row in outdated or (row not in live and _is_owed(job, latest.get(fleet.nodes[row].id)))
-    ]
-    for number, row in enumerate(wanted, 1):
+    # An ineligible node counts too if it has this version, since its allocation counts as healthy.
+    draft.totals[group.name] = len({*rows, *(staying.keys() - outdated.keys())})
+    last = {row: latest.get(fleet.nodes[row].id) for row in rows if row not in live}
+    owed = {row: alloc for row, alloc in last.items() if _is_owed(job, alloc)}
+    draft.queued[group.name] = 0
+    if owed and rollout.is_held and (elder := _elder(draft.state, job, latest.values())):
+        # The return of a node must not spread a version that has yet to prove itself.
+        behind = {row: alloc for row, alloc in owed.items() if alloc is None or alloc.job is not job}
+        owed = {row: alloc for row, alloc in owed.items() if row not in behind}
+        older = draft.placer(elder.job, elder.job.group(group.name) or group)
+        wanted = {row: behind[row] for row in older.open_rows() if row in behind}
+        yield from _fill(draft, older, Column(draft, older, like_alloc=elder.id), wanted, None)
+        placer = draft.placer(job, group)  # for its `distinct_` rules to count those
+    wanted = owed | {row: outdated[row] for row in rows if row in outdated}
+    yield from _fill(draft, placer, Column(draft, placer), wanted, restarts)
+
+
+def _update_in_place(
+    draft: Draft, job: Job, group: TaskGroup, outdated: dict[int, Allocation]
+) -> list[Allocation]:
+    """Takes them out of `outdated`."""
+    older = {alloc.job.job_modify_index: alloc.job for alloc in outdated.values()}
+    in_place = {version: updates_in_place(old, job, group.name) for version, old in older.items()}
+    updated = []
+    for row, alloc in list(outdated.items()):
+        if in_place[alloc.job.job_modify_index] and draft.may_change():
+            draft.update(outdated.pop(row))
+            updated.append(alloc)
+    return updated
+
+
+def _elder(state: State, job: Job, latest: Iterable[Allocation]) -> Allocation | None:
+    """One of the best older version that is still in use: stable if there is one, and then the newest."""
+    notes_on, versions = state.summaries[job.key].notes_on, state.job_versions[job.key]
+    older = (alloc for alloc in latest if alloc.job is not job and not is_retired(alloc, versions))
+    return max(older, key=lambda each: (notes_on(each.job.version).stable, each.job.version), default=None)
+
+
+def _fill(
+    draft: Draft, placer: Placer, column: Column, wanted: dict[int, Allocation | None], restarts: int | None
+) -> Generator[None, None, None]:
+    """`wanted` has the last allocation on each row. Of those that are live, `restarts` may be replaced."""
+    name, evictor, refused = placer.group.name, evictor_for(draft, placer), []
+    for number, (row, before) in enumerate(wanted.items(), 1):
         if number % NODES_PER_TURN == 0:
             yield
         if not draft.may_change():
             break
-        if (old := outdated.get(row)) and restarts == 0:
+        if (old := before if before and before.live else None) and restarts == 0:
             continue
         if assignment := _place(placer, evictor, row, old):
-            before = latest.get(fleet.nodes[row].id)
             column.add(0, row, assignment, Succession(before.id) if before else None)
             if old:
                 draft.stops[old.id] = REPLACED
+            if before and not is_unproven(before, placer.job):
                 restarts = restarts and restarts - 1
         elif old or placer.allows(row):
             refused.append(row)
         else:
-            draft.totals[group.name] -= 1  # a `distinct_` rule leaves this node out
-    draft.queued[group.name] = len(refused)
+            draft.totals[name] -= 1  # a `distinct_` rule leaves this node out
+    draft.queued[name] += len(refused)
     if refused:
         draft.fail(placer, placer.explain(len(refused), among=refused))
 

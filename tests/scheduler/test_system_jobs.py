@@ -1,14 +1,30 @@
 """One allocation on every node."""
 
+import pytest
 from msgspec.structs import replace
 
-from corral.fsm.commands import CancelEvals, ConfigureScheduler, RegisterNode, SetNodeStatus, StopJob
+from corral.fsm.commands import (
+    CancelEvals,
+    ConfigureScheduler,
+    DispatchJob,
+    DrainNode,
+    FailDeployment,
+    PurgeNode,
+    RegisterNode,
+    SetNodeEligibility,
+    SetNodeStatus,
+    StopJob,
+)
+from corral.fsm.records.job import Parameterized
+from corral.fsm.records.node import DrainSpec
 from corral.fsm.records.rules import Constraint
-from corral.fsm.records.scheduler_config import SchedulerConfig
+from corral.fsm.records.scheduler_config import PreemptionConfig, SchedulerConfig
 from support.builders import make_job, make_node
 from support.leading import Leading
 from support.nodes import judge, judge_all_healthy, releases, rolling_job
 from support.virtual_time import virtual_time
+
+WEB = "default", "web"
 
 
 @virtual_time
@@ -91,3 +107,80 @@ async def test_b3_a_storm_of_evaluations_is_cancelled_in_batches_and_each_node_g
         assert (len(cluster.state.allocs), cluster.state.open_evals()) == (5000, [])
         assert len(cluster.plans()) <= 20
         assert sum(isinstance(each, CancelEvals) for each in cluster.proposed) <= 20
+
+
+def agent(release):
+    return rolling_job(release, count=1, job={"type": "system"})
+
+
+@virtual_time
+async def test_a_node_that_joins_does_not_run_the_children_that_have_finished():
+    async with Leading(make_node("a")) as cluster:
+        cluster.submit(make_job(type="sysbatch", parameterized_job=Parameterized()))
+        finished, running = (cluster.do(DispatchJob(WEB)).job_id for _ in range(2))
+        await cluster.settle()
+        cluster.report(*cluster.live(finished), "complete")
+
+        cluster.do(RegisterNode(make_node("b")))
+        await cluster.settle()
+
+        assert (cluster.count_by_node(finished), cluster.count_by_node(running)) == ({}, {"a": 1, "b": 1})
+
+
+@pytest.mark.parametrize("preempts", [False, True])
+@pytest.mark.parametrize(
+    "leave",
+    [
+        SetNodeStatus("b", "down"),
+        SetNodeEligibility("b", "ineligible"),
+        DrainNode("b", DrainSpec()),
+        PurgeNode("b"),
+    ],
+)
+@virtual_time
+async def test_it_stops_waiting_for_a_full_node_that_leaves(leave, preempts):
+    async with Leading(make_node("a", memory_mb=256), make_node("b", memory_mb=100)) as cluster:
+        cluster.do(ConfigureScheduler(SchedulerConfig("binpack", PreemptionConfig(*[preempts] * 4))))
+        cluster.submit(agent(0))
+        await judge_all_healthy(cluster)
+
+        cluster.do(leave)
+        await cluster.settle()
+
+        assert cluster.evals(status="blocked") == []
+        assert cluster.state.deployments_of_job(WEB)[0].status == "successful"
+
+
+@virtual_time
+async def test_an_updated_node_that_turns_ineligible_does_not_stand_in_for_another():
+    async with Leading(*map(make_node, "abc")) as cluster:
+        cluster.submit(agent(0))
+        await judge_all_healthy(cluster)
+        cluster.submit(agent(1))
+        for _ in range(2):
+            await cluster.settle()
+            (new,) = (alloc for alloc in cluster.live() if alloc.healthy is None)
+            await judge(cluster, new)
+            cluster.do(SetNodeEligibility(new.node_id, "ineligible"))
+        await cluster.settle()
+        assert cluster.state.active_deployment(WEB)
+
+        await judge_all_healthy(cluster)
+        assert cluster.state.deployments_of_job(WEB)[1].status == "successful"
+
+
+@virtual_time
+async def test_a_node_that_returns_does_not_get_a_version_that_has_failed():
+    async with Leading(*map(make_node, "ab")) as cluster:
+        cluster.submit(agent(0))
+        await judge_all_healthy(cluster)
+        cluster.submit(agent(1))
+        await cluster.settle()
+        cluster.do(FailDeployment(cluster.state.active_deployment(WEB).id))
+        (old,) = (alloc for alloc in cluster.live() if not alloc.job.version)
+
+        for status in ("down", "ready"):
+            cluster.do(SetNodeStatus(old.node_id, status))
+            await cluster.settle()
+
+        assert sorted(releases(cluster.live())) == [0, 1]
