@@ -3,10 +3,13 @@
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
-from corral.fsm.commands import DrainNode, PromoteDeployment, RegisterNode, SetNodeEligibility
+from corral.fsm.commands import DrainNode, PromoteDeployment, RegisterNode, SetNodeEligibility, StopAlloc
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.node import DrainSpec
+from corral.fsm.records.policies import MigrateStrategy
+from corral.server import drains
 from support.builders import batch_group, batch_job, make_job, make_node
 from support.leading import Leading
 from support.nodes import confirm_stops, judge, judge_all_healthy, releases, rolling_job
@@ -128,3 +131,88 @@ async def test_l3_it_stays_open_until_the_node_reports_the_end_or_the_deadline_p
 
         await confirm_stops(cluster)
         assert progress(cluster).status == "complete"
+
+
+@virtual_time
+async def test_all_of_a_group_that_has_nowhere_to_go_is_named_at_the_deadline():
+    async with all_on_a(rolling_job(count=2), spare=False) as cluster:
+        await drain(cluster, 60)
+        await cluster.settle(60)
+
+        assert progress(cluster).trouble == "Allocations were stopped with nowhere to go: web.g[0], web.g[1]"
+
+
+@virtual_time
+async def test_it_says_so_when_a_group_was_short_of_room_before_it_began():
+    async with all_on_a(rolling_job(count=2, memory_mb=3000), spare=False) as cluster:
+        await drain(cluster)
+
+        assert "nowhere to go" in progress(cluster).trouble and "web.g[0]" in progress(cluster).trouble
+
+
+@virtual_time
+async def test_it_says_so_when_a_replacement_is_unhealthy_and_goes_on_when_that_is_mended():
+    async with all_on_a(rolling_job(count=2)) as cluster:
+        await drain(cluster)
+        (moved,) = (alloc for alloc in cluster.live() if alloc.node_id == "b")
+        assert progress(cluster).trouble == ""
+
+        await judge(cluster, moved, healthy=False)
+        assert cluster.count_by_node() == {"a": 1, "b": 1} and "unhealthy" in progress(cluster).trouble
+
+        cluster.do(StopAlloc(moved.id))
+        await judge_all_healthy(cluster)
+        assert (cluster.count_by_node(), progress(cluster).trouble) == ({"b": 2}, "")
+
+
+@virtual_time
+async def test_it_says_so_when_a_group_may_not_move_at_all():
+    job = rolling_job(count=1)
+    group = replace(job.task_groups[0], migrate=MigrateStrategy(max_parallel=0))
+    async with all_on_a(replace(job, task_groups=(group,))) as cluster:
+        await drain(cluster)
+
+        assert "max_parallel" in progress(cluster).trouble and "web.g[0]" in progress(cluster).trouble
+
+
+@virtual_time
+async def test_a_bad_verdict_from_before_the_drain_does_not_hold_it_up():
+    async with all_on_a(rolling_job(count=1)) as cluster:
+        cluster.submit(rolling_job(count=2))
+        await cluster.settle()
+        for alloc in cluster.live():
+            await judge(cluster, alloc, healthy=alloc.node_id == "a")
+
+        await drain(cluster)
+
+        assert cluster.count_by_node() == {"b": 2}
+
+
+@virtual_time
+async def test_indexes_that_wait_for_a_promotion_do_not_hold_it_up():
+    async with all_on_a(rolling_job(0, count=1)) as cluster:
+        cluster.submit(rolling_job(1, count=3, canary=1))
+        await judge_all_healthy(cluster)
+
+        await drain(cluster)
+        await judge_all_healthy(cluster)
+
+        assert cluster.count_by_node() == {"b": 2}
+
+
+@virtual_time
+async def test_a_group_is_counted_once_a_round_however_many_of_its_nodes_wait(monkeypatch):
+    names = [f"n{number}" for number in range(30)]
+    async with Leading(*(make_node(name, memory_mb=256) for name in names)) as cluster:
+        cluster.submit(rolling_job(count=30))
+        await judge_all_healthy(cluster)
+        for name in names:
+            cluster.do(DrainNode(name, DrainSpec()))
+        await cluster.settle()
+
+        counted, count = [], drains.pace_of
+        monkeypatch.setattr(drains, "pace_of", lambda *asked: counted.append(asked) or count(*asked))
+        cluster.do(SetNodeEligibility("n0", "ineligible"))
+        await cluster.settle()
+
+        assert len(counted) == 1

@@ -54,7 +54,7 @@ def _unrest(world):
         alarm for key in state.summaries if (alarm := alarm_of(state, key)) and alarm[0] <= now_ns
     ]:
         return f"these are overdue: {overdue}"
-    if steps := [step for node in state.nodes.values() if (step := next_step(state, node, now_ns))]:
+    if steps := [step for node in state.nodes.values() if (step := next_step(state, node, now_ns, {}))]:
         return f"drains have steps to take: {steps}"
     broker = leader.server.leader.statistics().broker
     if broker.ready or broker.in_flight or broker.waiting or broker.delayed:
