@@ -35,7 +35,7 @@ _WRITES: dict[str, tuple[type, ...]] = {
     "DeploymentAllocHealth": (commands.SetAllocHealth,),
     "DeploymentStatusUpdate": (commands.PauseDeployment, commands.FailDeployment, commands.ExpireDeployment),
     "NodeEligibility": (commands.SetNodeEligibility,),
-    "NodeDrain": (commands.DrainNode,),
+    "NodeDrain": (commands.DrainNode, commands.AdvanceDrain),
 }
 _TYPE_OF_WRITE = {command: name for name, own in _WRITES.items() for command in own}
 _TYPE_OF_TOPIC: dict[EventTopic, str] = {

@@ -118,6 +118,16 @@ async def test_what_is_deleted_is_shown_as_it_last_was(api):
     assert (gone["Payload"]["Node"]["Name"], pool["Payload"]["NodePool"]["Name"]) == ("n1", "gpu")
 
 
+async def test_the_end_of_a_drain_is_a_drain_event(api):
+    node = await api.add_node()
+    async with reading(api, f"topic=Node&index={api.server.state.index + 1}") as reader:
+        await api.put(f"node/{node['ID']}/drain", {"DrainSpec": {}})
+        events = [(await reader.frame())["Events"][0] for _ in range(2)]
+
+    assert outline(events) == ["Node NodeDrain"] * 2
+    assert [each["Payload"]["Node"]["LastDrain"]["Status"] for each in events] == ["draining", "complete"]
+
+
 async def test_topics_keys_and_namespaces_choose_events(api):
     await api.add_node()
     await api.put("namespace", {"Name": "dev"})
