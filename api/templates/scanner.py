@@ -22,6 +22,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _MAX_TOKENS = 1000  # in one action
+MAX_TEMPLATE_TOKENS = 50_000  # an action counts as one too. Parsing has no other bound on its time
 
 
 class Token(NamedTuple):
@@ -40,7 +41,7 @@ class Tokens(NamedTuple):
 def scan(text: str, left: str, right: str) -> Iterator[str | Tokens]:
     """Raises TemplateError."""
     closing = re.compile(rf"(?:(?P<trim>[ \t\r\n]++-)|[ \t\r\n]*+){re.escape(right)}")
-    position, line = 0, 1
+    position, line, count = 0, 1, 0
     while (start := text.find(left, position)) >= 0:
         line += text.count("\n", position, start)
         inside = start + len(left)
@@ -50,12 +51,12 @@ def scan(text: str, left: str, right: str) -> Iterator[str | Tokens]:
         else:
             yield text[position:start]
 
+        tokens: list[Token] = []
         if text.startswith("/*", inside):
             after = text.find("*/", inside + 2)
             if after < 0 or not (end := closing.match(text, after + 2)):
                 raise TemplateError(line, f'a comment must end with "*/" and then {quoted(right)}')
         else:
-            tokens: list[Token] = []
             while not (end := closing.match(text, inside)):
                 token = _TOKEN.match(text, _past_blanks(text, inside))
                 if token is None or len(tokens) == _MAX_TOKENS:
@@ -65,6 +66,8 @@ def scan(text: str, left: str, right: str) -> Iterator[str | Tokens]:
                 tokens.append(Token(str(token.lastgroup), token[0], token.start() == inside))
                 inside = token.end()
             yield Tokens(line, tokens)
+        if (count := count + 1 + len(tokens)) > MAX_TEMPLATE_TOKENS:
+            raise TemplateError(line, f"it has more than {MAX_TEMPLATE_TOKENS} actions and words in them")
         position = _past_blanks(text, end.end()) if end["trim"] else end.end()
         line += text.count("\n", start, position)
     yield text[position:]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from corral.api.templates import budget
+from corral.api.templates import budget, scanner
 from corral.api.templates.errors import TemplateError
 from corral.api.templates.functions import FUNCTIONS
 from corral.api.templates.parser import parse
@@ -289,6 +289,14 @@ async def test_all_that_is_missing_is_named_unless_the_name_may_be_a_secret(rend
 )
 async def test_size_is_bounded(render, text, cause):
     assert cause in (await render(text)).error
+
+
+@pytest.mark.parametrize(("piece", "most"), [("{{ 1 }}", 6), ("{{ add 1 2 }}", 3), ("{{/**/}}", 12)])
+def test_parsing_is_bounded(monkeypatch, piece, most):
+    monkeypatch.setattr(scanner, "MAX_TEMPLATE_TOKENS", 12)
+    parse(f"plain text is free {piece}" * most)
+    with pytest.raises(TemplateError, match="more than 12 actions and words"):
+        parse(piece * (most + 1))
 
 
 async def test_time_is_bounded(render, monkeypatch):
