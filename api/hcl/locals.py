@@ -7,6 +7,7 @@ from corral.api.findings import did_you_mean, quoted
 from corral.api.hcl.blocks import check_labels, check_names
 from corral.api.hcl.errors import HclError
 from corral.api.hcl.evaluator import Scope
+from corral.api.hcl.operators import NoSuchKey
 from corral.api.hcl.syntax import Attribute, Block, Constant, references
 from corral.api.hcl.values import Value
 
@@ -32,7 +33,13 @@ def with_locals(blocks: Iterable[Block], scope: Scope) -> Scope:
     values: dict[str, Value] = {}
     scope = scope.with_names({"local": values})
     for name in order:
-        values[name] = scope.evaluate(declared[name].value)
+        try:
+            values[name] = scope.evaluate(declared[name].value)
+        except NoSuchKey as error:
+            if error.collection is not values:
+                raise
+            hint = did_you_mean(error.key, declared)  # `values` has only some of them so far
+            raise HclError(f"there is no local {quoted(error.key)}{hint}", error.at) from None
     return scope
 
 
@@ -43,6 +50,5 @@ def _needs(attribute: Attribute, declared: dict[str, Attribute]) -> Iterator[str
         key = reference.steps[0].key if reference.steps else None
         if not isinstance(key, Constant):
             raise HclError("a local can use another only by its name, as in local.NAME", reference.at)
-        if (name := str(key.value)) not in declared:
-            raise HclError(f"there is no local {quoted(name)}{did_you_mean(name, declared)}", reference.at)
-        yield name
+        if (name := str(key.value)) in declared:  # any other may be within try(), or never be reached
+            yield name

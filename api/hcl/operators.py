@@ -47,10 +47,10 @@ class NoSuchKey(HclError):
 
     def __init__(self, key: str, collection: dict[str, Value]) -> None:
         super().__init__(f"there is no {quoted(key)} here")
-        self._key, self._collection = key, collection
+        self.key, self.collection = key, collection
 
     def __str__(self) -> str:
-        message = self.message + did_you_mean(self._key, self._collection)
+        message = self.message + did_you_mean(self.key, self.collection)
         return self.at.report(message) if self.at else message
 
 

@@ -16,11 +16,13 @@ Json = dict[str, Any]
 
 
 def _rule(rule: Json) -> None:
-    used = [name for name in (*OPERATORS, DISTINCT_HOSTS, DISTINCT_PROPERTY) if wire_name(name) in rule]
+    given = {name: rule.pop(wire_name(name), "") for name in (*OPERATORS, DISTINCT_HOSTS, DISTINCT_PROPERTY)}
+    used = [name for name, value in given.items() if value != ""]  # a variable may leave one empty
+    rule["Operand"] = rule["Operand"] or "="
     if len(used) > 1:
         raise HclError(f"{used[0]} and {used[1]} are both operators. Give each its own block")
     for name in used:
-        value = rule.pop(wire_name(name))
+        value = given[name]
         rule["Operand"] = name
         if name == DISTINCT_PROPERTY:
             rule["LTarget"] = value

@@ -153,6 +153,13 @@ def test_a_drivers_config_keeps_types_and_expands_dynamic_blocks(parse):
     }
 
 
+@pytest.mark.parametrize("name", ["version", "regexp", "distinct_property", "operator"])
+def test_an_empty_operator_is_unset(parse, name):
+    job = parse(f'job "j" {{\nconstraint {{\nattribute = "a"\nvalue = "b"\n{name} = ""\n}}\n}}')
+
+    assert job["Constraints"] == [{"LTarget": "a", "RTarget": "b", "Operand": "="}]
+
+
 def test_static_ports_are_reserved_and_operators_have_short_forms(parse):
     [group] = parse("""job "j" {
       group "g" {

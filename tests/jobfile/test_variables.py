@@ -92,3 +92,8 @@ def test_locals_use_variables_and_each_other_in_any_order(evaluate):
     before = 'locals { url = "http://${local.host}:${var.port}" }\nlocals { host = attr.ip }\n' + PORT
 
     assert evaluate("local.url", before) == "http://${attr.ip}:80"
+
+
+@pytest.mark.parametrize("expression", ['try(local.none, "b")', 'true ? "b" : local.none'])
+def test_a_local_may_name_one_that_is_not_there_if_it_does_not_need_it(evaluate, expression):
+    assert evaluate("local.a", f"locals {{ a = {expression} }}") == "b"
