@@ -76,6 +76,7 @@ VARIABLE = [
     ("{{ . | toJSON }} {{ .pw | toJSON }}", r'{"empty":"","pw":"a\"b","user":"bob"} "a\"b"'),
     ('{{ .nope }}|{{ index . "nope" }}|{{ .nope.Value }}|{{ index .ItemsMap "user" }}', "|||bob"),
     ("{{ if .empty }}item{{ end }}{{ if .empty.Value }}value{{ end }}", "item"),
+    ('{{ print .user .user "a" }}', "bob boba"),
     ('{{ .user | toUpper }} {{ eq .user "bob" }} {{ printf "%s %q" .user .user }}', 'BOB true bob "bob"'),
 ]
 CLUSTER_READS = [
@@ -89,6 +90,7 @@ CLUSTER_READS = [
         "10.0.0.1:80 10.0.0.1:81 10.0.0.1:82 ",
     ),
     ('{{ range nomadService "a.web" }}{{ .Name }}{{ .Tags | join "," }} {{ end }}', "weba,b weba "),
+    ('{{ len (nomadService "a.web@global") }}', "2"),
     ('{{ range nomadService "none" }}x{{ else }}nobody{{ end }}', "nobody"),
     ("{{ range nomadServices }}{{ .Name }}{{ .Tags }}{{ len (nomadService .Name) }}{{ end }}", "web[a b]3"),
     ('{{ range $tag, $all := nomadService "web" | byTag }}{{ $tag }}{{ len $all }}{{ end }}', "a2b1"),
@@ -149,6 +151,8 @@ LANGUAGE = [
         '{{ "foo" | regexReplaceAll "(o+)" "[$1]${1}x$1x$$" }} {{ "baa" | regexReplaceAll "a*" "-" }}',
         "f[oo]oox$ -b-",
     ),
+    ("""{{ "it's a.b" | toTitle }} {{ "maß" | toUpper }}""", "It's A.b MAß"),
+    (r'{{ "a\n\nb" | sprig_indent 1 }}|{{ "a" | sprig_nindent 2 }}', " a\n \n b|\n  a"),
     ('{{ "foo" | regexMatch "o$" }} {{ "a.b" | replaceAll "." "_" }}', "true a_b"),
     (
         '{{ $l := split "," "a,b" }}{{ in $l "a" }} {{ $l | contains "c" }} {{ containsAll $l $l }}',
@@ -229,6 +233,12 @@ def test_what_parsing_refuses(text, cause):
     with pytest.raises(TemplateError) as refusal:
         parse(text)
     assert cause in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["toYAML", "sprig_list"])
+def test_a_function_of_nomads_is_not_taken_for_a_typo(name):
+    with pytest.raises(TemplateError, match=r"is not supported$"):
+        parse(f"{{{{ {name} 1 }}}}")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import base64
 import json
 
 from compat.refusals import bad_requests, missing_things
+from compat.rendering import render_a_template
 from compat.steps import (
     QUICK,
     SECOND,
@@ -336,7 +337,7 @@ async def variables(site):
     await site.refused("gone", "GET", "var/app/db")
 
 
-async def services(site):
+async def services_and_templates(site):
     service = {"Name": "shop", "Provider": "nomad", "PortLabel": "http", "Tags": ["a"]}
     group = {"Networks": [{"DynamicPorts": [{"Label": "http"}]}], "Services": [service]}
     await deploy(site, job("served", group=group))
@@ -348,6 +349,7 @@ async def services(site):
     await allocations(site, "served", "retagged in place", running=1)
     await site.call("DELETE", "job/served")
     await site.until("service/shop", lambda found: found == [])
+    await render_a_template(site)  # only now, since its service would show in the list above
 
 
 async def the_cluster(site):
@@ -383,7 +385,7 @@ SCENARIOS = (
     drain,
     plans,
     variables,
-    services,
+    services_and_templates,
     the_cluster,
     missing_things,
     bad_requests,

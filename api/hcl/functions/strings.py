@@ -1,8 +1,8 @@
 import re
-from collections.abc import Callable
 from typing import Any
 
 from corral.api.hcl.errors import HclError
+from corral.api.hcl.letters import lower, recased, upper
 from corral.api.hcl.limits import EXPRESSION_STEPS, Budget, check_length
 
 _WORD_START = re.compile(r"(?<!\w)\w")
@@ -37,22 +37,9 @@ def join(separator: str, first: list[str], *rest: list[str]) -> str:
     return separator.join(items)
 
 
-def _recased(text: str, change: Callable[[str], str]) -> str:
-    """One letter for one, as in Go: a sharp s does not become "SS"."""
-    return text.translate({ord(char): new for char in set(text) if len(new := change(char)) == 1})
-
-
-def lower(text: str) -> str:
-    return _recased(text, str.lower)
-
-
-def upper(text: str) -> str:
-    return _recased(text, str.upper)
-
-
 def title(budget: Budget, text: str) -> str:
     budget.spend(len(text))
-    return _WORD_START.sub(lambda match: _recased(match[0], str.title), text)
+    return _WORD_START.sub(lambda match: recased(match[0], str.title), text)
 
 
 def replace(text: str, old: str, new: str) -> str:

@@ -17,6 +17,12 @@ _OF_CONSUL = (
     "byKey", "byMeta", "explode",
 )  # fmt: skip
 _OF_VAULT = ("secret", "secrets", "pkiCert")
+# Nomad has these. They are spelt rightly, so the nearest name of ours would be bad advice.
+_LEFT_OUT = (
+    "file", "scratch", "timestamp", "toYAML", "parseYAML", "toTOML", "toUnescapedJSON", "parseUint", "js",
+    "toUnescapedJSONPretty", "mergeMap", "mergeMapWithOverride", "explodeMap", "splitToMap", "sockaddr",
+    "executeTemplate", "plugin", "writeToFile", "hmacSHA256Hex", "call",
+)  # fmt: skip
 
 
 def function_named(name: str) -> Function:
@@ -27,4 +33,5 @@ def function_named(name: str) -> Function:
         raise Fault(f'"{name}" needs Consul, which corral leaves out; use nomadService or nomadVar')
     if name in _OF_VAULT:
         raise Fault(f'"{name}" needs Vault, which corral leaves out; use nomadVar')
-    raise Fault(f"the function {quoted(name)} is not supported{did_you_mean(name, FUNCTIONS)}")
+    hint = "" if name in _LEFT_OUT or name.startswith("sprig_") else did_you_mean(name, FUNCTIONS)
+    raise Fault(f"the function {quoted(name)} is not supported{hint}")

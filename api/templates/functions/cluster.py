@@ -70,7 +70,7 @@ def _by_tag(services: list[object]) -> dict[str, list[Struct]]:
 
 
 def _instances(sources: Sources, tagged_name: str) -> list[Struct]:
-    tag, _, name = tagged_name.rpartition(".")
+    tag, _, name = tagged_name.removesuffix("@global").rpartition(".")
     if not _SERVICE.fullmatch(name):
         raise Fault('a service is named as NAME or TAG.NAME, where NAME has letters, digits, "-" and "_"')
     found = sources.read(Query("service", name), required=False)

@@ -26,7 +26,8 @@ def _escaped(point: int) -> str:
 def _print(*values: object) -> str:
     def pieces() -> Iterator[str]:
         for before, value in zip(("", *values), values, strict=False):
-            yield show(value) if isinstance(before, str) or isinstance(value, str) else f" {show(value)}"
+            # A variable's item is not a string to Go.
+            yield show(value) if str in (type(before), type(value)) else f" {show(value)}"
 
     return joined(pieces())
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from corral.api.hcl.letters import lower, upper
 from corral.api.templates.budget import Budget, check_items, check_length, joined
 from corral.api.templates.errors import Fault
 from corral.api.templates.functions.calling import Table
@@ -13,19 +14,12 @@ from corral.api.templates.values import show
 _MAX_PATTERN_CHARS = 10_000
 _MAX_MATCH_STEPS = 10**8  # one search cannot be interrupted, and takes at most its text times its program
 _GROUP = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})", re.ASCII)
-
-
-def _lower(text: str) -> str:
-    return text.lower()
-
-
-def _upper(text: str) -> str:
-    return text.upper()
+_WORD_START = re.compile(r"\b(?<![^\W\d]['\u2019.:])\w")  # "it's" and "a.b" are one word each
 
 
 def _title(text: str) -> str:
     check_items(len(text) // 10)
-    return re.sub(r"\b\w", lambda first: first[0].upper(), text)
+    return _WORD_START.sub(lambda first: upper(first[0]), text)
 
 
 def _trim(text: str) -> str:
@@ -67,12 +61,26 @@ def _join(separator: str, items: list[object]) -> str:
     return joined(map(show, items), separator)
 
 
-def _indent(spaces: int, text: str) -> str:
+def _margin(spaces: int) -> str:
     if spaces < 0:
         raise Fault("the number of spaces is negative")
-    check_items(text.count("\n"))
     check_length(spaces)
-    return joined((line and " " * spaces + line for line in text.split("\n")), "\n")
+    return " " * spaces
+
+
+def _indent(spaces: int, text: str) -> str:
+    margin = _margin(spaces)
+    check_items(text.count("\n"))
+    return joined((line and margin + line for line in text.split("\n")), "\n")
+
+
+def _indent_on_new_line(spaces: int, text: str) -> str:
+    """Sprig indents empty lines too."""
+    return _replace("\n", f"\n{_margin(spaces)}", f"\n{text}")
+
+
+def _indent_all(spaces: int, text: str) -> str:
+    return _indent_on_new_line(spaces, text)[1:]
 
 
 def _matches(pattern: str, text: str) -> bool:
@@ -121,8 +129,8 @@ def _compiled(pattern: str, text: str) -> Any:
 
 
 FUNCTIONS: Table = {
-    "toLower": _lower,
-    "toUpper": _upper,
+    "toLower": lower,
+    "toUpper": upper,
     "toTitle": _title,
     "trimSpace": _trim,
     "trimPrefix": _trim_prefix,
@@ -133,11 +141,13 @@ FUNCTIONS: Table = {
     "indent": _indent,
     "regexMatch": _matches,
     "regexReplaceAll": _replace_matches,
-    "sprig_lower": _lower,
-    "sprig_upper": _upper,
+    "sprig_lower": lower,
+    "sprig_upper": upper,
     "sprig_trim": _trim,
     "sprig_hasPrefix": _has_prefix,
     "sprig_hasSuffix": _has_suffix,
     "sprig_replace": _replace,
+    "sprig_indent": _indent_all,
+    "sprig_nindent": _indent_on_new_line,
     "sprig_quote": _quote,
 }
