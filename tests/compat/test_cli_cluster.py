@@ -165,6 +165,7 @@ async def status_of_anything(nomad):
 
 async def what_is_left_out(nomad):
     await nomad("volume status -type csi", "501 (corral does not have CSI", code=1)
+    await nomad("sentinel list", "501 (corral does not have Sentinel", code=1)
     await nomad("quota list", "501 (corral does not have quotas)", code=1)
     await nomad("job status -region mars", "400 (No path to region", code=1)
 

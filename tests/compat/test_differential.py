@@ -6,10 +6,10 @@ import pytest
 
 from compat.differences import DIFFERENCES, explanation
 from compat.scenarios import DATACENTERS, SCENARIOS
-from compat.stories import corral_cluster, name_of, play, result_of
+from compat.stories import corral_cluster, name_of, nomad_cluster, play, result_of
 from compat.transcript import ABSENT, Mismatch, Site, mismatches
 from support.commands import CHECKOUT
-from support.real_nomad import RealNomad, needs_nomad
+from support.real_nomad import needs_nomad
 
 
 async def transcripts(url):
@@ -21,7 +21,7 @@ async def transcripts(url):
 @pytest.fixture(scope="module")
 def compare(tmp_path_factory):
     async def on_nomad():
-        async with RealNomad(tmp_path_factory.mktemp("nomad"), DATACENTERS) as nomad:
+        async with nomad_cluster(tmp_path_factory.mktemp("nomad"), DATACENTERS) as nomad:
             return await transcripts(nomad.url)
 
     async def on_corral():
@@ -64,6 +64,7 @@ def test_every_listed_difference_is_in_the_manual():
         ),
         pytest.param({"A": [{"B": 1}]}, {"A": [{"B": 2}]}, ("step: A.0.B", 1, 2), id="a count"),
         pytest.param({"A": 1}, {"A": True}, ("step: A", 1, True), id="a type"),
+        pytest.param({"A": 0}, {"A": ""}, ("step: A", 0, ""), id="the type of an empty value"),
         pytest.param({"A": ""}, {}, ("step: A", "", ABSENT), id="an empty field is missing"),
         pytest.param({"Index": 7}, {"Index": 0}, ("step: Index", 7, 0), id="an index is not set"),
         pytest.param([1], [1, 1], ("step:", [1], [1, 1]), id="a length"),

@@ -95,8 +95,13 @@ def _compare(where, nomad, corral):
     elif isinstance(nomad, list) and isinstance(corral, list) and len(nomad) == len(corral):
         for number, pair in enumerate(zip(nomad, corral, strict=True)):
             yield from _compare(_within(where, number), *pair)
-    elif _steady(where, nomad) != _steady(where, corral):
+    elif _steady(where, nomad) != _steady(where, corral) or _types_clash(nomad, corral):
         yield Mismatch(where, nomad, corral)
+
+
+def _types_clash(nomad, corral):
+    """Go takes null for any type, but cannot read "" where it expects 0."""
+    return nomad is not None and corral is not None and type(nomad) is not type(corral)
 
 
 def _within(where, key):
