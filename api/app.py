@@ -44,7 +44,8 @@ async def serve_http(
     await runner.setup()
     revoking = asyncio.create_task(revocation.run()) if doors.acl else None
     try:
-        await web.TCPSite(runner, host, port, backlog=LISTEN_BACKLOG).start()
+        https = doors.tls.https if doors.tls else None
+        await web.TCPSite(runner, host, port, backlog=LISTEN_BACKLOG, ssl_context=https).start()
         yield runner.addresses[0][1]
     finally:
         if revoking:

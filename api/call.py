@@ -13,6 +13,7 @@ from corral.api.access.identity import REHEARSAL_HEADER, denied, rights_of, secr
 from corral.api.access.rights import EVERYTHING, Rights
 from corral.api.findings import invalid, quoted
 from corral.api.replies import HttpError
+from corral.config.tls import Tls
 from corral.fsm.records.job import JobKey
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE
 from corral.server.server import Server
@@ -36,6 +37,7 @@ class Doors:
     acl: bool = False
     allowed_hosts: tuple[str, ...] = ()
     bootstrap_reset_file: Path | None = None
+    tls: Tls | None = None
 
 
 @dataclass(frozen=True, slots=True)

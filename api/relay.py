@@ -17,6 +17,8 @@ from yarl import URL
 
 from corral.api.findings import quoted
 from corral.api.replies import HttpError
+from corral.config.tls import Tls
+from corral.config.tls_errors import explain, tls_cause
 from corral.config.values import address
 from corral.fsm.records.node import Node
 
@@ -42,16 +44,18 @@ def signature(node: Node, method: str, target: str, body: bytes) -> str:
     return hmac.digest(node.secret_id.encode(), request, "sha256").hex()
 
 
-async def relay(request: web.BaseRequest, body: bytes, node: Node) -> web.StreamResponse:
+async def relay(
+    request: web.BaseRequest, body: bytes, node: Node, tls: Tls | None = None
+) -> web.StreamResponse:
     """Raises HttpError. Cancelling it closes the connection to the node."""
     # A signal must not be sent twice. So no connection is reused, and no PUT is used, which aiohttp retries.
     method = "POST" if request.method == "PUT" else request.method
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(force_close=True),
+        connector=aiohttp.TCPConnector(force_close=True, ssl=tls.to_node if tls else True),
         timeout=aiohttp.ClientTimeout(),
         headers={NODE_HEADER: node.id, "Accept-Encoding": "identity"},
     ) as session:
-        link = _Link(session, node)
+        link = _Link(session, node, uses_tls=tls is not None)
         async with await link.wait_for(link.ask(method, request.rel_url.raw_path_qs, body)) as answer:
             kind = answer.headers.get("Content-Type", "text/plain")
             reply = web.StreamResponse(status=answer.status, headers={"Content-Type": kind})
@@ -74,10 +78,15 @@ def cut_off(request: web.BaseRequest) -> None:
 class _Link:
     """Its methods raise HttpError."""
 
-    def __init__(self, session: aiohttp.ClientSession, node: Node) -> None:
+    def __init__(self, session: aiohttp.ClientSession, node: Node, *, uses_tls: bool) -> None:
         self._session, self._node = session, node
+        if node.tls_enabled != uses_tls:
+            how = (
+                "does not use TLS, and this server does" if uses_tls else "uses TLS, and this server does not"
+            )
+            raise self._failure(f"{how}. Give both tls_ca, tls_cert and tls_key")
         try:
-            self._url = address(node.http_addr).url
+            self._url = address(node.http_addr).url_with(tls=uses_tls)
         except ValueError:
             raise self._failure("is not at a HOST:PORT") from None
 
@@ -104,6 +113,8 @@ class _Link:
         except TimeoutError:
             raise self._failure("does not answer") from None
         except aiohttp.ClientConnectorError as error:
+            if refusal := tls_cause(error):
+                raise self._failure(f"is not trusted: {explain(refusal)}") from None
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise self._failure(f"cannot be reached: {cause}") from None
         except (aiohttp.ClientError, OSError, ValueError):  # the last for a host name that cannot be encoded

@@ -6,6 +6,7 @@ import click
 
 from corral.cli.job_file import read_job_file, variable_options
 from corral.config import values
+from corral.config.exposure import is_loopback
 from corral.config.settings import DEFAULT_HTTP, DEFAULT_SYSFS
 
 
@@ -30,12 +31,14 @@ from corral.config.settings import DEFAULT_HTTP, DEFAULT_SYSFS
     default=str(DEFAULT_SYSFS),
     help="Give the node another machine's NUMA layout, from a sysfs tree or a JSON file of one.",
 )
+@click.option("--insecure", is_flag=True, help="Allow an --http beyond loopback, with no ACLs and no TLS.")
 @variable_options
 @click.argument("jobfiles", metavar="[JOBFILE]...", nargs=-1)
 def dev(
     http: values.Address,
     data_dir: Path | None,
     sysfs_root: Path,
+    insecure: bool,
     variables: tuple[str, ...],
     variable_files: tuple[str, ...],
     jobfiles: tuple[str, ...],
@@ -44,6 +47,11 @@ def dev(
 
     Shows what allocations do and what tasks print, until Ctrl-C. Variables go to every file.
     """
+    if not insecure and not is_loopback(http.host):
+        raise click.ClickException(
+            f"{http} is beyond loopback, and `corral dev` has no ACLs and no TLS, so others on the network "
+            "could run commands here. If you trust all of them, give --insecure"
+        )
     jobs = [(name, read_job_file(name, variables, variable_files)) for name in jobfiles]
     from corral.cli.run_dev import run_dev
 

@@ -17,6 +17,7 @@ from corral.cli.lifetime import LIFELINE, describe
 from corral.cli.ports import LOOPBACK, check_free, free_addresses
 from corral.client.files import write_private
 from corral.config.directories import PASSABLE, make_directory
+from corral.config.exposure import is_loopback
 from corral.config.values import Address
 
 SERVERS = 3
@@ -82,6 +83,7 @@ class DevCluster:
 
         for number, (http, raft) in enumerate(zip(addresses, membership.peers, strict=True), start=1):
             flags = ["server", "--raft", raft, "--peers", ",".join(membership.peers)]
+            flags += [] if is_loopback(http.host) else ["--insecure"]  # `corral dev` has been given it
             key = {"CORRAL_CLUSTER_KEY": membership.cluster_key}
             self._servers.append(self._spawn(f"server-{number}", http, flags, key))
         flags = ["client", "--servers", ",".join(self.urls), "--host-ip", LOOPBACK]

@@ -6,10 +6,12 @@ from contextlib import AsyncExitStack
 import click
 
 from corral.cli.lifetime import describe, raise_open_file_limit, start_logging, stop_requested
+from corral.cli.protection import protect
 from corral.client.agent import Agent
 from corral.client.errors import AgentError
 from corral.client.routes.app import serve_http
-from corral.config.settings import ClientSettings
+from corral.config.settings import ClientSettings, SettingsError
+from corral.config.tls import NODE_ROLE
 
 
 def run_client(settings: ClientSettings) -> None:
@@ -17,7 +19,7 @@ def run_client(settings: ClientSettings) -> None:
     raise_open_file_limit()
     try:
         asyncio.run(_serve(settings))
-    except AgentError as error:
+    except (AgentError, SettingsError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
         raise click.ClickException(describe(error)) from None
@@ -25,10 +27,11 @@ def run_client(settings: ClientSettings) -> None:
 
 async def _serve(settings: ClientSettings) -> None:
     stop = stop_requested()
+    tls = protect(settings, NODE_ROLE)
     async with AsyncExitStack() as running:
-        agent = await running.enter_async_context(Agent.open(settings))
+        agent = await running.enter_async_context(Agent.open(settings, tls))
         try:
-            await running.enter_async_context(serve_http(agent.site, settings.http))
+            await running.enter_async_context(serve_http(agent.site, settings.http, tls))
         except OSError as error:
             raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
         await agent.run(until=stop)

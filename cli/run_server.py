@@ -12,7 +12,9 @@ import uvloop
 from corral.api.app import serve_http
 from corral.api.call import Doors
 from corral.cli.lifetime import describe, first_of, raise_open_file_limit, start_logging, stop_requested
+from corral.cli.protection import protect
 from corral.config.settings import ServerSettings, SettingsError
+from corral.config.tls import SERVER_ROLE
 from corral.fsm.commands import FormatError
 from corral.server.clock import Clock
 from corral.server.collector import Retention
@@ -20,6 +22,7 @@ from corral.server.disk import LocalDisk
 from corral.server.network import TcpNetwork
 from corral.server.raft import StorageError
 from corral.server.server import Server
+from corral.server.tls_network import TlsNetwork
 
 log = logging.getLogger("corral.server")
 
@@ -35,6 +38,7 @@ def run_server(settings: ServerSettings) -> None:
 
 async def _serve(settings: ServerSettings) -> None:
     stop = stop_requested()
+    tls = protect(settings, SERVER_ROLE)
     server = Server(
         name=settings.name,
         address=str(settings.raft),
@@ -47,7 +51,7 @@ async def _serve(settings: ServerSettings) -> None:
         retention=Retention(settings.keep_history_s, settings.keep_jobs_s, settings.keep_nodes_s),
         clock=Clock(),
         disk=LocalDisk(settings.data_dir),
-        network=TcpNetwork(),
+        network=TlsNetwork(TcpNetwork(), tls) if tls else TcpNetwork(),
         random=SystemRandom(),
     )
     async with AsyncExitStack() as running:
@@ -62,14 +66,15 @@ async def _serve(settings: ServerSettings) -> None:
 
         host, port = settings.http
         hosts = tuple(name.lower() for name in (host, *settings.allowed_hosts))
-        doors = Doors(settings.join_key, settings.acl, hosts, settings.data_dir / "acl-bootstrap-reset")
+        doors = Doors(settings.join_key, settings.acl, hosts, settings.data_dir / "acl-bootstrap-reset", tls)
         try:
             await running.enter_async_context(serve_http(server, host=host, port=port, doors=doors))
         except OSError as error:
             raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
 
         _calm_the_collector()
-        log.info("%s serves %s, with Raft on %s", settings.name, settings.http.url, settings.raft)
+        url = settings.http.url_with(tls=settings.has_tls)
+        log.info("%s serves %s, with Raft on %s", settings.name, url, settings.raft)
         await first_of(stop.wait(), _exit_on_failure(server))
         log.info("%s is stopping", settings.name)
         await server.retire()

@@ -26,6 +26,7 @@ from corral.client.servers import TIMEOUT_S, Answer, Servers
 from corral.client.state import StateHandler
 from corral.client.store import Store
 from corral.config.settings import ClientSettings
+from corral.config.tls import Tls
 from corral.fsm.records.base import SECOND, Record
 from corral.fsm.records.node import Node
 
@@ -64,12 +65,12 @@ class Agent:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, settings: ClientSettings) -> AsyncIterator[Self]:
+    async def open(cls, settings: ClientSettings, tls: Tls | None = None) -> AsyncIterator[Self]:
         """Claims the data directory. Raises AgentError or OSError."""
         data_dir = settings.data_dir.resolve()  # no path of a task may lead out of it, so it holds no link
         with Store.open(data_dir) as store:
             # With a limit on connections, the blocking queries of templates could keep a heartbeat waiting.
-            connector = aiohttp.TCPConnector(limit=0)
+            connector = aiohttp.TCPConnector(limit=0, ssl=tls.to_server if tls else True)
             async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
                 servers = Servers(http, settings.servers, settings.join_key, store.identity.secret_id)
                 async with assemble(settings, data_dir, store.identity, servers) as host:

@@ -78,6 +78,7 @@ def fingerprint(settings: ClientSettings, identity: Identity) -> Node:
         node_pool=settings.node_pool,
         node_class=settings.node_class,
         http_addr=str(advertised),
+        tls_enabled=settings.has_tls,
         attributes={name: str(value) for name, value in attributes.items() if value != ""},
         meta=settings.meta,
         node_resources=canonical_resources(resources),

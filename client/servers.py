@@ -9,6 +9,8 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
+from corral.config.tls_errors import explain, tls_cause
+
 log = logging.getLogger(__name__)
 
 TIMEOUT_S = 10.0  # a server holds a write for a few seconds during an election
@@ -63,7 +65,8 @@ class Servers:
             except TimeoutError:
                 problem = "no answer in time"
             except (aiohttp.ClientError, OSError, ValueError) as error:
-                problem = str(error) or type(error).__name__
+                refusal = tls_cause(error)
+                problem = explain(refusal) if refusal else str(error) or type(error).__name__
             if moves == self._moves:  # or else another call has already moved on
                 self._move_on(url, problem)
             path, failures = retry_path or path, failures + 1

@@ -45,6 +45,25 @@ class Settings(Struct, frozen=True, kw_only=True):
     join_key: Annotated[
         str | None, Setting(values.header_secret, "KEY", "What a node must know to join.", secret=True)
     ] = None
+    tls_ca: Annotated[Path | None, Setting(values.path, "FILE", "The certificate of the cluster's CA.")] = (
+        None
+    )
+    tls_cert: Annotated[Path | None, Setting(values.path, "FILE", "This process's certificate.")] = None
+    tls_key: Annotated[Path | None, Setting(values.path, "FILE", "That certificate's private key.")] = None
+    insecure: Annotated[
+        bool, Setting(values.boolean, "BOOL", "Listen beyond loopback even without ACLs and TLS.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        files = {"tls_ca": self.tls_ca, "tls_cert": self.tls_cert, "tls_key": self.tls_key}
+        if any(files.values()) and (missing := [key for key, path in files.items() if not path]):
+            raise SettingsError(
+                f"TLS needs tls_ca, tls_cert and tls_key together: set {' and '.join(missing)}"
+            )
+
+    @property
+    def has_tls(self) -> bool:
+        return self.tls_cert is not None
 
 
 class ServerSettings(Settings, frozen=True, kw_only=True):
@@ -84,6 +103,7 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     ] = ()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.acl and self.join_key is None:
             raise SettingsError(
                 "acl needs a join key, or anyone could pose as a node: set CORRAL_JOIN_KEY everywhere"
@@ -159,3 +179,9 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
     docker_host_paths: Annotated[
         tuple[Path, ...], Setting(values.paths, "DIR,...", "What containers may mount. Default: nothing.")
     ] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for url in self.servers:
+            if self.has_tls and not url.startswith("https://"):
+                raise SettingsError(f"servers: with TLS each must begin with https://, and {url} does not")

@@ -28,6 +28,9 @@ class Address(NamedTuple):
     def url(self) -> str:
         return f"http://{self}"
 
+    def url_with(self, *, tls: bool) -> str:
+        return f"https://{self}" if tls else self.url
+
 
 def text(value: object) -> str:
     if not isinstance(value, str):

@@ -49,7 +49,7 @@ async def _forward(call: Call, find: Callable[[State], Node], body: bytes) -> we
     except HttpError:
         await call.server.read_barrier()  # this server may only be behind
         node = find(call.server.state)
-    return await relay(call.request, body, node)
+    return await relay(call.request, body, node, call.doors.tls)
 
 
 def _reachable(state: State, node_id: str) -> Node:

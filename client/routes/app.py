@@ -15,6 +15,7 @@ from corral.client.routes import control, files, logs, metadata
 from corral.client.routes.call import Call
 from corral.client.routes.site import Site
 from corral.client.routes.stats import Statistics
+from corral.config.tls import Tls
 from corral.config.values import Address
 from corral.fsm.commands import Refused
 
@@ -27,7 +28,7 @@ _READ, _WRITE = ("GET",), ("PUT", "POST")
 
 
 @asynccontextmanager
-async def serve_http(site: Site, address: Address) -> AsyncIterator[None]:
+async def serve_http(site: Site, address: Address, tls: Tls | None = None) -> AsyncIterator[None]:
     """Raises OSError if the address cannot be bound."""
 
     async def sign(_: web.Request, reply: web.StreamResponse) -> None:
@@ -42,7 +43,7 @@ async def serve_http(site: Site, address: Address) -> AsyncIterator[None]:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_GRACE_S, handler_cancellation=True)
     await runner.setup()
     try:
-        await web.TCPSite(runner, address.host, address.port).start()
+        await web.TCPSite(runner, address.host, address.port, ssl_context=tls.https if tls else None).start()
         yield
     finally:
         await runner.cleanup()

@@ -182,6 +182,7 @@ class Cluster:
         peers = addresses[servers:]
         for number, raft in enumerate(peers):
             flags = ["--raft", raft, "--peers", ",".join(peers), "--heartbeat-ttl", heartbeat_ttl]
+            flags += ["--insecure"] if hosts else []
             self.by_raft_address[raft] = Process(
                 "server", f"server-{number}", root, addresses[number], flags, self.env
             )

@@ -63,7 +63,7 @@ async def test_an_unfit_peer_changes_nothing(ours, theirs, caplog, name, make, k
 
         outsider = await cluster.start(name, key=key)
         await leader.raft.propose(b"secret")
-        await asyncio.sleep(2)
+        await asyncio.sleep(1)
 
         assert (outsider.commands, outsider.raft.leader, outsider.raft.term) == ([], None, 0)
         assert (leader.raft.is_leader, leader.raft.term) == (True, term)

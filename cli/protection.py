@@ -1,0 +1,40 @@
+"""What a server or a node agent does about the network before it listens."""
+
+import asyncio
+import logging
+import signal
+from datetime import UTC, datetime, timedelta
+
+from corral.config.exposure import check_exposure
+from corral.config.settings import Settings, SettingsError
+from corral.config.tls import Tls
+
+log = logging.getLogger("corral.tls")
+
+_SOON = timedelta(days=30)
+
+
+def protect(settings: Settings, role: str) -> Tls | None:
+    """Its certificates, if it has any, which SIGHUP then reloads. Raises SettingsError."""
+    if warning := check_exposure(settings):
+        log.warning("%s", warning)
+    if not (settings.tls_ca and settings.tls_cert and settings.tls_key):
+        return None
+    tls = Tls(role, ca=settings.tls_ca, cert=settings.tls_cert, key=settings.tls_key)
+    _log_expiry(tls, "loaded")
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _reload, tls)
+    return tls
+
+
+def _reload(tls: Tls) -> None:
+    try:
+        tls.reload()
+    except SettingsError as error:
+        log.error("keeping the certificates that were loaded before: %s", error)
+    else:
+        _log_expiry(tls, "reloaded")
+
+
+def _log_expiry(tls: Tls, done: str) -> None:
+    level = logging.WARNING if tls.expires < datetime.now(UTC) + _SOON else logging.INFO
+    log.log(level, "%s a certificate that expires on %s", done, f"{tls.expires:%Y-%m-%d %H:%M} UTC")
