@@ -5,6 +5,7 @@ and ports alike. Cheapest is the lowest priority, then the fewest allocations, t
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from corral.fsm.fit import Capacity, Usage
@@ -69,8 +70,12 @@ def _loss(alloc: Allocation) -> int:
 
 
 def _orders(largest_first: list[Allocation]) -> Iterator[list[Allocation]]:
-    """As they are, and with those on each NUMA node in front."""
+    """As they are, by CPU or memory alone, and with those on each NUMA node in front."""
     yield largest_first
+    for amount in map(attrgetter, ("resources.cpu_mhz", "resources.memory_mb")):
+        order = sorted(sorted(largest_first, key=amount, reverse=True), key=_loss)
+        if any(one is not other for one, other in zip(order, largest_first, strict=True)):
+            yield order
     homes = {a.id: {node for task in a.resources.tasks for node in task.numa_nodes} for a in largest_first}
     for node in sorted(set().union(*homes.values())):
         yield sorted(largest_first, key=lambda alloc: node not in homes[alloc.id])

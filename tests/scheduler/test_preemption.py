@@ -42,6 +42,18 @@ def test_victims_on_one_node(tenants, wanted_mb, victims):
     assert (evicted(machine), len(machine.live())) == (victims, int(fits or bool(victims)))
 
 
+@pytest.mark.parametrize(("short", "other"), [("cpu", "memory_mb"), ("memory_mb", "cpu")])
+def test_the_victims_are_those_with_most_of_what_is_short(short, other):
+    machine = Machine(make_node("a", cpu=4000, memory_mb=4000))
+    machine.do(PREEMPT)
+    for name, amounts in {**dict.fromkeys("abcd", (500, 900)), **dict.fromkeys("xy", (1000, 10))}.items():
+        machine.run(make_job(name, priority=10, **dict(zip((short, other), amounts, strict=True))))
+
+    machine.run(make_job(**{short: 2000, other: 10}))
+
+    assert evicted(machine) == ["x", "y"]
+
+
 def test_the_cheapest_node_is_taken_and_the_victim_moves_when_it_can():
     machine = Machine(make_node("a"), make_node("b"))
     machine.do(PREEMPT)
