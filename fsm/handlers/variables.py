@@ -25,9 +25,10 @@ def put_variable(txn: Transaction, command: PutVariable) -> Receipt:
 
 
 def delete_variable(txn: Transaction, command: DeleteVariable) -> Receipt:
-    if (old := txn.state.variables.get(command.key)) is None:
-        raise Refused("not-found", "variable not found")
+    old = txn.state.variables.get(command.key)
     _compare(old, command.cas)
+    if old is None:
+        raise Refused("not-found", "variable not found")
     txn.delete_variable(old)
     return Receipt(txn.index)
 

@@ -38,6 +38,7 @@ async def test_a_failed_compare_and_set_shows_the_current_variable(api):
 
     index = (await api.put(f"var/a?cas={index}", ITEMS))["ModifyIndex"]
     assert (await api.call("DELETE", f"var/a?cas={index}")).status == 204
+    assert (await api.call("DELETE", f"var/a?cas={index}")).status == 409
 
 
 async def test_what_may_be_written(api):
