@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from corral.fsm.commands import Receipt, Refused, StopAlloc
 from corral.fsm.handlers.batch import stop_gang_of
 from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.job import JobKey
+from corral.fsm.state import State
 from corral.fsm.transaction import Transaction
 
 
@@ -13,9 +15,16 @@ def stop_alloc(txn: Transaction, command: StopAlloc) -> Receipt:
         raise Refused("not-found", "alloc not found")
     if not (alloc.live or alloc.broke):
         raise Refused("conflict", f"allocation {alloc.id} has already ended")
+    if alloc.broke:
+        check_may_retry(txn.state, alloc.job.key)
     displace(txn, alloc, "alloc was stopped by a user")
     eval_ids = evaluate_jobs_of(txn, [alloc], "alloc-stop")
     return Receipt(txn.index, eval_ids[0] if eval_ids else "")
+
+
+def check_may_retry(state: State, key: JobKey) -> None:
+    if (summary := state.summaries.get(key)) and (outcome := summary.run.outcome):
+        raise Refused("conflict", f'job "{key[1]}" has {outcome}, and only a new version runs it again')
 
 
 def displace(txn: Transaction, alloc: Allocation, reason: str, **changes: object) -> None:

@@ -13,6 +13,7 @@ from corral.fsm.commands import (
     StopJob,
     TagVersion,
 )
+from corral.fsm.handlers.allocs import check_may_retry
 from corral.fsm.handlers.versions import (
     STOPPED,
     add_version,
@@ -151,9 +152,11 @@ def evaluate_job(txn: Transaction, command: EvaluateJob) -> Receipt:
     job = known_job(txn.state, command.key)
     if not job.schedulable:
         raise Refused("invalid", f"can't evaluate {_kind(job)} job: only its children run")
-    for alloc in txn.state.allocs_of_job(job.key) if command.force_reschedule else ():
-        if alloc.broke:
-            txn.stop_alloc(alloc.id, "alloc was rescheduled because it failed")
+    allocs = txn.state.allocs_of_job(job.key) if command.force_reschedule else ()
+    if failed := [alloc for alloc in allocs if alloc.broke]:
+        check_may_retry(txn.state, job.key)
+    for alloc in failed:
+        txn.stop_alloc(alloc.id, "alloc was rescheduled because it failed")
     return evaluate(txn, job, "job-register")
 
 

@@ -7,10 +7,12 @@ from corral.fsm import snapshot
 from corral.fsm.commands import (
     Collect,
     Cutoffs,
+    EvaluateJob,
     ExpireJob,
     Refusal,
     RegisterJob,
     SetNodeStatus,
+    StopAlloc,
     StopJob,
 )
 from corral.fsm.records.base import HOUR, SECOND
@@ -269,3 +271,16 @@ def test_preferred_sole_tenancy_takes_empty_nodes_first_and_then_the_emptiest():
     assert busy not in machine.count_by_node() and len(machine.count_by_node()) == 2
     machine.run(batch_job(batch_group(count=5), sole_tenancy="prefer"))
     assert machine.count_by_node() == dict.fromkeys("abc", 2) | {busy: 1}
+
+
+@pytest.mark.parametrize(
+    "retry", [lambda alloc: EvaluateJob(alloc.job.key, True), lambda alloc: StopAlloc(alloc.id)]
+)
+def test_a_retry_by_hand_is_refused_once_the_job_has_its_outcome(retry):
+    machine = Machine(make_node("a"))
+    machine.run(batch_job(batch_group()))
+    machine.report(*machine.live(), "failed")
+    (failed,) = machine.allocs()
+
+    assert "has failed" in machine.apply(retry(failed)).message
+    assert machine.allocs() == [failed]
