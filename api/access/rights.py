@@ -7,6 +7,7 @@ fewest characters to its stars. Their capabilities add up, and a "deny" among th
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from corral.fsm.globs import matches
 from corral.fsm.records.acl import DENY, Grant, Scope, Token
 from corral.fsm.records.variable import VariableKey
 
@@ -72,18 +73,3 @@ def _add_up(grants: Iterable[Grant], name: str, path: str) -> frozenset[str]:
 
 def _distance(glob: str, text: str) -> int:
     return len(text) - len(glob) + glob.count("*") if "*" in glob else -1
-
-
-def matches(glob: str, text: str) -> bool:
-    """A star stands for any text. It never backtracks."""
-    if "*" not in glob:
-        return glob == text
-    first, *middle, last = glob.split("*")
-    start, end = len(first), len(text) - len(last)
-    if start > end or not (text.startswith(first) and text.endswith(last)):
-        return False
-    for part in middle:
-        if (found := text.find(part, start, end)) < 0:
-            return False
-        start = found + len(part)
-    return True

@@ -9,15 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import re2
-
 from corral.api.filters.tokens import Tokens, bad_filter
 from corral.api.findings import quoted
+from corral.config.plain_text import printable
+from corral.fsm.patterns import Patterns
 
 MAX_LENGTH = 4096
 MAX_NESTING = 32
 MAX_PATTERNS = 16
-MAX_PATTERN_BYTES = 2**20  # once compiled
 
 Selector = tuple[str, ...]
 Operator = Literal["==", "contains", "matches", "is empty", "is nil"]
@@ -82,6 +81,7 @@ class _Parser:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
         self._patterns = 0
+        self._compiler = Patterns()
 
     def either(self, depth: int) -> Expression:
         return self._joined("or", lambda: self._joined("and", lambda: self._term(depth)))
@@ -161,11 +161,7 @@ class _Parser:
         self._patterns += 1
         if self._patterns > MAX_PATTERNS:
             raise bad_filter(f"it has more than {MAX_PATTERNS} regular expressions")
-        options = re2.Options()
-        options.log_errors, options.never_capture, options.max_mem = False, True, MAX_PATTERN_BYTES
         try:
-            return re2.compile(text, options)
-        except re2.error as error:
-            (cause,) = error.args
-            cause = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
-            raise bad_filter(f"{quoted(text)} is not a regular expression: {quoted(cause)}") from None
+            return self._compiler.compile(text)
+        except ValueError as error:
+            raise bad_filter(f"{quoted(text)} {printable(str(error))}") from None

@@ -6,6 +6,7 @@ from corral.api.call import REGION
 from corral.api.findings import Findings, did_you_mean, quoted, repeats
 from corral.api.jobs.batch import check_batch
 from corral.api.jobs.drivers import check_config
+from corral.api.jobs.expense import check_expense
 from corral.api.jobs.numa import check_numa
 from corral.api.jobs.placement_rules import check_placement_rules
 from corral.api.jobs.schedules import check_parent, check_rollout
@@ -30,6 +31,7 @@ _DELAY_FUNCTIONS = ("constant", "exponential", "fibonacci")
 
 def validate_job(job: Job) -> None:
     """Raises Refused, with a line for each fault."""
+    check_expense(job)
     errors = Findings()
     errors.check("Job.ID", "must not hold a space" if " " in job.id else id_fault(job.id))
     if job.name != job.id:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from corral.fsm import globs
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node import Node
@@ -140,7 +140,7 @@ def _scope(fleet: Fleet, wanted: Requirements) -> tuple[Mask, Mask]:
     )
     in_datacenters = fleet.classes.verdicts(
         ("datacenters", wanted.datacenters),
-        lambda node: any(fnmatchcase(node.datacenter, pattern) for pattern in wanted.datacenters),
+        lambda node: any(globs.matches(pattern, node.datacenter) for pattern in wanted.datacenters),
     )
     return in_pool, in_datacenters
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-import re2
-
+from corral.fsm.patterns import Patterns
 from corral.fsm.records.node import Node
 from corral.server.scheduler.versions import version_matcher
 
@@ -92,15 +91,10 @@ def _ordering(relation: Callable[[Any, Any], bool], right: str) -> Matcher:
 
 
 def _regexp(pattern: str) -> Matcher:
-    """RE2 has Nomad's syntax, and runs in linear time."""
-    options = re2.Options()
-    options.log_errors = False
     try:
-        compiled = re2.compile(pattern, options)
-    except re2.error as error:
-        (cause,) = error.args
-        cause = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
-        raise ValueError(f'"{pattern}" is not a regular expression: {cause}') from None
+        compiled = Patterns().compile(pattern)
+    except ValueError as error:
+        raise ValueError(f'"{pattern}" {error}') from None
     return lambda left: compiled.search(left) is not None
 
 

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corral.api.access.rights import Rights, matches
+from corral.api.access.rights import Rights
 from corral.api.access.rules import read_rules
 from corral.fsm.commands import Refused
+from corral.fsm.globs import matches
 from support.guarded import variable_rule
 
 

@@ -115,14 +115,12 @@ def _expanded(replacement: str, match: Any) -> Iterator[str]:
 
 
 def _compiled(pattern: str, text: str) -> Any:
-    import re2  # slow to load, and few templates need it
+    from corral.fsm.patterns import Patterns  # RE2 is slow to load, and few templates need it
 
-    options = re2.Options()
-    options.log_errors = False
     try:
-        compiled = re2.compile(pattern, options) if len(pattern) <= _MAX_PATTERN_CHARS else None
-    except re2.error:
-        raise Fault("the pattern is not a regular expression of RE2") from None
+        compiled = Patterns(captures=True).compile(pattern) if len(pattern) <= _MAX_PATTERN_CHARS else None
+    except ValueError:  # its text would quote the pattern, which can hold a secret
+        raise Fault("the pattern is not a regular expression of RE2, or is too large") from None
     if compiled is None or compiled.programsize * len(text) > _MAX_MATCH_STEPS:
         raise Fault("the pattern is too large for so long a text")
     return compiled
