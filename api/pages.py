@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import islice
+from string import punctuation
 from typing import Any, Generic, TypeVar
+from urllib.parse import quote, unquote
 
 from sortedcontainers import SortedDict
 
@@ -22,6 +24,7 @@ from corral.fsm.tables import Created, Ledger
 ROWS_PER_SCAN = 10_000
 # Sorts after every character that a name may hold.
 LAST_CHARACTER = "\U0010ffff"
+_SAFE_IN_HEADER = punctuation.replace("%", "")
 
 R = TypeVar("R")
 C = TypeVar("C", bound=Created)
@@ -37,9 +40,18 @@ class Listing(Generic[R]):
     full: Callable[[R], Any] | None = None  # what ?filter= sees, if that is more than `view`
 
 
+def token_for_header(token: str) -> str:
+    """A token holds a user's text. Only visible ASCII can neither split a header nor be changed in one."""
+    return quote(token, safe=_SAFE_IN_HEADER)
+
+
+def _token_asked_for(call: Call) -> str:
+    return unquote(call.text("next_token"))
+
+
 async def take_page(call: Call, listing: Listing[R]) -> tuple[list[R], str]:
     """The rows, and the token of the next page if there is one."""
-    per_page, reverse, token = call.number("per_page"), call.flag("reverse"), call.text("next_token")
+    per_page, reverse, token = call.number("per_page"), call.flag("reverse"), _token_asked_for(call)
     rows: list[R] = []
     while True:
         scan = iter(listing.scan(call.server.state, token, reverse))
@@ -56,7 +68,7 @@ async def take_page(call: Call, listing: Listing[R]) -> tuple[list[R], str]:
 
 async def take_filtered_page(call: Call, listing: Listing[R], sieve: Sieve[R]) -> tuple[list[R], str]:
     """As `take_page`, which is spared the cost of being able to pause at any row."""
-    per_page, reverse, token = call.number("per_page"), call.flag("reverse"), call.text("next_token")
+    per_page, reverse, token = call.number("per_page"), call.flag("reverse"), _token_asked_for(call)
     rows: list[R] = []
     while True:
         # Copied, because the table may change whenever the sieve pauses.

@@ -17,7 +17,7 @@ from corral.api.call import Call
 from corral.api.filters.sieve import Sieve
 from corral.api.filters.syntax import Expression, parse
 from corral.api.findings import invalid
-from corral.api.pages import Listing, take_filtered_page, take_page
+from corral.api.pages import Listing, take_filtered_page, take_page, token_for_header
 from corral.api.replies import json_reply, list_reply, text_reply
 from corral.api.router import Filtering, Handler
 from corral.config.values import duration_s
@@ -152,7 +152,7 @@ async def _reply(call: Call, reading: Reading, expression: Expression | None) ->
             else:
                 records, next_token = await take_page(call, listing)
             if next_token:
-                headers["X-Nomad-NextToken"] = next_token
+                headers["X-Nomad-NextToken"] = token_for_header(next_token)
             return await list_reply(call.request, records, listing.view, headers)
         case list(values) if expression:
             return json_reply(await _matching(values, Sieve(expression, lambda row: row)), headers)
