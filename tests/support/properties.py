@@ -6,13 +6,14 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 
 
-def seeded(examples):
+def seeded(examples, **options):
     """The same examples on every run. To search, set PROPERTY_SEED, and PROPERTY_SCALE for more."""
     chosen = settings(
         max_examples=examples * int(os.environ.get("PROPERTY_SCALE", 1)),
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
+        **options,
     )
     return lambda test: seed(int(os.environ.get("PROPERTY_SEED", 0)))(chosen(test))
 
