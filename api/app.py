@@ -9,7 +9,9 @@ from aiohttp import web
 
 from corral.api.access.origins import check_origin
 from corral.api.access.revocation import Revocation
+from corral.api.admission import NEVER_HELD, Admission
 from corral.api.call import Call, Doors
+from corral.api.connections import BoundedServer
 from corral.api.findings import invalid
 from corral.api.relay import cut_off
 from corral.api.replies import HttpError, text_reply
@@ -38,8 +40,8 @@ async def serve_http(
 ) -> AsyncIterator[int]:
     """Listen while the block lasts, and give the port. Raises OSError if it cannot bind."""
     doors, revocation = doors or Doors(join_key), Revocation(server)
-    # With handler_cancellation, a client that goes away ends its blocking query.
-    http = web.Server(partial(_answer, server, doors, revocation), access_log=None, handler_cancellation=True)
+    admission = Admission(server.clock, lambda: server.writes_under_way)
+    http = BoundedServer(partial(_answer, server, doors, revocation, admission))
     runner = web.ServerRunner(http, shutdown_timeout=SHUTDOWN_GRACE_S)
     await runner.setup()
     revoking = asyncio.create_task(revocation.run()) if doors.acl else None
@@ -54,11 +56,13 @@ async def serve_http(
 
 
 async def _answer(
-    server: Server, doors: Doors, revocation: Revocation, request: web.BaseRequest
+    server: Server, doors: Doors, revocation: Revocation, admission: Admission, request: web.BaseRequest
 ) -> web.StreamResponse:
     try:
         check_origin(request, doors.allowed_hosts)
         route, record_id = ROUTER.find(request.method, request.rel_url.raw_path)
+        if route.method != "GET" and (route.method, route.path) not in NEVER_HELD:
+            await admission.enter()
         call = Call(server, doors, request, route.permission, record_id)
         await _admit(call)
         if call.is_rehearsal:

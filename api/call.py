@@ -1,18 +1,16 @@
 """One request, as a handler sees it."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from corral.api.access.identity import REHEARSAL_HEADER, denied, rights_of, secret_in
 from corral.api.access.rights import EVERYTHING, Rights
+from corral.api.bodies import body_chunks, parsed_body
 from corral.api.findings import invalid, quoted
-from corral.api.replies import HttpError
 from corral.config.tls import Tls
 from corral.fsm.records.job import JobKey
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE
@@ -20,9 +18,6 @@ from corral.server.server import Server
 
 REGION = "global"
 ALL_NAMESPACES = "*"
-MAX_BODY_BYTES = 4 * 2**20
-# A larger body takes milliseconds to check, which would delay Raft's heartbeats.
-MAX_BYTES_PARSED_ON_LOOP = 64 * 2**10
 
 BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
@@ -154,24 +149,10 @@ class Call:
 
     async def body(self, parse: Callable[[bytes], T]) -> T:
         """`parse` may run in a thread, so it must not touch the server."""
-        data = b"".join([chunk async for chunk in self.stream(MAX_BODY_BYTES)])
-        if len(data) > MAX_BYTES_PARSED_ON_LOOP:
-            return await asyncio.to_thread(parse, data)
-        return parse(data)
+        return await parsed_body(self.request, parse)
 
-    async def stream(self, limit: int) -> AsyncIterator[bytes]:
-        """The body as it arrives. It is counted as it is read: the limit also holds after decompression."""
-        request = self.request
-        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        size = 0
-        try:
-            while chunk := await request.content.readany():
-                if (size := size + len(chunk)) > limit:
-                    raise HttpError(413, f"Request body is larger than {limit} bytes")
-                yield chunk
-        except (web.RequestPayloadError, HttpProcessingError) as error:
-            raise invalid("Request body cannot be read: its encoding is broken") from error
+    def stream(self, limit: int) -> AsyncIterator[bytes]:
+        return body_chunks(self.request, limit)
 
 
 def whole_number(text: str) -> int | None:

@@ -68,6 +68,7 @@ class Server:
         self.clock = clock
         self.metrics = Metrics()
         self.leader: Leader | None = None  # set while this server leads, once its epoch has begun
+        self.writes_under_way = 0
         self._retention = retention or Retention()
         self._random = random
         self._replica = Replica()
@@ -125,7 +126,11 @@ class Server:
 
     async def write(self, command: Command) -> Receipt:
         """Returns once the command is on most servers' disks and applied. Raises Refused."""
-        return _accepted(await self._forwarder.send(Write(self._random.randbytes(16), command)))
+        self.writes_under_way += 1
+        try:
+            return _accepted(await self._forwarder.send(Write(self._random.randbytes(16), command)))
+        finally:
+            self.writes_under_way -= 1
 
     async def heartbeat(self, node_id: str, secret_id: str) -> Receipt:
         """Raises Refused for an unknown node or a wrong secret."""

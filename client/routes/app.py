@@ -8,6 +8,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from corral.api.access.origins import check_origin
+from corral.api.bodies import await_small_body
+from corral.api.connections import BoundedServer
 from corral.api.relay import MAX_RELAYED_BODY_BYTES, NODE_HEADER, describe_node
 from corral.api.replies import HttpError, json_reply, text_reply
 from corral.client.errors import NotRunning
@@ -39,8 +41,10 @@ async def serve_http(site: Site, address: Address, tls: Tls | None = None) -> As
     for methods, path, handler in _routes(Statistics(site)):
         for method in methods:
             app.router.add_route(method, f"/v1/{path}", partial(_answer, site, handler))
-    # With handler_cancellation, a caller that goes away ends the log that it followed.
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_GRACE_S, handler_cancellation=True)
+    await (routing := web.AppRunner(app)).setup()
+    assert routing.server is not None
+    http = BoundedServer(routing.server.request_handler, routing.server.request_factory)
+    runner = web.ServerRunner(http, shutdown_timeout=SHUTDOWN_GRACE_S)
     await runner.setup()
     try:
         await web.TCPSite(runner, address.host, address.port, ssl_context=tls.https if tls else None).start()
@@ -74,6 +78,7 @@ def _routes(statistics: Statistics) -> list[tuple[tuple[str, ...], str, _Handler
 async def _answer(site: Site, handler: _Handler, request: web.Request) -> web.StreamResponse:
     try:
         check_origin(request)
+        await await_small_body(request)
         call = Call(site, request)
         call.check_addressee(request.headers.get(NODE_HEADER) or call.text("node_id"))
         if handler in (_health, _no_exec):

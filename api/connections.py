@@ -1,0 +1,55 @@
+"""How many connections an HTTP port keeps, and for how long when they say nothing."""
+
+import asyncio
+import resource
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+MAX_CONNECTIONS = 100_000
+# Until a request's headers are complete. Go's clients keep an idle connection for 90 s.
+MAX_IDLE_S = 120.0
+MAX_HEADERS = 128
+MAX_LINE_BYTES = 8190
+
+
+def connection_limit() -> int:
+    """Some files must be left to open, or a crowd of connections would keep Raft from its own log."""
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return MAX_CONNECTIONS if files == resource.RLIM_INFINITY else min(MAX_CONNECTIONS, files - files // 8)
+
+
+class BoundedServer(web.Server):
+    def __init__(
+        self,
+        answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        request_factory: Callable[..., web.BaseRequest] | None = None,
+    ) -> None:
+        super().__init__(
+            answer,
+            request_factory=request_factory,
+            access_log=None,
+            handler_cancellation=True,  # a client that goes away ends its blocking query, or followed log
+            keepalive_timeout=MAX_IDLE_S,
+            max_headers=MAX_HEADERS,
+            max_line_size=MAX_LINE_BYTES,
+            max_field_size=MAX_LINE_BYTES,
+        )
+        self._limit = connection_limit()
+        self._open: set[web.RequestHandler] = set()
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self._open) < self._limit:
+            self._open.add(handler)
+            return
+        text = f"this server has reached its limit of {self._limit} connections"
+        head = (
+            f"Retry-After: 1\r\nConnection: close\r\nContent-Type: text/plain\r\nContent-Length: {len(text)}"
+        )
+        transport.write(f"HTTP/1.1 429 Too Many Requests\r\n{head}\r\n\r\n{text}".encode())
+        transport.close()
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        self._open.discard(handler)
+        super().connection_lost(handler, exc)

@@ -1,0 +1,94 @@
+"""Too many writes are held or refused, and nodes are still heard. `bench/overload.py` does it for real."""
+
+import asyncio
+
+import pytest
+
+from corral.api import admission
+from corral.api.admission import (
+    MAX_UNDER_WAY,
+    MAX_WAIT_S,
+    MAX_WAITING,
+    NEVER_HELD,
+    WRITES_PER_TURN,
+    Admission,
+)
+from corral.api.routes.table import ROUTER
+from corral.server.errors import Busy
+from support.api import eventually, job_json
+from support.virtual_time import VirtualClock, virtual_time
+
+
+@virtual_time
+async def test_a_burst_goes_in_over_several_turns_and_in_order():
+    gate, entered = Admission(VirtualClock(), lambda: 0), []
+
+    async def write(number):
+        await gate.enter()
+        entered.append(number)
+
+    writes = [asyncio.create_task(write(number)) for number in range(100)]
+    while len(entered) < len(writes):
+        before = len(entered)
+        await asyncio.sleep(0)
+        assert len(entered) - before <= WRITES_PER_TURN
+
+    assert entered == list(range(100))
+
+
+@virtual_time
+async def test_writes_wait_for_commits_and_one_too_many_is_refused_at_once():
+    clock, under_way = VirtualClock(), MAX_UNDER_WAY
+    gate = Admission(clock, lambda: under_way)
+    left, *writes = (asyncio.create_task(gate.enter()) for _ in range(MAX_WAITING))
+    await asyncio.sleep(1)
+    assert not any(each.done() for each in writes)
+
+    with pytest.raises(Busy, match=f"limit of {MAX_WAITING} waiting writes"):
+        await gate.enter()
+    assert clock.monotonic() == 1
+
+    left.cancel()
+    under_way = 0
+    await asyncio.gather(*writes)
+
+
+@virtual_time
+async def test_a_write_does_not_wait_for_ever():
+    clock = VirtualClock()
+
+    with pytest.raises(Busy, match="waited for the limit of 2 s"):
+        await Admission(clock, lambda: MAX_UNDER_WAY).enter()
+
+    assert clock.monotonic() == pytest.approx(MAX_WAIT_S, abs=0.01)
+
+
+async def test_while_users_writes_are_refused_nodes_and_readers_are_served(api, monkeypatch):
+    monkeypatch.setattr(admission, "MAX_UNDER_WAY", 1)
+    monkeypatch.setattr(admission, "MAX_WAIT_S", 0)
+    commit, send = asyncio.Event(), api.server._forwarder.send
+
+    async def stall_once(request):
+        monkeypatch.setattr(api.server._forwarder, "send", send)
+        await commit.wait()
+        return await send(request)
+
+    monkeypatch.setattr(api.server._forwarder, "send", stall_once)
+    slow = asyncio.create_task(api.put("jobs", {"Job": job_json("slow")}))
+    await eventually(lambda: api.server.writes_under_way)
+
+    refused = await api.call("PUT", "jobs", {"Job": job_json("refused")})
+    assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+    assert (await api.call("PUT", "jobs", data=b"not even read")).status == 429
+    node = await api.add_node()
+    await api.put(f"node/{node['ID']}/heartbeat", {"SecretID": node["SecretID"]})
+    assert await api.ids("jobs") == []
+
+    commit.set()
+    await slow
+    await api.put("jobs", {"Job": job_json("later")})
+    assert await api.ids("jobs") == ["later", "slow"]
+
+
+def test_each_route_that_is_never_held_exists():
+    assert {(route.method, route.path) for route in ROUTER.routes} >= NEVER_HELD
