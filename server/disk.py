@@ -9,6 +9,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -66,6 +67,8 @@ class LocalDisk:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._root = Path(path).absolute()
+        # Its own, since requests can keep all of the loop's threads busy.
+        self._threads = ThreadPoolExecutor(thread_name_prefix="disk")
 
     def lock(self) -> Closeable:
         created = [folder for folder in (self._root, *self._root.parents) if not folder.exists()]
@@ -102,7 +105,7 @@ class LocalDisk:
         _sync_directory(self._root)
 
     async def run(self, work: Callable[[], T]) -> T:
-        done = asyncio.get_running_loop().run_in_executor(None, work)
+        done = asyncio.get_running_loop().run_in_executor(self._threads, work)
         try:
             return await asyncio.shield(done)
         except asyncio.CancelledError:

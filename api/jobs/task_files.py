@@ -15,6 +15,8 @@ from corral.api.templates.errors import TemplateError
 from corral.api.templates.parser import parse
 from corral.fsm.records.task import Artifact, Task, Template
 
+MAX_CHECKED_TEMPLATE_CHARS = 256 * 2**10  # of one job, which takes up to a second to parse
+
 _CHANGE_MODES = ("noop", "restart", "signal", "script")
 _WILL_FAIL = "The task will fail on the node"
 
@@ -33,13 +35,13 @@ def check_task_files(task: Task, path: str, errors: Findings) -> None:
         errors.check(f"{path}.DispatchPayload.File", _path_fault(task.dispatch_payload.file, "task/local"))
 
 
-def add_task_file_warnings(task: Task, path: str, warnings: Findings) -> None:
+def add_task_file_warnings(task: Task, path: str, warnings: Findings, *, parses: bool = True) -> None:
     for position, artifact in enumerate(task.artifacts):
         for fault in _source_faults(artifact):
             if isinstance(fault, Unsupported):
                 warnings.add(f"{path}.Artifacts[{position}]", f"{fault}. {_WILL_FAIL}")
     for position, template in enumerate(task.templates):
-        _add_template_warnings(template, f"{path}.Templates[{position}]", warnings)
+        _add_template_warnings(template, f"{path}.Templates[{position}]", warnings, parses)
 
 
 def _check_artifact(artifact: Artifact, path: str, errors: Findings) -> None:
@@ -89,13 +91,14 @@ def _check_template(template: Template, path: str, errors: Findings) -> None:
             errors.add(f"{path}.ChangeScript", str(fault))
 
 
-def _add_template_warnings(template: Template, path: str, warnings: Findings) -> None:
+def _add_template_warnings(template: Template, path: str, warnings: Findings, parses: bool) -> None:
     if fault := source_fault(template):  # no error: real jobs fill the text from a variable that may be empty
         warnings.add(path, f"{fault}. {_WILL_FAIL}")
     if fault := _path_fault(template.source_path):
         warnings.add(f"{path}.SourcePath", f"{fault}. {_WILL_FAIL}")
     try:
-        parse(template.embedded_tmpl, template.left_delim, template.right_delim)
+        if parses:
+            parse(template.embedded_tmpl, template.left_delim, template.right_delim)
     except TemplateError as error:
         warnings.add(f"{path}.EmbeddedTmpl", f"{error}. {_WILL_FAIL}")
     if template.change_mode == "signal":

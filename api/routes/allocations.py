@@ -7,7 +7,7 @@ from corral.api.call import Call
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import Missing, Reading, whole_table
 from corral.api.replies import write_reply
-from corral.api.routes.namespaces import in_namespace
+from corral.api.routes.namespaces import if_namespace_exists
 from corral.api.views.allocations import alloc_stub, alloc_view
 from corral.fsm.commands import StopAlloc
 from corral.fsm.records.allocation import Allocation
@@ -28,7 +28,7 @@ def list_allocs(call: Call, state: State) -> Reading:
         keep=lambda alloc: call.lists(alloc.job.namespace),
         full=partial(alloc_view, state.nodes),
     )
-    return in_namespace(call, state, whole_table(state, "allocs", listing))
+    return if_namespace_exists(call, state, whole_table(state, "allocs", listing))
 
 
 def get_alloc(call: Call, state: State) -> Reading:

@@ -9,7 +9,7 @@ from corral.api.findings import invalid
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
 from corral.api.replies import write_reply
-from corral.api.routes.namespaces import in_namespace
+from corral.api.routes.namespaces import if_namespace_exists
 from corral.api.views.allocations import alloc_stub, alloc_view
 from corral.api.views.deployments import deployment_view
 from corral.fsm.commands import Command, FailDeployment, PauseDeployment, PromoteDeployment, SetAllocHealth
@@ -37,7 +37,7 @@ def list_deployments(call: Call, state: State) -> Reading:
         return scan_by_creation(table.with_prefix(prefix) if prefix else table, token, reverse)
 
     listing = Listing(scan, creation_token, deployment_view, lambda each: call.lists(each.namespace))
-    return in_namespace(call, state, whole_table(state, "deployments", listing))
+    return if_namespace_exists(call, state, whole_table(state, "deployments", listing))
 
 
 def get_deployment(call: Call, state: State) -> Reading:

@@ -6,7 +6,7 @@ from corral.api.call import ALL_NAMESPACES, Call
 from corral.api.findings import invalid, quoted
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
-from corral.api.routes.namespaces import in_namespace
+from corral.api.routes.namespaces import if_namespace_exists
 from corral.api.views.allocations import alloc_stub
 from corral.api.views.evaluations import eval_view
 from corral.fsm.records.evaluation import EvalStatus, Evaluation
@@ -35,7 +35,7 @@ def list_evals(call: Call, state: State) -> Reading:
         return call.lists(each.namespace) and job_id in ("", each.job_id) and status in ("", each.status)
 
     listing = Listing(scan, creation_token, eval_view, keep)
-    return in_namespace(call, state, whole_table(state, "evals", listing))
+    return if_namespace_exists(call, state, whole_table(state, "evals", listing))
 
 
 def get_eval(call: Call, state: State) -> Reading:

@@ -9,6 +9,8 @@ from corral.api.events.cursor import Cursor
 from corral.api.events.selection import may_follow_any, read_selection
 from corral.api.replies import JSON
 from corral.api.router import Route
+from corral.api.routes.namespaces import missing_namespace
+from corral.fsm.commands import Refused
 from corral.server.errors import Busy, Unavailable
 
 HEARTBEAT_S = 10.0
@@ -30,6 +32,8 @@ class _Stalled(Exception):
 async def stream(call: Call) -> web.StreamResponse:
     server, selection, index = call.server, read_selection(call), call.number("index")
     await call.catch_up()
+    if missing := missing_namespace(call, server.state):
+        raise Refused("not-found", missing.message)
     history, now = server.history, server.state.index
     index = index or history.start_of_latest(REPLAYED_WRITES, REPLAYED_RECORDS) or now + 1
     greeting = _HEARTBEAT

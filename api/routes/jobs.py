@@ -11,7 +11,7 @@ from corral.api.jobs.submission import MAX_PRIORITY, read_submission
 from corral.api.pages import LAST_CHARACTER, Listing, keys_between
 from corral.api.reads import Missing, Reading, Rows, newest, whole_table
 from corral.api.replies import job_write_reply
-from corral.api.routes.namespaces import in_namespace
+from corral.api.routes.namespaces import if_namespace_exists
 from corral.api.views.allocations import alloc_stub, alloc_view
 from corral.api.views.evaluations import eval_view
 from corral.api.views.fields import wire_fields
@@ -46,7 +46,7 @@ async def stop(call: Call) -> web.Response:
 
 
 def list_jobs(call: Call, state: State) -> Reading:
-    return in_namespace(call, state, whole_table(state, "jobs", job_listing(call)))
+    return if_namespace_exists(call, state, whole_table(state, "jobs", job_listing(call)))
 
 
 def job_listing(call: Call, pool: str | None = None) -> Listing[tuple[Job, JobSummary]]:

@@ -41,12 +41,16 @@ async def delete(call: Call) -> web.Response:
     return write_reply(await call.server.write(DeleteNamespace(call.id)))
 
 
-def in_namespace(call: Call, state: State, listed: Reading) -> Reading:
+def missing_namespace(call: Call, state: State) -> Missing | None:
     """An empty list would hide a misspelt namespace."""
     if call.namespace == ALL_NAMESPACES or call.namespace in state.namespaces:
-        return listed
-    missing = Missing(f"Namespace not found: {quoted(call.namespace)}")
-    return Reading(missing, listed.index, listed.topics)
+        return None
+    return Missing(f"Namespace not found: {quoted(call.namespace)}")
+
+
+def if_namespace_exists(call: Call, state: State, listed: Reading) -> Reading:
+    missing = missing_namespace(call, state)
+    return Reading(missing, listed.index, listed.topics) if missing else listed
 
 
 def list_namespaces(call: Call, state: State) -> Reading:

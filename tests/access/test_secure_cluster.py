@@ -20,7 +20,8 @@ for last in 1 2 3 11; do ip address add 10.0.0.$last/32 dev lo; done
 """
 AFTER = """
 until api job/hello/allocations | grep '"ClientStatus":"complete"' > allocations; do sleep 0.1; done
-echo "log: $(api "client/fs/logs/$(grep -o '"ID":"[^"]*' allocations | cut -d '"' -f 4)?task=greet&type=stdout&plain=1")"
+alloc=$(grep -o '"ID":"[^"]*' allocations | cut -d '"' -f 4)
+echo "log: $(api "client/fs/logs/$alloc?task=greet&type=stdout&plain=1")"
 echo "developer: $(api nodes 2>&1)"
 echo "nobody: $(CORRAL_TOKEN= api jobs 2>&1)"
 echo "stranger: $(env -u CORRAL_CACERT corral job run hello.hcl 2>&1)"
@@ -45,7 +46,7 @@ def test_the_guide_leads_to_a_cluster_with_tls_and_acls(tmp_path):
     )
 
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert sorted(re.findall(r"server-\d +\S+ +(\w+)", ran.stdout.partition("State")[2])) == [
+    assert sorted(re.findall(r"server-\d.global +\S+ +(\w+)", ran.stdout)) == [
         "follower",
         "follower",
         "leader",

@@ -242,3 +242,7 @@ async def test_readers_are_limited(api, monkeypatch):
     monkeypatch.setattr(audience, "MAX_READERS", 1)
     async with reading(api):
         assert (await api.call("GET", "event/stream")).status == 429
+
+
+async def test_a_misspelt_namespace_is_not_a_quiet_one(api):
+    assert (await api.call("GET", "event/stream?namespace=nope")).status == 404

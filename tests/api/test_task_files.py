@@ -4,8 +4,10 @@ import msgspec
 import pytest
 
 from corral.api.findings import Findings
+from corral.api.jobs import task_files
 from corral.api.jobs.task_files import add_task_file_warnings, check_task_files
 from corral.fsm.records.task import Artifact, DispatchPayload, Task, Template
+from support.api import job_json
 from support.outside import SAMPLES, needs_outside_files
 
 URL = "https://me:hush@files.test/a.tgz"
@@ -109,3 +111,12 @@ def test_real_jobs_are_accepted():
     ]
     assert sum(map(bool, files)) > 10
     assert {findings(msgspec.convert(each, Task))[0] for each in files} == {""}
+
+
+async def test_a_server_does_not_parse_templates_without_end(api, monkeypatch):
+    monkeypatch.setattr(task_files, "parse", None)
+    templates = [{"EmbeddedTmpl": "{{ 1 }}" * 10_000, "DestPath": f"local/{number}"} for number in range(4)]
+
+    receipt = await api.put("jobs", {"Job": job_json(task={"Templates": templates})})
+
+    assert receipt["Warnings"] == "Job: over 262144 characters of templates are checked only on the node"

@@ -1,12 +1,9 @@
 """Tests that mostly wait are played at once, on one cluster, and pytest then reports on each by itself."""
 
 import asyncio
-import os
-import subprocess
 from contextlib import asynccontextmanager
 
 from support.processes import Cluster
-from support.real_nomad import RealNomad
 
 
 @asynccontextmanager
@@ -15,21 +12,6 @@ async def corral_cluster(root, datacenters):
     async with Cluster(root, servers=1, heartbeat_ttl="60s") as cluster:
         await asyncio.gather(*(cluster.add_client("--datacenter", each) for each in datacenters))
         yield cluster
-
-
-@asynccontextmanager
-async def nomad_cluster(root, datacenters):
-    try:
-        async with RealNomad(root, datacenters) as nomad:
-            yield nomad
-    finally:
-        _unmount_tasks(root)
-
-
-def _unmount_tasks(root):
-    """As root, Nomad mounts two folders for each task. They outlive it, and pytest cannot remove them."""
-    if mounted := [path for path in root.glob("*/alloc/*/*/*") if os.path.ismount(path)]:
-        subprocess.run(["umount", "--lazy", *mounted], check=True)
 
 
 async def play(stories, stage_for):

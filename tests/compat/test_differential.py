@@ -6,10 +6,10 @@ import pytest
 
 from compat.differences import DIFFERENCES, explanation
 from compat.scenarios import DATACENTERS, SCENARIOS
-from compat.stories import corral_cluster, name_of, nomad_cluster, play, result_of
+from compat.stories import corral_cluster, name_of, play, result_of
 from compat.transcript import ABSENT, Mismatch, Site, mismatches
 from support.commands import CHECKOUT
-from support.real_nomad import needs_nomad
+from support.real_nomad import RealNomad, needs_nomad
 
 
 async def transcripts(url):
@@ -21,7 +21,7 @@ async def transcripts(url):
 @pytest.fixture(scope="module")
 def compare(tmp_path_factory):
     async def on_nomad():
-        async with nomad_cluster(tmp_path_factory.mktemp("nomad"), DATACENTERS) as nomad:
+        async with RealNomad(tmp_path_factory.mktemp("nomad"), DATACENTERS) as nomad:
             return await transcripts(nomad.url)
 
     async def on_corral():
