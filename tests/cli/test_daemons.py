@@ -13,7 +13,7 @@ def test_version():
     assert corral("--version").stdout == f"corral {__version__}\n"
 
 
-@pytest.mark.parametrize("flag", ["--acl", "--cluster-key"])
+@pytest.mark.parametrize("flag", ["--join-key", "--cluster-key"])
 def test_flags_that_do_not_exist(flag):
     done = corral("server", flag)
 
