@@ -14,6 +14,7 @@ from corral.api.findings import Findings, did_you_mean, invalid, quoted
 
 MAX_NESTING = 32  # within a field that has no shape of its own, such as a task's Config
 MAX_OBJECTS = 100_000  # each `{}` becomes a whole record, so a body's size is no bound on its cost
+MAX_MAP_KEYS = 20_000
 
 R = TypeVar("R", bound=msgspec.Struct)
 Json = dict[str, Any]
@@ -127,6 +128,8 @@ def _map_folder(fold_item: _Fold | None) -> _Fold:
     def fold(value: Any, path: _Path, run: _Pass) -> Any:
         if type(value) is not dict:
             return value
+        if len(value) > MAX_MAP_KEYS:
+            raise invalid(f"{_spell(path)}: there are {len(value)} keys; the limit is {MAX_MAP_KEYS}")
         return {
             key: fold_item(item, (path, key), run) if fold_item else item
             for key, item in value.items()

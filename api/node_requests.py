@@ -12,6 +12,8 @@ from corral.fsm.records.base import Record
 from corral.fsm.records.node import DeviceGroup, Node, Topology
 
 MAX_NUMA_NODES = 64
+MAX_CORES = 8192  # as many as Linux can have
+MAX_DEVICES = 8192
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -61,7 +63,13 @@ def read_node(body: bytes) -> Node:
     low, high = resources.min_dynamic_port or MIN_DYNAMIC_PORT, resources.max_dynamic_port or MAX_DYNAMIC_PORT
     if low > high:
         errors.add("Node.NodeResources.MinDynamicPort", f"{low} is above MaxDynamicPort, {high}")
-    if (topology := resources.processors.topology) is not None:
+    topology, cpu = resources.processors.topology, resources.cpu
+    cores = max(cpu.total_cpu_cores, len(cpu.reservable_cpu_cores), len(topology.cores) if topology else 0)
+    if cores > MAX_CORES:
+        errors.add("Node.NodeResources", f"it has {cores} cores; the limit is {MAX_CORES}")
+    if (devices := sum(len(group.instances) or 1 for group in resources.devices)) > MAX_DEVICES:
+        errors.add("Node.NodeResources.Devices", f"there are {devices}; the limit is {MAX_DEVICES}")
+    if topology is not None:
         _check_topology(topology, "Node.NodeResources.Processors.Topology", errors)
     _check_devices(resources.devices, topology, "Node.NodeResources.Devices", errors)
     errors.refuse_if_any()

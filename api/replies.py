@@ -12,6 +12,7 @@ from corral.fsm.commands import Receipt
 JSON = "application/json"
 # A few milliseconds of work for the heaviest rows, which are allocations with their jobs.
 ROWS_PER_SLICE = 250
+BYTES_PER_SLICE = 2**21  # since one job alone can take megabytes
 
 R = TypeVar("R")
 _encode = msgspec.json.Encoder().encode
@@ -54,17 +55,29 @@ async def list_reply(
     request: web.BaseRequest, rows: Sequence[R], view: Callable[[R], Any], headers: Mapping[str, str]
 ) -> web.StreamResponse:
     """A long list goes out in slices, at the client's pace, and other work runs in between."""
-    if len(rows) <= ROWS_PER_SLICE:
-        return json_reply(list(map(view, rows)), headers)
+    piece, done = _slice(rows, view, 0)
+    if done == len(rows):
+        return web.Response(body=b"[%b]" % piece, headers=headers, content_type=JSON)
 
     reply = web.StreamResponse(headers={**headers, "Content-Type": JSON})
     try:
         await reply.prepare(request)
-        for start in range(0, len(rows), ROWS_PER_SLICE):
-            array = _encode(list(map(view, rows[start : start + ROWS_PER_SLICE])))
-            await reply.write((b"," if start else b"[") + array[1:-1])
+        await reply.write(b"[" + piece)
+        while done < len(rows):
             await asyncio.sleep(0)
+            piece, done = _slice(rows, view, done)
+            await reply.write(b"," + piece)
         await reply.write_eof(b"]")
     except ConnectionError:
         pass  # the client has left, which is its right and not worth a traceback in the log
     return reply
+
+
+def _slice(rows: Sequence[R], view: Callable[[R], Any], start: int) -> tuple[bytes, int]:
+    """Some rows with commas between them, and where the next slice starts."""
+    encoded, size = [], 0
+    for row in rows[start : start + ROWS_PER_SLICE]:
+        encoded.append(text := _encode(view(row)))
+        if (size := size + len(text)) >= BYTES_PER_SLICE:
+            break
+    return b",".join(encoded), start + len(encoded)

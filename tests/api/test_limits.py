@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, closing
 import pytest
 from yarl import URL
 
-from corral.api import bodies, connections
+from corral.api import bodies, connections, replies
 from corral.server import watchers
-from support.api import LOOPBACK, eventually, job_json, running_api
+from support.api import LOOPBACK, eventually, job_json, node_json, running_api
 
 
 @asynccontextmanager
@@ -96,12 +96,38 @@ async def test_a_blocking_query_too_many_gets_429(api, monkeypatch):
         pytest.param(matching(*(f"{n}a{{1000}}" for n in range(40))), "limit of 30000 steps", id="many"),
         pytest.param(matching("a" * 300_000), "the limit is 262144", id="long rules"),
         pytest.param(job_json(Datacenters=list(map(str, range(1001)))), "limit is 1000", id="datacenters"),
+        pytest.param(job_json(Meta=dict.fromkeys(range(20_001), "")), "limit is 20000", id="keys"),
+        pytest.param(job_json(group={"Services": [{}] * 1001}), "1001 services; the limit", id="services"),
+        pytest.param(job_json(group={"Networks": [{"DynamicPorts": [{}] * 5001}]}), "5001 ports", id="ports"),
+        pytest.param(job_json(TaskGroups=[{"Tasks": [{}] * 73}] * 137), "10001 tasks", id="tasks"),
     ],
 )
 async def test_a_job_that_would_hold_up_the_server(api, job, limit):
     refused = await api.call("PUT", "jobs", {"Job": job})
 
     assert refused.status == 400 and limit in refused.text
+
+
+@pytest.mark.parametrize(
+    "resources",
+    [{"Cpu": {"TotalCpuCores": 8193}}, {"Devices": [{"Instances": [{"ID": str(n)} for n in range(8193)]}]}],
+    ids=["cores", "devices"],
+)
+async def test_a_node_that_is_too_large(api, resources):
+    refused = await api.call("PUT", "nodes", {"Node": node_json(resources=resources)})
+
+    assert refused.status == 400 and "the limit is 8192" in refused.text
+
+
+async def test_a_list_of_large_rows_goes_out_in_slices(api, monkeypatch):
+    monkeypatch.setattr(replies, "BYTES_PER_SLICE", 100_000)
+    node = await api.add_node()
+    await api.run_job(count=5, Meta={"pad": "x" * 60_000})
+
+    reply = await api.call("GET", f"node/{node['ID']}/allocations")
+
+    assert reply.headers["Transfer-Encoding"] == "chunked"
+    assert sorted(each["ID"] for each in reply.json) == sorted(await api.ids("allocations"))
 
 
 async def test_a_pattern_can_list_five_hundred_nodes(api):

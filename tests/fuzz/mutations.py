@@ -41,7 +41,7 @@ class Request(NamedTuple):
 def requests(draw, sample):
     request = Request(sample.id, sample.query, draw(st.sampled_from(sample.bodies)))
     changes = ["id", "query", "whole body"]
-    changes += ["value"] * 6 * isinstance(request.body, dict) + ["field"] * 18 * bool(sample.record)
+    changes += ["value"] * 6 * isinstance(request.body, dict) + ["field"] * 9 * bool(sample.record)
     for change in draw(st.lists(st.sampled_from(changes[::-1]), min_size=1, max_size=2)):
         if change == "id":
             request = request._replace(id=draw(_like(request.id)))

@@ -65,6 +65,16 @@ def parameterized(job_id):
 _PINNED = {
     "Resources": {"Cores": 1, "NUMA": {"Affinity": "require"}, "Devices": [{"Name": "gpu", "Count": 1}]}
 }
+_CONTAINER = {
+    "Driver": "docker",
+    "Config": {"image": "a:1", "args": ["b"], "volumes": ["local:/c:ro"], "ulimit": {"nofile": "1:2"}},
+}
+_FILES = {
+    "Templates": [{"DestPath": "local/a", "EmbeddedTmpl": '{{ env "A" }}', "Perms": "0644"}],
+    "Artifacts": [{"GetterSource": "https://files.invalid/a.zip", "GetterOptions": {"archive": "zip"}}],
+}
+_SCALING = {"Scaling": {"Min": 1, "Max": 3, "Policy": {"a": 1}}}
+_GANG = {"Gang": True, "Deadline": HOUR, "SuccessPolicy": {"Groups": ["g"]}}
 _JOBS = (
     service("web"),
     job_json("web", Type="service"),
@@ -72,7 +82,10 @@ _JOBS = (
     periodic("new"),
     parameterized("new"),
     job_json("new", Type="system"),
-    job_json("new", Type="batch", count=2),
+    job_json("new", Type="batch", count=2, group={"Parallelism": 1, "BackoffLimit": 1}),
+    job_json("new", Type="batch", count=2, **_GANG),
+    job_json("new", task=_CONTAINER),
+    job_json("new", task=_FILES, group=_SCALING),
     job_json("new", Type="batch", task=_PINNED),
 )
 _ANY_JOB = Sample("", tuple({"Job": job} for job in _JOBS), RegisterRequest, examples=60)
