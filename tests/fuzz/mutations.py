@@ -52,7 +52,7 @@ def requests(draw, sample):
             request = request._replace(body=draw(ANYTHING | st.binary(max_size=8)))
         else:
             places = _fields(sample.record) if change == "field" else list(_values(request.body))
-            path, fitting = draw(st.sampled_from(places))
+            path, fitting = places[draw(st.sampled_from(range(len(places))))]
             value = draw(ANYTHING if draw(st.integers(0, 5)) == 5 else fitting)
             request = request._replace(body=_with(request.body, path, value))
     return request
