@@ -1,6 +1,8 @@
 """In CI a skipped test fails: CI installs all that the tests need, so a skip there is a hole nobody sees."""
 
+import gc
 import os
+import sys
 
 import pytest
 
@@ -12,6 +14,16 @@ if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     ports._PORTS = ports._PORTS[
         int(worker.removeprefix("gw")) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
     ]
+
+# The tests start hundreds of processes, each of which would otherwise compile the whole source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+def pytest_collection_finish():
+    """As in a server: scanning all that is loaded, again and again, frees nothing."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 def _forbid_skip(report):

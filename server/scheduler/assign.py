@@ -27,7 +27,7 @@ class Budget:
 
     # The dimension, by question. This outlives the budget, so that the next one is spent on new questions.
     failures: dict[Hashable, str] = field(default_factory=dict)
-    effort: int = SOLVER_EFFORT
+    effort: int = field(default_factory=lambda: SOLVER_EFFORT)
 
     @property
     def is_spent(self) -> bool:

@@ -88,14 +88,15 @@ async def test_wakes_pay_for_each_question_once_and_then_cease(programs, searche
         assert len(programs) == 199 and costs[-1] == costs[-2]
 
 
-def test_a_job_that_needs_more_than_one_budget_is_placed_by_several_plans():
-    machine = Machine(*unlike(200, (8, 8), 1000))
-    eval_id = machine.do(RegisterJob(numa_job("web", *restricted(*FITS), count=200))).eval_id
+def test_a_job_that_needs_more_than_one_budget_is_placed_by_several_plans(monkeypatch):
+    monkeypatch.setattr(assign, "SOLVER_EFFORT", assign.SOLVER_EFFORT // 5)
+    machine = Machine(*unlike(40, (8, 8), 1000))
+    eval_id = machine.do(RegisterJob(numa_job("web", *restricted(*FITS), count=40))).eval_id
     assert machine.plan(eval_id).partial
 
     machine.schedule()
 
-    assert len(machine.live()) == 200
+    assert len(machine.live()) == 40
 
 
 def test_what_the_solver_found_is_not_lost_in_looking_for_a_better_aligned_node():
