@@ -268,6 +268,8 @@ def _from_columns(columns: Any, versions: dict[int, Job]) -> list[Allocation]:
     cells: list[Iterable[Any]] = []
     for field, column in zip(_ALLOC_FIELDS, astuple(columns), strict=True):
         if column is None:
+            if field.default is msgspec.NODEFAULT:
+                raise ValueError(f"its allocations lack the column {field.encode_name}")
             cells.append([field.default] * count)
             continue
         values = column.values

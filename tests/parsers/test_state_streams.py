@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import cache
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,3 +46,10 @@ def test_a_changed_frame_is_refused_or_gives_a_state_that_can_be_saved_again(dat
         state = read(snapshot.as_stream(changed))
     if state is not None and not any(inconsistencies(state)):
         assert not any(inconsistencies(snapshot.restore(snapshot.capture(state))))
+
+
+def test_allocations_without_a_column_that_has_no_default_are_refused():
+    changed = [frame.replace(b"\xa6NodeID\x92", b"\xa6Absent\x92") for frame in frames()]
+
+    with pytest.raises(FormatError, match="lack the column NodeID"):
+        read(snapshot.as_stream(changed))
