@@ -5,6 +5,7 @@ import resource
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
+from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
 
 MAX_CONNECTIONS = 100_000
 # Until a request's headers are complete. Go's clients keep an idle connection for 90 s.
@@ -17,6 +18,30 @@ def connection_limit() -> int:
     """Some files must be left to open, or a crowd of connections would keep Raft from its own log."""
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return MAX_CONNECTIONS if files == resource.RLIM_INFINITY else min(MAX_CONNECTIONS, files - files // 8)
+
+
+class _Connection(web.RequestHandler):
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        """aiohttp would quote a broken line in the log and in its answer, and the line may hold a token."""
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        if isinstance(exc, LineTooLong):
+            cause = f"has a line longer than the limit of {MAX_LINE_BYTES} bytes"
+        elif (message or "").startswith("Too many headers"):
+            cause = f"has more than the limit of {MAX_HEADERS} headers"
+        elif isinstance(exc, ContentEncodingError):
+            cause = "has a body whose encoding cannot be read"
+        else:
+            cause = "is not valid HTTP. Look for a stray line end in a header, such as the token"
+        reply = web.Response(status=400, text=f"The request {cause}")
+        reply.force_close()
+        return reply
 
 
 class BoundedServer(web.Server):
@@ -37,6 +62,9 @@ class BoundedServer(web.Server):
         )
         self._limit = connection_limit()
         self._open: set[web.RequestHandler] = set()
+
+    def __call__(self) -> web.RequestHandler:
+        return _Connection(self, loop=self._loop, **self._kwargs)
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)

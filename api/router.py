@@ -65,7 +65,7 @@ class Router:
         return self._by_path.get(max(families, key=len, default=AND_BELOW))
 
     def _match(self, raw_path: str) -> tuple[dict[str, Route] | None, str]:
-        if methods := self._by_path.get(raw_path):
+        if "{" not in raw_path and (methods := self._by_path.get(raw_path)):
             return methods, ""
         noun, _, rest = raw_path.removeprefix("/v1/").partition("/")
         before, _, last = rest.rpartition("/")
