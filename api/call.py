@@ -149,10 +149,14 @@ class Call:
 
     async def body(self, parse: Callable[[bytes], T]) -> T:
         """`parse` may run in a thread, so it must not touch the server."""
-        return await parsed_body(self.request, parse)
+        parsed = await parsed_body(self.request, parse)
+        self.authorize()  # a body can take minutes to arrive
+        return parsed
 
-    def stream(self, limit: int) -> AsyncIterator[bytes]:
-        return body_chunks(self.request, limit)
+    async def stream(self, limit: int) -> AsyncIterator[bytes]:
+        async for chunk in body_chunks(self.request, limit):
+            yield chunk
+        self.authorize()
 
 
 def whole_number(text: str) -> int | None:

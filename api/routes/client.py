@@ -48,6 +48,7 @@ async def _forward(call: Call, find: Callable[[State], Node], body: bytes) -> we
         node = find(call.server.state)  # with no barrier, so that logs can be read without a leader
     except HttpError:
         await call.server.read_barrier()  # this server may only be behind
+        call.authorize()  # it was judged without knowing the allocation's namespace
         node = find(call.server.state)
     return await relay(call.request, body, node, call.doors.tls)
 
