@@ -1,7 +1,8 @@
 """What one caller may do.
 
 Of the rules that match a name, only the closest count: the exact ones, or else those whose glob leaves the
-fewest characters to its stars. Their capabilities add up, and a "deny" among them beats all.
+fewest characters to its stars. Their capabilities add up, and a "deny" among them beats all. For a variable,
+the namespace and the path count together.
 """
 
 from collections.abc import Iterable
@@ -63,7 +64,7 @@ EVERYTHING = Rights(is_management=True)
 
 def _add_up(grants: Iterable[Grant], name: str, path: str) -> frozenset[str]:
     matching = [
-        ((_distance(grant.name, name), _distance(grant.path, path)), grant)
+        (_distance(grant.name + grant.path, name + path), grant)
         for grant in grants
         if matches(grant.name, name) and matches(grant.path, path)
     ]

@@ -44,6 +44,23 @@ def test_variables_have_their_own_rules_and_a_denied_namespace_hides_them():
         assert not held.allows_variable(key, "read")
 
 
+@pytest.mark.parametrize(
+    ("everywhere", "in_prod", "may_read"),
+    [
+        (("secret/*", "deny"), ("*", "read"), False),
+        (("secret/key", "deny"), ("*", "read"), False),
+        (("secret/*", "read"), ("*", "list"), True),
+        (("secret/key", "deny"), ("secret/k*", "read"), True),
+        (("secret/key", "read"), ("secret/*", "deny"), False),
+    ],
+)
+def test_a_variables_rule_is_as_close_as_its_namespace_and_path_together(everywhere, in_prod, may_read):
+    """The answers are those of Nomad 1.11.3."""
+    held = rights(variable_rule("*", *everywhere) + variable_rule("prod", *in_prod))
+
+    assert held.allows_variable(("prod", "secret/key"), "read") == may_read
+
+
 def test_json_and_windows_files_give_the_same_rules():
     hcl = namespace("a", "read") + 'node { policy = "write" }\nplugin { policy = "read" }'
     in_json = json.dumps({"namespace": {"a": {"policy": "read"}}, "node": [{"policy": "write"}]})
