@@ -2,11 +2,14 @@ from collections.abc import Iterator
 
 from corral.api.access.permissions import in_namespace, somewhere
 from corral.api.call import Call
+from corral.api.decoding import Json
 from corral.api.reads import Missing, Reading, Rows, read, whole_table
 from corral.api.router import Route
 from corral.api.scoped import scoped_keys
 from corral.api.views.scaling import Policy, policies_of, policy_stub, policy_view
 from corral.fsm.state import State
+
+_READ_POLICY = "read-scaling-policy", "read-job"
 
 
 def list_policies(call: Call, state: State) -> Reading:
@@ -19,7 +22,13 @@ def list_policies(call: Call, state: State) -> Reading:
         and each.type.startswith(kind)
         and each.id.startswith(prefix)
     ]
-    return whole_table(state, "jobs", Rows(found, policy_stub, full=policy_view))
+
+    def readable(policy: Policy) -> Json:
+        """Or else ?filter= could be used to guess at what a list does not show."""
+        may_read = call.rights.allows("namespace", *_READ_POLICY, name=policy.job.namespace)
+        return policy_view(policy) if may_read else {}
+
+    return whole_table(state, "jobs", Rows(found, policy_stub, full=readable))
 
 
 def get_policy(call: Call, state: State) -> Reading:
@@ -39,5 +48,5 @@ ROUTES = (
     Route(
         "GET", "/v1/scaling/policies", read(list_policies), in_namespace("list-scaling-policies", "read-job")
     ),
-    Route("GET", "/v1/scaling/policy/{id}", read(get_policy), somewhere("read-scaling-policy", "read-job")),
+    Route("GET", "/v1/scaling/policy/{id}", read(get_policy), somewhere(*_READ_POLICY)),
 )

@@ -94,6 +94,28 @@ async def test_what_may_not_be_read_cannot_be_had_by_a_filter_or_a_conflict(root
         assert (conflict.status, "hush" in conflict.text) == (409, is_shown)
 
 
+async def test_a_filter_does_not_reach_into_a_scaling_policy_that_may_only_be_listed(root):
+    await root.run_job(group={"Scaling": {"Min": 1, "Max": 2, "Policy": {"key": "hush"}}})
+    caller = await root.holder_of('namespace "default" { capabilities = ["list-scaling-policies"] }')
+    guess = "scaling/policies?filter=Policy.key==hush"
+
+    assert await root.ids(guess) == await caller.ids("scaling/policies?filter=Type==horizontal") != []
+    assert await caller.status("GET", guess) == 400
+
+
+async def test_a_preempted_allocation_does_not_name_a_job_of_another_namespace(root):
+    node = await root.add_node()
+    config = {"PreemptionConfig": {"ServiceSchedulerEnabled": True}}
+    await root.put("operator/scheduler/configuration", config)
+    await root.put("namespace/other", {})
+    most = {"Resources": {"MemoryMB": node["NodeResources"]["Memory"]["MemoryMB"] * 3 // 4}}
+    await root.run_job(Priority=10, task=most)
+    await root.run_job("hush", Namespace="other", Priority=90, task=most)
+
+    [victim] = await root.get("allocations")
+    assert victim["DesiredStatus"] == "evict" and "hush" not in str(victim)
+
+
 async def test_the_event_stream_shows_only_what_the_token_may_see_as_that_changes(root):
     team = await root.holder_of(READ_TEAM)
     assert await team.status("GET", "event/stream?namespace=*&topic=Node") == 403
