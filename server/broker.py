@@ -125,6 +125,10 @@ class Broker:
         self.superseded.close()
         self.exhausted.close()
 
+    @property
+    def ready(self) -> int:
+        return len(self._ready)
+
     def statistics(self) -> BrokerStatistics:
         return BrokerStatistics(
             ready=len(self._ready),

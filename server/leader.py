@@ -20,12 +20,15 @@ from corral.server.drains import Drains
 from corral.server.heartbeats import Heartbeats
 from corral.server.metrics import Metrics
 from corral.server.proposer import Propose, insist
+from corral.server.raft import Overloaded
 from corral.server.reservations import Reservations
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.room import Demand, FreeRoom, demand_of
 from corral.server.scheduler.worker import Worker
 
 CANCELS_PER_WRITE = 1000
+# Some seconds of work. More would hold up the replacement of what a lost node ran.
+MAX_READY_EVALS = 10_000
 FOLLOW_UP_AFTER_NS = 30 * SECOND
 
 # By the path of each figure in `Leader.statistics`.
@@ -131,6 +134,11 @@ class Leader:
         for computed_class in dict.fromkeys(node.computed_class for node in changed):
             self.blocked.capacity_changed(computed_class, state.index)
         self._route(each for each in effects.evals if each.id in state.evals.by_id)  # not the deleted
+
+    def check_room_for_a_job(self) -> None:
+        """Raises Overloaded. Whoever pauses the scheduler means evaluations to pile up."""
+        if self.broker.ready >= MAX_READY_EVALS and not self._state.scheduler_config.pause_eval_broker:
+            raise Overloaded(f"the scheduler is behind by its limit of {MAX_READY_EVALS} evaluations")
 
     def statistics(self) -> LeaderStatistics:
         return LeaderStatistics(self.broker.statistics(), self.blocked.statistics())

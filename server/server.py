@@ -11,12 +11,14 @@ from corral.config.settings import DEFAULT_GANG_WAIT_S
 from corral.fsm.commands import (
     BeginEpoch,
     Command,
+    DispatchJob,
     FinishRestore,
     Outcome,
     Proposal,
     Receipt,
     Refusal,
     Refused,
+    RegisterJob,
     StageRestore,
     encode_proposal,
 )
@@ -155,6 +157,8 @@ class Server:
 
     async def _serve(self, request: Request) -> Outcome:
         if isinstance(request, Write):
+            if self.leader is not None and isinstance(request.command, RegisterJob | DispatchJob):
+                self.leader.check_room_for_a_job()
             return await self._propose(request.command, request_id=request.request_id)
         if not isinstance(request, Heartbeat):
             return await self.membership.serve(request)

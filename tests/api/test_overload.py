@@ -10,12 +10,18 @@ from corral.api.admission import (
     MAX_WAIT_S,
     MAX_WAITING,
     NEVER_HELD,
+    REFUSALS_PER_TURN,
     WRITES_PER_TURN,
     Admission,
 )
 from corral.api.routes.table import ROUTER
+from corral.fsm.commands import ConfigureScheduler, RegisterJob, StopJob
+from corral.fsm.records.scheduler_config import SchedulerConfig
+from corral.server import leader
 from corral.server.errors import Busy
 from support.api import eventually, job_json
+from support.builders import make_job
+from support.cluster import Cluster
 from support.virtual_time import VirtualClock, virtual_time
 
 
@@ -54,6 +60,24 @@ async def test_writes_wait_for_commits_and_one_too_many_is_refused_at_once():
 
 
 @virtual_time
+async def test_a_flood_is_refused_over_several_turns():
+    gate, refused = Admission(VirtualClock(), lambda: MAX_UNDER_WAY), []
+
+    async def write():
+        with pytest.raises(Busy) as raised:
+            await gate.enter()
+        refused.append(raised.value)
+
+    writes = [asyncio.create_task(write()) for _ in range(MAX_WAITING + 1000)]
+    await asyncio.sleep(0)
+    assert len(refused) == REFUSALS_PER_TURN
+    await asyncio.sleep(0.01)
+    assert len(refused) == 1000
+
+    await asyncio.gather(*writes)
+
+
+@virtual_time
 async def test_a_write_does_not_wait_for_ever():
     clock = VirtualClock()
 
@@ -88,6 +112,24 @@ async def test_while_users_writes_are_refused_nodes_and_readers_are_served(api, 
     await slow
     await api.put("jobs", {"Job": job_json("later")})
     assert await api.ids("jobs") == ["later", "slow"]
+
+
+@virtual_time
+async def test_no_server_takes_a_job_while_the_scheduler_is_far_behind(monkeypatch):
+    monkeypatch.setattr(leader, "MAX_READY_EVALS", 2)
+    async with Cluster() as cluster:
+        cluster.leader.leader.worker._unpaused.clear()  # as if it were slow
+        for job_id in "ab":
+            await cluster.leader.write(RegisterJob(make_job(job_id)))
+
+        for server in cluster.servers.values():
+            with pytest.raises(Busy, match="limit of 2 evaluations"):
+                await server.write(RegisterJob(make_job("refused")))
+        await cluster.leader.write(StopJob("default", "a"))
+
+        await cluster.leader.write(ConfigureScheduler(SchedulerConfig(pause_eval_broker=True), None))
+        await cluster.leader.write(RegisterJob(make_job("c")))
+        assert [job_id for _, job_id in cluster.state.job_versions] == ["a", "b", "c"]
 
 
 def test_each_route_that_is_never_held_exists():
