@@ -92,4 +92,6 @@ def _calm_the_collector() -> None:
     """State is millions of records without cycles. Scanning it frees nothing, and stalls the loop."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    # The young generations are kept small: under overload they fill with requests, and a scan of a
+    # million objects outlasts an election timeout. A full scan comes after 100 million.
+    gc.set_threshold(10_000, 2, 2500)
