@@ -55,7 +55,9 @@ class Servers:
         data = None if body is None else msgspec.json.encode(body)
         pause_s, failures = _FIRST_PAUSE_S, 0
         while True:
-            moves, url = self._moves, self._urls[self._moves % len(self._urls)]
+            # Anyone can make the node ask on a caller's behalf, so such a call moves on alone.
+            moves = self._moves
+            url = self._urls[(moves + (failures if headers else 0)) % len(self._urls)]
             try:
                 answer = await self._exchange(method, url + path, data, headers or self._headers, timeout_s)
                 if answer.status < 500 and answer.status != 429:
@@ -67,7 +69,7 @@ class Servers:
             except (aiohttp.ClientError, OSError, ValueError) as error:
                 refusal = tls_cause(error)
                 problem = explain(refusal) if refusal else str(error) or type(error).__name__
-            if moves == self._moves:  # or else another call has already moved on
+            if not headers and moves == self._moves:  # or else another call has already moved on
                 self._move_on(url, problem)
             path, failures = retry_path or path, failures + 1
             if failures % len(self._urls) == 0:
