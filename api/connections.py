@@ -3,6 +3,7 @@
 import asyncio
 import resource
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
@@ -21,6 +22,11 @@ def connection_limit() -> int:
 
 
 class _Connection(web.RequestHandler):
+    def log_exception(self, *args: Any, **details: Any) -> None:
+        """A broken body is the caller's fault, and is met again when aiohttp drains it after the answer."""
+        if not isinstance(details.get("exc_info"), web.RequestPayloadError):
+            super().log_exception(*args, **details)
+
     def handle_error(
         self,
         request: web.BaseRequest,

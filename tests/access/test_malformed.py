@@ -29,6 +29,13 @@ async def test_a_broken_header_is_not_repeated_in_the_log_or_the_answer(root, ca
     assert "limit of 128 headers" in await exchange(root, "/v1/jobs", "A: b\r\n" * 200)
 
 
+async def test_a_stranger_cannot_fill_the_log_with_broken_bodies(root, caplog):
+    request = "Content-Encoding: gzip\r\nContent-Length: 6\r\n\r\nword"
+
+    assert " 403 " in await exchange(root, "/v1/jobs", request)
+    assert "Traceback" not in caplog.text
+
+
 @pytest.mark.parametrize("target", ["/v1/node/{id}/allocations", "/v1/job/{id...}"])
 async def test_the_pattern_of_a_route_is_an_id_like_any_other(root, target):
     assert " 403 " in await exchange(root, target)
