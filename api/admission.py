@@ -16,7 +16,7 @@ WRITES_PER_TURN = 16
 # however many connections have one ready, and a commit, which takes several turns, stays quick.
 REFUSALS_PER_TURN = 128
 # Through this server, and not yet committed. This is what holds followers to the leader's pace.
-MAX_UNDER_WAY = 256
+MAX_UNDER_WAY = 64
 MAX_WAITING = 512
 MAX_WAIT_S = 2.0
 _LOOK_AGAIN_S = 0.002
