@@ -16,7 +16,7 @@ from aiohttp import web
 from yarl import URL
 
 from corral.api.findings import quoted
-from corral.api.replies import HttpError
+from corral.api.replies import JSON, HttpError
 from corral.config.tls import Tls
 from corral.config.tls_errors import explain, tls_cause
 from corral.config.values import address
@@ -57,8 +57,10 @@ async def relay(
     ) as session:
         link = _Link(session, node, uses_tls=tls is not None)
         async with await link.wait_for(link.ask(method, request.rel_url.raw_path_qs, body)) as answer:
-            kind = answer.headers.get("Content-Type", "text/plain")
-            reply = web.StreamResponse(status=answer.status, headers={"Content-Type": kind})
+            # Whatever a node sends, no browser may run it as a page of this server's.
+            kind = JSON if answer.content_type == JSON else "text/plain; charset=utf-8"
+            headers = {"Content-Type": kind, "X-Content-Type-Options": "nosniff"}
+            reply = web.StreamResponse(status=answer.status, headers=headers)
             with suppress(ConnectionError):  # the caller has left
                 await reply.prepare(request)
                 try:

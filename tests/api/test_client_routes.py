@@ -169,6 +169,17 @@ async def test_a_frozen_node_is_given_up_before_or_within_its_answer(api, monkey
             await api.call("GET", f"client/stats?node_id={node_id}")
 
 
+async def test_a_node_cannot_serve_a_page_through_a_server(api):
+    node_id = str(uuid.uuid4())
+    head = f"HTTP/1.1 200 OK\r\n{relay.NODE_HEADER}: {node_id}\r\nContent-Type: text/html\r\n\r\n<script>"
+    async with scripted_node(head.encode(), hang_up=True) as (address, _):
+        await api.add_node(ID=node_id, HTTPAddr=address)
+        reply = await api.call("GET", f"client/stats?node_id={node_id}")
+
+    assert (reply.text, reply.headers["Content-Type"]) == ("<script>", "text/plain; charset=utf-8")
+    assert reply.headers["X-Content-Type-Options"] == "nosniff"
+
+
 async def test_a_write_is_not_repeated_when_the_node_hangs_up(api):
     async with scripted_node(hang_up=True) as (address, connections):
         node = await api.add_node(HTTPAddr=address)
