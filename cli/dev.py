@@ -9,6 +9,8 @@ from corral.config import values
 from corral.config.exposure import is_loopback
 from corral.config.settings import DEFAULT_HTTP, DEFAULT_SYSFS
 
+MAX_SIMULATED = 10_000
+
 
 @click.command()
 @click.option(
@@ -31,6 +33,14 @@ from corral.config.settings import DEFAULT_HTTP, DEFAULT_SYSFS
     default=str(DEFAULT_SYSFS),
     help="Give the node another machine's NUMA layout, from a sysfs tree or a JSON file of one.",
 )
+@click.option(
+    "--simulate",
+    "simulated",
+    metavar="N",
+    type=click.IntRange(0, MAX_SIMULATED),
+    default=0,
+    help="Add N simulated nodes, with several NUMA layouts. They take work, and run nothing.",
+)
 @click.option("--insecure", is_flag=True, help="Allow an --http beyond loopback, with no ACLs and no TLS.")
 @variable_options
 @click.argument("jobfiles", metavar="[JOBFILE]...", nargs=-1)
@@ -38,6 +48,7 @@ def dev(
     http: values.Address,
     data_dir: Path | None,
     sysfs_root: Path,
+    simulated: int,
     insecure: bool,
     variables: tuple[str, ...],
     variable_files: tuple[str, ...],
@@ -55,4 +66,4 @@ def dev(
     jobs = [(name, read_job_file(name, variables, variable_files)) for name in jobfiles]
     from corral.cli.run_dev import run_dev
 
-    run_dev(http, data_dir, sysfs_root, jobs)
+    run_dev(http, data_dir, sysfs_root, jobs, simulated)

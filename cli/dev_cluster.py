@@ -1,6 +1,7 @@
 """Three servers and a node on one machine: the same processes as in production, as children."""
 
 import os
+import resource
 import secrets
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from corral.api.client import Client, ClientError
 from corral.cli.lifetime import LIFELINE, describe
 from corral.cli.ports import LOOPBACK, check_free, free_addresses
 from corral.client.files import write_private
+from corral.client.simulated.layouts import simulated_node
 from corral.config.directories import PASSABLE, make_directory
 from corral.config.exposure import is_loopback
 from corral.config.values import Address
@@ -25,7 +27,7 @@ START_TIMEOUT_S = 60
 STOP_TIMEOUT_S = 15
 
 # -P: a folder of the working directory must not shadow one of our imports.
-_CORRAL = (sys.executable, "-P", "-m", "corral.cli")
+_PYTHON = (sys.executable, "-P", "-m")
 
 
 class _Membership(msgspec.Struct):
@@ -38,7 +40,7 @@ class _Membership(msgspec.Struct):
 @dataclass
 class Child:
     name: str
-    http: Address
+    what: str  # its URL, if it has one
     log: Path
     process: subprocess.Popen[bytes]
 
@@ -51,9 +53,10 @@ class Child:
 
 
 class DevCluster:
-    def __init__(self, root: Path, http: Address, sysfs_root: Path) -> None:
+    def __init__(self, root: Path, http: Address, sysfs_root: Path, simulated: int = 0) -> None:
         self.root = root
         self.node_dir = root / "node-1"
+        self.simulated = simulated
         self.urls: list[str] = []
         self._http = http
         self._sysfs_root = sysfs_root
@@ -67,10 +70,9 @@ class DevCluster:
 
     def start(self) -> None:
         """Returns once every server knows the leader and the node has registered."""
+        _check_open_files(self.simulated)
         try:
-            check_free(
-                self._http
-            )  # or whoever holds the port would be taken for our server, and get the jobs
+            check_free(self._http)  # or whoever holds it would be taken for our server, and get the jobs
         except OSError as error:
             raise click.ClickException(
                 f"cannot listen on {self._http}: {describe(error)}. Choose another address with --http."
@@ -93,6 +95,15 @@ class DevCluster:
         for server in self._servers:
             self._await(server, lambda api: api.get("/v1/status/leader"))
         self._await(self._nodes[0], lambda api: api.get("/v1/agent/health"))
+        if self.simulated:
+            self._simulate(membership.cluster_key)
+
+    def _simulate(self, seed: str) -> None:
+        command = [*_PYTHON, "corral.cli.run_simulated", str(self.simulated), *self.urls]
+        what = f"{self.simulated} nodes"
+        self._nodes.append(self._run("simulated", what, command, {"CORRAL_SIMULATION_SEED": seed}))
+        last = simulated_node(self.simulated - 1, seed).id
+        self._await(self._servers[0], lambda api: api.get(f"/v1/node/{last}")["Status"] == "ready")
 
     def casualties(self) -> Iterator[str]:
         """The cluster outlives one server, so that anyone can try killing it. More than that is an error."""
@@ -128,6 +139,10 @@ class DevCluster:
             raise click.ClickException(f"{path} was not written by `corral dev`: {error}") from None
 
     def _spawn(self, name: str, http: Address, flags: Sequence[str], extra: Mapping[str, str]) -> Child:
+        place = ["--name", name, "--data-dir", str(self.root / name), "--http", str(http)]
+        return self._run(name, http.url, [*_PYTHON, "corral.cli", *flags, *place], extra)
+
+    def _run(self, name: str, what: str, command: Sequence[str], extra: Mapping[str, str]) -> Child:
         # Settings meant for some other cluster stay out.
         env = {key: value for key, value in os.environ.items() if not key.startswith("CORRAL_")}
         if join_key := os.environ.get("CORRAL_JOIN_KEY"):
@@ -136,17 +151,17 @@ class DevCluster:
         log.touch(mode=0o600)
         with log.open("ab") as output:
             process = subprocess.Popen(
-                [*_CORRAL, *flags, "--name", name, "--data-dir", self.root / name, "--http", str(http)],
+                command,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 env={**env, **extra, LIFELINE: "0"},
                 start_new_session=True,  # Ctrl-C comes to us alone, and we stop them in order
             )
-        return Child(name, http, log, process)
+        return Child(name, what, log, process)
 
     def _await(self, child: Child, ready: Callable[[Client], object]) -> None:
-        api, deadline = Client([child.http.url], timeout_s=1), time.monotonic() + START_TIMEOUT_S
+        api, deadline = Client([child.what], timeout_s=1), time.monotonic() + START_TIMEOUT_S
         problem = "there is no leader"
         while time.monotonic() < deadline:
             for each in self.children:
@@ -159,3 +174,12 @@ class DevCluster:
                 problem = str(error)
             time.sleep(0.05)
         raise click.ClickException(f"{child.name} is not ready after {START_TIMEOUT_S} s: {problem}")
+
+
+def _check_open_files(simulated: int) -> None:
+    """Each simulated node holds a connection, and needs another now and then."""
+    most, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[1], 3 * simulated // 2
+    if most != resource.RLIM_INFINITY and most < needed:
+        raise click.ClickException(
+            f"{simulated} simulated nodes need {needed} open files, and `ulimit -Hn` allows {most}"
+        )

@@ -11,17 +11,18 @@ from corral.api.client import Client, ClientError
 from corral.cli.submission import Json
 from corral.client.alloc_dir import AllocDir
 
-_PATH = "/v1/allocations"
 _READ_BYTES = 2**16  # for one file at a time, so that a flood of output hides nothing else
 
 
 class Feed:
     def __init__(self, api: Client, node_dir: Path) -> None:
-        """What happened before this call is not news."""
+        """Of the node that has that directory. What happened before this call is not news."""
         self._api = api
         self._node_dir = node_dir
         self._lists: queue.Queue[list[Json]] = queue.Queue(maxsize=1)  # when full, the watcher waits
-        allocs, index = api.watch(_PATH, after=0, namespace="*")
+        nodes = api.get("/v1/nodes", filter=f'Name == "{node_dir.name}"')
+        self._path = f"/v1/node/{max(nodes, key=lambda node: node['ModifyIndex'])['ID']}/allocations"
+        allocs, index = api.watch(self._path, after=0)
         self._shown = {alloc["ID"]: _status(alloc) for alloc in allocs}
         self._unfinished: dict[str, Json] = {}
         self._offsets: dict[Path, int] = {}
@@ -60,7 +61,7 @@ class Feed:
     def _watch(self, index: int) -> None:
         while True:
             try:
-                allocs, index = self._api.watch(_PATH, after=index, namespace="*")
+                allocs, index = self._api.watch(self._path, after=index, changes="true")
                 self._lists.put(allocs)
             except ClientError:
                 time.sleep(0.2)  # an election; a dead cluster is noticed by its processes

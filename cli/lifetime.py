@@ -1,23 +1,16 @@
-"""What the commands that stay up share: their log, and how they are told to stop."""
+"""What the commands that stay up share: their limits, and how they are told to stop."""
 
 import asyncio
 import contextlib
-import logging
 import os
 import resource
 import signal
 from collections.abc import Awaitable
 from typing import Any
 
-from corral.config.plain_text import log_to_stderr
-
 # Names an inherited pipe whose other end only the parent holds. The kernel closes that end however
 # the parent dies, even by SIGKILL, and this process then stops as it would for SIGTERM.
 LIFELINE = "CORRAL_LIFELINE_FD"
-
-
-def start_logging() -> None:
-    log_to_stderr("%(asctime)s %(levelname)s %(name)s: %(message)s", logging.INFO)
 
 
 def raise_open_file_limit() -> None:

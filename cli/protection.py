@@ -18,11 +18,13 @@ def protect(settings: Settings, role: str) -> Tls | None:
     """Its certificates, if it has any, which SIGHUP then reloads. Raises SettingsError."""
     if warning := check_exposure(settings):
         log.warning("%s", warning)
+    loop = asyncio.get_running_loop()
     if not (settings.tls_ca and settings.tls_cert and settings.tls_key):
+        loop.add_signal_handler(signal.SIGHUP, log.info, "there are no certificates to reload")
         return None
     tls = Tls(role, ca=settings.tls_ca, cert=settings.tls_cert, key=settings.tls_key)
     _log_expiry(tls, "loaded")
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _reload, tls)
+    loop.add_signal_handler(signal.SIGHUP, _reload, tls)
     return tls
 
 
@@ -30,7 +32,7 @@ def _reload(tls: Tls) -> None:
     try:
         tls.reload()
     except SettingsError as error:
-        log.error("keeping the certificates that were loaded before: %s", error)
+        log.error("keeping the certificates that were loaded before: %(error)s", {"error": error})
     else:
         _log_expiry(tls, "reloaded")
 

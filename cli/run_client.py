@@ -5,17 +5,18 @@ from contextlib import AsyncExitStack
 
 import click
 
-from corral.cli.lifetime import describe, raise_open_file_limit, start_logging, stop_requested
+from corral.cli.lifetime import describe, raise_open_file_limit, stop_requested
 from corral.cli.protection import protect
 from corral.client.agent import Agent
 from corral.client.errors import AgentError
 from corral.client.routes.app import serve_http
+from corral.config.logs import start_logging
 from corral.config.settings import ClientSettings, SettingsError
 from corral.config.tls import NODE_ROLE
 
 
 def run_client(settings: ClientSettings) -> None:
-    start_logging()
+    start_logging(settings.log_level, settings.log_format)
     raise_open_file_limit()
     try:
         asyncio.run(_serve(settings))

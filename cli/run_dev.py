@@ -20,13 +20,19 @@ from corral.config.values import Address
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_dev(http: Address, data_dir: Path | None, sysfs_root: Path, jobs: Sequence[tuple[str, Json]]) -> None:
+def run_dev(
+    http: Address,
+    data_dir: Path | None,
+    sysfs_root: Path,
+    jobs: Sequence[tuple[str, Json]],
+    simulated: int = 0,
+) -> None:
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt), ExitStack() as cleanup:
-            cluster = DevCluster(data_dir or _temporary_directory(cleanup), http, sysfs_root)
+            cluster = DevCluster(data_dir or _temporary_directory(cleanup), http, sysfs_root, simulated)
             cleanup.callback(cluster.stop)
             try:
                 _run(cluster, jobs)
@@ -46,7 +52,9 @@ def run_dev(http: Address, data_dir: Path | None, sysfs_root: Path, jobs: Sequen
 def _run(cluster: DevCluster, jobs: Sequence[tuple[str, Json]]) -> None:
     cluster.start()
     for child in cluster.children:
-        say(f"{child.name:<9} {child.http.url}  pid {child.process.pid}")
+        say(f"{child.name:<9} {child.what}  pid {child.process.pid}")
+    if cluster.simulated:
+        say("Work on a simulated node only seems to run, and is not shown here.")
     say(f"Data and logs are in {cluster.root}")
     say(f"The cluster is ready, and Ctrl-C stops it. export NOMAD_ADDR={cluster.urls[0]}")
 

@@ -11,8 +11,9 @@ import uvloop
 
 from corral.api.app import serve_http
 from corral.api.call import Doors
-from corral.cli.lifetime import describe, first_of, raise_open_file_limit, start_logging, stop_requested
+from corral.cli.lifetime import describe, first_of, raise_open_file_limit, stop_requested
 from corral.cli.protection import protect
+from corral.config.logs import start_logging
 from corral.config.settings import ServerSettings, SettingsError
 from corral.config.tls import SERVER_ROLE
 from corral.fsm.commands import FormatError
@@ -28,7 +29,7 @@ log = logging.getLogger("corral.server")
 
 
 def run_server(settings: ServerSettings) -> None:
-    start_logging()
+    start_logging(settings.log_level, settings.log_format)
     raise_open_file_limit()
     try:
         uvloop.run(_serve(settings))
@@ -74,9 +75,12 @@ async def _serve(settings: ServerSettings) -> None:
 
         _calm_the_collector()
         url = settings.http.url_with(tls=settings.has_tls)
-        log.info("%s serves %s, with Raft on %s", settings.name, url, settings.raft)
+        log.info(
+            "%(name)s serves %(url)s, with Raft on %(server)s",
+            {"name": settings.name, "url": url, "server": settings.raft},
+        )
         await first_of(stop.wait(), _exit_on_failure(server))
-        log.info("%s is stopping", settings.name)
+        log.info("%(name)s is stopping", {"name": settings.name})
         await server.retire()
 
 
@@ -84,7 +88,7 @@ async def _exit_on_failure(server: Server) -> None:
     error = await server.failed()
     # A full disk, or data that is damaged or too new, needs no traceback. Anything else is a bug, and does.
     is_bug = not isinstance(error, StorageError | FormatError)
-    log.critical("cannot go on: %s", error, exc_info=error if is_bug else None)
+    log.critical("cannot go on: %(error)s", {"error": error}, exc_info=error if is_bug else None)
     raise click.exceptions.Exit(1)
 
 

@@ -111,7 +111,7 @@ class Agent:
                 loops = list(map(self._work.create_task, duties))
                 await until.wait()
                 fate = "so are its tasks" if self._stops_tasks else "its tasks run on"
-                log.info("%s is stopping, and %s", self.node.name, fate)
+                log.info("%(name)s is stopping, and %(fate)s", {"name": self.node.name, "fate": fate})
                 # Heartbeats go on meanwhile, or the tasks would be replaced while they still run.
                 await self._allocations.close(stop_tasks=self._stops_tasks)
                 try:
@@ -169,7 +169,7 @@ class Agent:
         if answer.status != 200:
             raise AgentError(f"the servers refuse to register this node: {answer.text}")
         self._renew(answer)
-        log.info("%s is registered as node %s", self.node.name, self.node.id)
+        log.info("%(name)s is registered as node %(node)s", {"name": self.node.name, "node": self.node.id})
 
     async def _heartbeat(self) -> None:
         """Returns if the node must register again."""
@@ -183,7 +183,7 @@ class Agent:
             if answer.status == 200:
                 self._renew(answer)
             else:
-                log.error("the servers refuse this node's heartbeat: %s", answer.text)
+                log.error("the servers refuse this node's heartbeat: %(error)s", {"error": answer.text})
 
     def _renew(self, answer: Answer) -> None:
         try:
@@ -201,12 +201,12 @@ class Agent:
             # The next server may be a recovered one, which would sit on an index that it has never reached.
             answer = await self._servers.call("GET", blocking, retry_path=path, timeout_s=_WAIT_S + TIMEOUT_S)
             if answer.status != 200:
-                log.error("cannot list this node's allocations: %s", answer.text)
+                log.error("cannot list this node's allocations: %(error)s", {"error": answer.text})
             else:
                 try:
                     listed = read_list(answer.body)
                 except msgspec.DecodeError as error:
-                    log.error("cannot read this node's allocations: %s", error)
+                    log.error("cannot read this node's allocations: %(error)s", {"error": error})
                 else:
                     self._allocations.reconcile(listed, is_partial=answer.is_partial)
                     if answer.state_index != seen:

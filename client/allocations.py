@@ -137,7 +137,7 @@ class Allocations:
             else:
                 runner.update(alloc)
         except (msgspec.DecodeError, StartError) as error:
-            log.error("cannot read allocation %s: %s", listing.id, error)
+            log.error("cannot read allocation %(alloc)s: %(error)s", {"alloc": listing.id, "error": error})
             if runner is None:
                 self._end(listing.id, "failed", f"The node agent cannot read it: {error}")
 
@@ -188,7 +188,7 @@ class Allocations:
             if ExceptionGroup("", [error]).subgroup((AgentError, sqlite3.Error)):
                 raise
             # One job that trips a bug must not stop the node, now and again at each restart.
-            log.exception("running allocation %s failed", runner.alloc.id)
+            log.exception("running allocation %(alloc)s failed", {"alloc": runner.alloc.id})
             for driver, run_id in runner.runs:
                 await self._host.drivers[driver].discard(run_id)
             self._end(runner.alloc.id, "failed", "The node agent met an internal error, which is in its log")

@@ -51,7 +51,10 @@ class RotatingLog:
             self._failing = False
         except OSError as error:
             if not self._failing:
-                log.warning("dropping the %s of task %s: %s", self._stream, self._spec.task, error)
+                log.warning(
+                    "dropping the %(stream)s of task %(task)s: %(error)s",
+                    {"stream": self._stream, "task": self._spec.task, "error": error},
+                )
             self._failing = True
 
     def _append(self, data: bytes) -> bytes:

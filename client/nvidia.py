@@ -64,7 +64,7 @@ def query(timeout_s: float) -> dict[str, dict[str, Any]]:
         # Its exit code is ignored: with one broken GPU it fails, and still reports on the others.
         output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_s)
     except (OSError, subprocess.TimeoutExpired) as error:
-        log.warning("no GPU statistics: %s", error)
+        log.warning("no GPU statistics: %(error)s", {"error": error})
         return {}
     found: dict[str, dict[str, Any]] = {}
     for line in output.stdout.decode(errors="replace").splitlines():

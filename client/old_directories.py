@@ -48,7 +48,10 @@ class OldDirectories:
             try:
                 await asyncio.to_thread(_remove_tree, self._root / name)
             except (OSError, RecursionError) as error:
-                log.warning("cannot remove the directory of allocation %s: %s", name, error)
+                log.warning(
+                    "cannot remove the directory of allocation %(alloc)s: %(error)s",
+                    {"alloc": name, "error": error},
+                )
 
     def _most(self) -> int:
         disk = shutil.disk_usage(self._root.parent)

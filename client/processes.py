@@ -79,7 +79,7 @@ async def until_none_left(kill_some: Callable[[], Awaitable[bool]], run_id: str)
             while await kill_some():
                 await asyncio.sleep(_POLL_S)
     except TimeoutError:
-        log.warning("processes of run %s are still there after SIGKILL", run_id)
+        log.warning("processes of run %(run)s are still there after SIGKILL", {"run": run_id})
 
 
 def _stat(pid: int) -> list[str]:

@@ -50,10 +50,13 @@ class Reporter:
                 await self._deliver(batch[:half])
                 await self._deliver(batch[half:])
                 return
-            log.warning("dropping the report of allocation %s: %s", batch[0].id, answer.text)
+            log.warning(
+                "dropping the report of allocation %(alloc)s: %(error)s",
+                {"alloc": batch[0].id, "error": answer.text},
+            )
         elif answer.status != 200:
             if answer.status != 404:  # which only means that the node has yet to register
-                log.error("the servers refuse this node's reports: %s", answer.text)
+                log.error("the servers refuse this node's reports: %(error)s", {"error": answer.text})
             await asyncio.sleep(_RETRY_S)
             return
         for report in batch:

@@ -94,7 +94,7 @@ class Servers:
     def _move_on(self, url: str, problem: str) -> None:
         if url not in self._failing:
             self._failing.add(url)
-            log.warning("%s is not serving: %s", url, problem)
+            log.warning("%(url)s is not serving: %(error)s", {"url": url, "error": problem})
         self._moves += 1
         # A blocking query cannot tell a frozen server from a quiet one, so it moves when any call does.
         for deadline in self._in_flight:

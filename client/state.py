@@ -28,7 +28,9 @@ class StateHandler:
         self._store.save(progress)
         before, self.reports[report.id] = self.reports.get(report.id), report
         if before is None or before.client_status != report.client_status:
-            log.info("allocation %s is %s", report.id, report.client_status)
+            log.info(
+                "allocation %(alloc)s is %(status)s", {"alloc": report.id, "status": report.client_status}
+            )
         if report != before:
             self._send(report)
 

@@ -1,6 +1,5 @@
 """Keeps text from users and nodes from passing for a line of a log, or for a command to a terminal."""
 
-import logging
 import unicodedata
 
 # Scripts and emoji need these to be spelt right, and they can neither move nor hide other text.
@@ -15,19 +14,3 @@ def printable(text: str) -> str:
 def _shown(character: str) -> str:
     harmless = character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
     return character if harmless else ascii(character)[1:-1]
-
-
-class _LogFormatter(logging.Formatter):
-    """A message is one line. The lines of a traceback, which can quote anything, are set off by a bar."""
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
-
-    def format(self, record: logging.LogRecord) -> str:
-        return "\n  | ".join(map(printable, super().format(record).split("\n")))
-
-
-def log_to_stderr(layout: str, level: int) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_LogFormatter(layout))
-    logging.basicConfig(level=level, handlers=[handler])

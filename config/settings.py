@@ -8,7 +8,7 @@ from typing import Annotated
 
 from msgspec import Struct, field
 
-from corral.config import values
+from corral.config import logs, values
 from corral.config.devices import Device, read_devices, read_pci_types
 from corral.config.values import Address
 
@@ -42,6 +42,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     http: Annotated[
         Address, Setting(values.address, "HOST:PORT", f"Where to serve HTTP. Default: {DEFAULT_HTTP}.")
     ] = DEFAULT_HTTP
+    log_level: Annotated[
+        str, Setting(values.one_of(*logs.LEVELS), "LEVEL", "debug, info, warning or error. Default: info.")
+    ] = "info"
+    log_format: Annotated[
+        str, Setting(values.one_of(*logs.FORMATS), "FORMAT", "text or json. Default: text.")
+    ] = "text"
     join_key: Annotated[
         str | None, Setting(values.header_secret, "KEY", "What a node must know to join.", secret=True)
     ] = None

@@ -5,6 +5,7 @@ there to listen: after an election, or a pause of its own, every node gets its t
 """
 
 import asyncio
+import logging
 from collections import OrderedDict
 from typing import NoReturn
 
@@ -21,6 +22,8 @@ TIME_TO_FIND_LEADER = 2.0
 SWEEP_EVERY = 0.1
 
 NODES_PER_WRITE = 32  # each may lose hundreds of allocations, and all of one turn are applied at once
+
+log = logging.getLogger(__name__)
 
 
 class Heartbeats:
@@ -46,6 +49,7 @@ class Heartbeats:
         except Refused as refused:
             return Refusal(refused.kind, refused.message)
         if node.status != "ready":
+            log.info("node %(node)s is heard from again", {"node": node.id})
             return await self._propose(SetNodeStatus(node.id, "ready"))
         self._heard(node.id)
         return Receipt(node.modify_index)
@@ -59,6 +63,8 @@ class Heartbeats:
                 listening_since = now  # this process was held up, and heartbeats may be waiting unread
             last_look = now
             if now - listening_since >= TIME_TO_FIND_LEADER * self._ttl_s and (silent := self._silent(now)):
+                for node_id in silent:
+                    log.warning("node %(node)s is silent, so it is marked down", {"node": node_id})
                 commands = (SetNodeStatus(node_id, "down") for node_id in silent)
                 await asyncio.gather(*(insist(self._propose, self._clock, each) for each in commands))
             else:

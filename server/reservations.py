@@ -109,7 +109,7 @@ class Reservations:
                 kept = await self._place(job, lasting, loads) if job and job.is_gang else None
             except Exception:
                 # One job that trips a bug must not stop this leader, and then each next one.
-                log.exception("keeping room for job %s failed", key[1])
+                log.exception("keeping room for job %(job)s failed", {"job": key[1]})
             lasting.settle(_ON_PAPER, applied=False)
             lasting.settle(_OWN, applied=False)
             if key in self._waiting:

@@ -190,7 +190,7 @@ class Server:
 
     async def _lead(self) -> None:
         epoch = await self._begin_epoch()
-        log.info("%s leads, in epoch %d", self.name, epoch)
+        log.info("%(name)s leads, in epoch %(epoch)d", {"name": self.name, "epoch": epoch})
         self.leader = Leader(
             self.state,
             lambda command: self._propose(command, epoch=epoch),

@@ -82,7 +82,10 @@ def _parse(request: ParseRequest) -> bytes:
     if done.returncode in (-signal.SIGXCPU, -signal.SIGKILL):
         raise invalid(f"Failed to parse job: it was stopped at the limit of {worker.MAX_CPU_S} s of CPU")
     if done.returncode:
-        log.error("the job parser exited with %d: %s", done.returncode, done.stderr.decode(errors="replace"))
+        log.error(
+            "the job parser exited with %(status)d: %(error)s",
+            {"status": done.returncode, "error": done.stderr.decode(errors="replace")},
+        )
         raise Refused("internal", "Failed to parse job: the parser failed. The server's log has the cause")
     return _canonical(done.stdout) if request.canonicalize else done.stdout
 

@@ -57,7 +57,10 @@ async def restore(call: Call) -> web.Response:
     stream = as_stream(capture(archive.state, for_archive=True))
     receipt = await call.server.restore(_off_loop(_cut(stream, STAGED_BYTES)))
     report = archive.report()
-    log.warning("the state was replaced, at index %d, from an archive: %s", receipt.index, report)
+    log.warning(
+        "the state was replaced, at index %(index)d, from an archive: %(report)s",
+        {"index": receipt.index, "report": report},
+    )
     return write_reply(receipt, **report)
 
 

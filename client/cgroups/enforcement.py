@@ -33,9 +33,9 @@ def enforcement(root: Path, state_dir: Path, node_id: str, usable: frozenset[int
         hierarchy = V2(root, name) if is_unified else V1(root, name, state_dir / "cgroups.json")
     except OSError as error:
         log.warning(
-            "no cgroups (%s), so memory limits, CPU weights and NUMA memory are not enforced, and shared "
-            "tasks are not kept off reserved cores. Tasks are still pinned, by CPU affinity",
-            error,
+            "no cgroups (%(error)s), so memory limits, CPU weights and NUMA memory are not enforced, and "
+            "shared tasks are not kept off reserved cores. Tasks are still pinned, by CPU affinity",
+            {"error": error},
         )
     if hierarchy is None:
         yield Enforcement(Partitions(None, usable), MarkWranglers(usable), None)

@@ -41,7 +41,7 @@ class Partitions:
 
     def reserve(self, cores: Collection[int]) -> None:
         if twice := self._holders.keys() & cores:
-            log.warning("cores %s are reserved twice", format_idset(twice))
+            log.warning("cores %(cores)s are reserved twice", {"cores": format_idset(twice)})
         self.restore(cores)
         self._write()
 
@@ -74,7 +74,7 @@ class Partitions:
             self._written = reserved
         except OSError as error:
             self._written = None
-            log.error("cannot divide the cores: %s", error)
+            log.error("cannot divide the cores: %(error)s", {"error": error})
         for cpuset in self._followers.values():
             self._lead(cpuset)
         self._lead_keeper()

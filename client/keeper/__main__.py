@@ -1,7 +1,6 @@
 """The keeper's process. Its input is a listening socket, and its argument the directory of runs."""
 
 import asyncio
-import logging
 import os
 import shutil
 import signal
@@ -26,7 +25,7 @@ from corral.client.keeper.wire import (
     Stay,
     Wait,
 )
-from corral.config.plain_text import log_to_stderr
+from corral.config.logs import start_logging
 
 _IDLE_CHECK_S = 5.0
 _REQUEST = msgspec.json.Decoder(Request)
@@ -120,7 +119,7 @@ def _main() -> None:
     # signal. A handler that does nothing is not inherited.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
-    log_to_stderr("%(asctime)s %(levelname)s %(message)s", logging.WARNING)
+    start_logging("warning")
     asyncio.run(_serve(Path(sys.argv[1])))
 
 

@@ -117,7 +117,9 @@ class Run:
         try:
             write_private(self.directory / "ended", msgspec.json.encode(status))
         except OSError as error:
-            log.warning("cannot record how %s ended: %s", self.directory.name, error)
+            log.warning(
+                "cannot record how %(run)s ended: %(error)s", {"run": self.directory.name, "error": error}
+            )
         self.ended.set()
 
 

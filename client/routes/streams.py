@@ -57,6 +57,9 @@ async def send(request: web.Request, frames: AsyncIterator[Frame], *, plain: boo
     except ConnectionError:
         pass  # the caller has left
     except (HttpError, OSError) as error:
-        log.warning("cannot finish the answer to %s: %s", request.rel_url.raw_path, error)
+        log.warning(
+            "cannot finish the answer to %(path)s: %(error)s",
+            {"path": request.rel_url.raw_path, "error": error},
+        )
         cut_off(request)
     return reply

@@ -40,4 +40,4 @@ class Abstention:
     def _end(self, reason: str) -> None:
         self.token = 0
         self._journal.stop_abstaining()
-        log.info("%s may vote from now on: %s", self._address, reason)
+        log.info("%(server)s may vote from now on: %(reason)s", {"server": self._address, "reason": reason})

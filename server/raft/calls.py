@@ -88,7 +88,7 @@ class Calls:
             raise
         except Exception as error:
             if not isinstance(error, RaftError):
-                log.exception("a request from %s failed", channel.peer)
+                log.exception("a request from %(peer)s failed", {"peer": channel.peer})
             channel.send(_failure(request, error))
         finally:
             self._serving -= 1

@@ -185,7 +185,10 @@ class Consensus:
             self._members = self._journal.members
             self._library.set_members(self._members)
             self._election.on_members_changed()
-            log.info("%s: the members are %s", self._address, ", ".join(self._members) or "not yet known")
+            log.info(
+                "%(server)s: the members are %(members)s",
+                {"server": self._address, "members": ", ".join(self._members) or "not yet known"},
+            )
 
     def _notice_role(self) -> None:
         if self._library.is_leader and not self.replication:
@@ -194,7 +197,10 @@ class Consensus:
             )
         elif self.replication and not self._library.is_leader:
             if self.replication.term == self._journal.term:
-                log.warning("%s steps down: a majority of the servers does not answer", self._address)
+                log.warning(
+                    "%(server)s steps down: a majority of the servers does not answer",
+                    {"server": self._address},
+                )
                 self._election.forget_leader()
             self.replication = None
 

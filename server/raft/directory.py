@@ -52,14 +52,16 @@ async def open_directory(
         )
     members = ", ".join(journal.members)
     if first_members and journal.members and journal.members != tuple(first_members):
-        log.warning("using the stored members, %s, not the peers given", members)
+        log.warning("using the stored members, %(members)s, not the peers given", {"members": members})
     if journal.abstains and first_members:
         log.info(
-            "%s votes once all of %s prove to be new, or a leader brings it up to date", address, members
+            "%(server)s votes once all of %(members)s prove to be new, or a leader brings it up to date",
+            {"server": address, "members": members},
         )
     elif address not in journal.members:
         log.info(
-            "%s waits to join. If it is not a member: corral operator raft add-peer %s", address, address
+            "%(server)s waits to join. If it is not a member: corral operator raft add-peer %(server)s",
+            {"server": address},
         )
 
 

@@ -146,9 +146,9 @@ class Election:
         if not self._knows_it_was_removed:
             self._knows_it_was_removed = True
             log.warning(
-                "%s has been removed from the cluster, says its leader %s. It takes no further part: stop it",
-                self._address,
-                leader,
+                "%(server)s has been removed from the cluster, says its leader %(leader)s. "
+                "It takes no further part: stop it",
+                {"server": self._address, "leader": leader},
             )
         self._wait(self._tuning.connection_timeout_s, 1.0, 1.5)
 
@@ -165,10 +165,11 @@ class Election:
         ):
             self._warned_at = now
             log.warning(
-                "%s has lost its data, and cannot vote until a leader brings it up to date. If none can be "
+                "%(server)s has lost its data, and cannot vote until a leader brings it up to date. "
+                "If none can be "
                 "elected, run `corral operator raft recover` on a server that has data. If none has, stop "
                 "all servers, empty all their directories, and only then start them",
-                self._address,
+                {"server": self._address},
             )
 
     def _stand_if_backed(self) -> None:

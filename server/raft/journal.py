@@ -222,7 +222,10 @@ class Journal:
         if len(records) < 2 or (torn_bytes and not is_last):
             raise Damaged(path, f"it is cut short at byte {self._file_bytes}")
         if torn_bytes:
-            log.warning("%s: dropping %d bytes of a write that a crash interrupted", path, torn_bytes)
+            log.warning(
+                "%(path)s: dropping %(bytes)d bytes of a write that a crash interrupted",
+                {"path": path, "bytes": torn_bytes},
+            )
 
         own_number, self.address, self.cluster_id, members, index, term, restarts = msgpack.unpackb(
             records[0]

@@ -158,7 +158,10 @@ class Raft(Generic[R]):
                     while self._leader is None:
                         await self.leader_changed()
             except (ChangeRefused, TimeoutError) as error:
-                log.warning("%s could not hand over: %s", self._address, str(error) or "nobody was elected")
+                log.warning(
+                    "%(server)s could not hand over: %(error)s",
+                    {"server": self._address, "error": str(error) or "nobody was elected"},
+                )
 
     async def stop(self) -> None:
         """Writes nothing: all that was acknowledged is already on disk."""
@@ -340,7 +343,10 @@ class Raft(Generic[R]):
         was_leader, self._leader = self.is_leader, leader
         self._leader_since_ns = self._clock.time_ns()
         if self._consensus:
-            log.info("%s: the leader is %s in term %d", self._address, leader or "unknown", self.term)
+            log.info(
+                "%(server)s: the leader is %(leader)s in term %(term)d",
+                {"server": self._address, "leader": leader or "unknown", "term": self.term},
+            )
         self._proposals.abandon()
         self._reads.abandon()
         self._calls.abandon()
@@ -383,7 +389,10 @@ class Raft(Generic[R]):
             except StorageError:
                 raise
             except RaftError as error:
-                log.info("sending a snapshot to %s failed, and will be tried again: %s", peer, error)
+                log.info(
+                    "sending a snapshot to %(peer)s failed, and will be tried again: %(error)s",
+                    {"peer": peer, "error": error},
+                )
                 await self._clock.sleep(self._tuning.election_timeout_s)
                 leadership.on_snapshot_failed(peer)
             else:

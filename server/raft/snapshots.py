@@ -152,7 +152,10 @@ class Snapshots:
         self.latest, self._applied_bytes = received, 0
         self._applier.skip_to(index)
         swap_state()
-        log.info("installed the leader's snapshot: %d bytes up to entry %d", received.size_bytes, index)
+        log.info(
+            "installed the leader's snapshot: %(bytes)d bytes up to entry %(index)d",
+            {"bytes": received.size_bytes, "index": index},
+        )
 
     async def trim(self) -> None:
         """Drop the entries and files that the latest snapshot has replaced."""

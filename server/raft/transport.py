@@ -136,7 +136,10 @@ class Transport:
         if self._refusals.get(key) != reason and not (key is None and key in self._refusals):
             self._refusals[key] = reason
             who = f"{channel.peer!r} at {channel.remote}" if channel.peer else channel.remote
-            log.warning("%s refused a Raft connection with %s: %s", self._address, who, reason)
+            log.warning(
+                "%(server)s refused a Raft connection with %(peer)s: %(reason)s",
+                {"server": self._address, "peer": who, "reason": reason},
+            )
 
     def on_closed(self, channel: Channel) -> None:
         if self._channels.get(channel.peer) is not channel:

@@ -131,7 +131,7 @@ class Worker:
             return WORK_PER_TURN
         except Exception as error:
             # One job that trips a bug must not stop the others, here or on the next leader.
-            log.exception("planning evaluation %s failed", evaluation.id)
+            log.exception("planning evaluation %(eval)s failed", {"eval": evaluation.id})
             self._fleet.recount(self._fleet.row_of)
             self._take_back(token, repr(error))
             return WORK_PER_TURN
@@ -162,7 +162,7 @@ class Worker:
             self._take_back(token, cause)
 
     def _take_back(self, token: int, cause: str) -> None:
-        log.debug("plan %d is taken back: %s", token, cause)
+        log.debug("plan %(plan)d is taken back: %(reason)s", {"plan": token, "reason": cause})
         self._metrics.plans_failed.inc()
         rows = self._fleet.settle(token, applied=False)
         # No command marks this change, and an evaluation that saw the current index has not seen it.

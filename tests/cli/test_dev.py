@@ -2,10 +2,12 @@ import os
 import signal
 import socket
 import subprocess
+from collections import Counter
 
 import aiohttp
 import pytest
 
+from corral.api.client import Client
 from support.commands import CHECKOUT, corral, job_file, running_dev
 from support.processes import CORRAL, clean_environment, eventually, is_running
 
@@ -50,7 +52,7 @@ async def test_every_example_runs_and_ctrl_c_leaves_nothing(tmp_path):
 
 
 async def test_the_numa_examples_run_on_a_simulated_two_socket_node(tmp_path):
-    too_wide, train, machine = sorted((CHECKOUT / "examples" / "numa").iterdir())
+    _, too_wide, train, machine = sorted((CHECKOUT / "examples" / "numa").iterdir())
 
     async with running_dev(tmp_path, "--sysfs-root", machine, train, too_wide) as dev:
         await dev.shows("trainer has cores 4-5,12-13")
@@ -60,6 +62,36 @@ async def test_the_numa_examples_run_on_a_simulated_two_socket_node(tmp_path):
         explained = subprocess.check_output([*CORRAL, "job", "explain", "too-wide"], env=env, text=True)
 
     assert "needs 6 cores on one NUMA node; node-1 has 4 + 4 free" in explained
+
+
+async def test_simulated_nodes_take_a_job_and_bring_its_deployment_to_an_end(tmp_path):
+    async with running_dev(tmp_path, "--simulate", "100", CHECKOUT / "examples/numa/fleet.nomad.hcl") as dev:
+        await dev.shows("fleet")
+        api = Client([dev.http.url])
+        await eventually(lambda: (api.get("/v1/job/fleet/deployment") or {}).get("Status") == "successful")
+
+        classes = {node["ID"]: node["NodeClass"] for node in api.get("/v1/nodes")}
+        assert Counter(classes.values()) == {"": 1, "small": 25, "two-socket": 25, "chiplet": 25, "gpu": 25}
+        allocs = api.get("/v1/allocations")
+        assert [(classes[each["NodeID"]], each["ClientStatus"]) for each in allocs] == [
+            ("gpu", "running")
+        ] * 40
+
+        api.act("DELETE", "/v1/job/fleet")
+        await eventually(
+            lambda: {each["ClientStatus"] for each in api.get("/v1/allocations")} == {"complete"}
+        )
+
+
+def test_a_test_runs_every_example():
+    examples = CHECKOUT / "examples"
+    assert {str(file.relative_to(examples)) for file in examples.rglob("*") if file.is_file()} == {
+        *EXAMPLES,
+        *("hcl/greet.nomad.hcl", "hcl/sums.nomad.hcl"),
+        *("numa/fleet.nomad.hcl", "numa/too-wide.json", "numa/train.json", "numa/two-socket.sysfs.json"),
+        *("metricsets/nodes.toml", "metricsets/watched.toml"),  # in metricset/test_end_to_end.py
+        *("systemd/corral-client.service", "systemd/corral-server.service"),  # in test_systemd.py
+    }
 
 
 async def test_the_hcl_examples_run_with_their_variables(tmp_path):

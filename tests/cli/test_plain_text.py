@@ -49,7 +49,7 @@ def test_no_character_breaks_a_line_or_turns_it_round():
 def test_only_a_record_starts_at_the_margin_of_the_log():
     script = f"""
 import logging
-from corral.cli.lifetime import start_logging
+from corral.config.logs import start_logging
 start_logging()
 logging.getLogger("corral").info("node %s", {HOSTILE!r})
 logging.getLogger("aiohttp").error("failed", exc_info=ValueError({HOSTILE!r}))

@@ -126,7 +126,9 @@ class Container:
         except EngineError as error:
             if error.status is None:
                 raise
-            log.warning("the last output of run %s may be lost: %s", self._run_id, error)
+            log.warning(
+                "the last output of run %(run)s may be lost: %(error)s", {"run": self._run_id, "error": error}
+            )
 
 
 async def _exit(state: State | None) -> Exit:

@@ -101,7 +101,7 @@ class Engine:
                 result = await attempt()
             except EngineError as error:
                 if not self._complained:
-                    log.warning("%s; trying again until it works", error)
+                    log.warning("%(error)s; trying again until it works", {"error": error})
                 self._complained = True
                 await asyncio.sleep(pause_s)
                 pause_s = min(2 * pause_s, _MAX_RETRY_S)

@@ -1,0 +1,118 @@
+"""One simulated node. It speaks to the servers as an agent does."""
+
+import asyncio
+import random
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NoReturn
+
+import msgspec
+from msgspec.structs import replace
+
+from corral.client.errors import AgentError
+from corral.client.reporter import Reporter
+from corral.client.reports import Report, after, dead, event
+from corral.client.servers import TIMEOUT_S, Servers
+from corral.client.store import Identity
+from corral.fsm.records.allocation import DeploymentStatus, TaskState
+from corral.fsm.records.base import SECOND, Record
+from corral.fsm.records.node import Node
+
+BATCH_RUNS_S = 30.0
+_WAIT_S = 280
+_RETRY_S = 1.0
+
+
+class _Job(Record, frozen=True):
+    type: str
+
+
+class _Resources(Record, frozen=True):
+    tasks: Mapping[str, msgspec.Raw]
+
+
+class _Alloc(Record, frozen=True):
+    id: str
+    desired_status: str
+    client_status: str
+    job: _Job
+    allocated_resources: _Resources
+    deployment_id: str = ""
+    deployment_status: DeploymentStatus | None = None
+
+
+_LIST = msgspec.json.Decoder(list[_Alloc])
+
+
+class SimulatedNode:
+    """Its tasks start at once and are healthy. Those of a batch job succeed after `batch_runs_s`."""
+
+    def __init__(self, node: Node, servers: Servers, batch_runs_s: float = BATCH_RUNS_S) -> None:
+        self.node = node
+        self._servers = servers
+        self._batch_runs_s = batch_runs_s
+        self._reporter = Reporter(servers, Identity(node.id, node.secret_id))
+        self._running: dict[str, Mapping[str, TaskState]] = {}
+        self._ttl_s = 0.0
+
+    async def register(self) -> None:
+        """Raises AgentError."""
+        answer = await self._servers.call("PUT", "/v1/nodes", {"Node": self.node})
+        if answer.status != 200:
+            raise AgentError(f"the servers refuse to register {self.node.name}: {answer.text}")
+        lease: dict[str, Any] = msgspec.json.decode(answer.body)
+        self._ttl_s = lease["HeartbeatTTL"] / SECOND
+
+    async def heartbeat(self) -> NoReturn:
+        """Once in each TTL, where an agent has time for three."""
+        path, body = f"/v1/node/{self.node.id}/heartbeat", {"SecretID": self.node.secret_id}
+        await asyncio.sleep(random.uniform(0, self._ttl_s))
+        while True:
+            if (await self._servers.call("PUT", path, body)).status == 404:
+                await self.register()
+            await asyncio.sleep(self._ttl_s)
+
+    async def work(self) -> None:
+        await asyncio.gather(self._follow(), self._reporter.run())
+
+    async def _follow(self) -> NoReturn:
+        path, seen = f"/v1/node/{self.node.id}/allocations?changes=true", 0
+        while True:
+            blocking = f"{path}&index={seen}&wait={_WAIT_S}s"
+            answer = await self._servers.call(
+                "GET", blocking, retry_path=path, timeout_s=1.1 * _WAIT_S + TIMEOUT_S
+            )
+            if answer.status != 200:
+                await asyncio.sleep(_RETRY_S)
+                continue
+            seen = answer.state_index
+            for alloc in _LIST.decode(answer.body):
+                self._react(alloc)
+
+    def _react(self, alloc: _Alloc) -> None:
+        if alloc.client_status not in ("pending", "running"):
+            self._running.pop(alloc.id, None)
+            return
+        is_new, is_batch = alloc.id not in self._running, alloc.job.type in ("batch", "sysbatch")
+        if is_new:
+            started = event("Started", "Simulated: nothing runs")
+            state = after(TaskState(), started, state="running", started_at=datetime.now(UTC))
+            self._running[alloc.id] = dict.fromkeys(alloc.allocated_resources.tasks, state)
+        is_unjudged = alloc.deployment_id and (alloc.deployment_status or DeploymentStatus()).healthy is None
+        if alloc.desired_status != "run":
+            self._end(alloc.id)
+        elif alloc.client_status == "pending" or is_unjudged:
+            report = Report.of(alloc.id, self._running[alloc.id])
+            if is_unjudged:
+                healthy = DeploymentStatus(healthy=True, timestamp=datetime.now(UTC))
+                report = replace(report, deployment_status=healthy, deployment_id=alloc.deployment_id)
+            self._reporter.send(report)
+        if is_new and is_batch:
+            asyncio.get_running_loop().call_later(self._batch_runs_s, self._end, alloc.id)
+
+    def _end(self, alloc_id: str) -> None:
+        if tasks := self._running.pop(alloc_id, None):
+            ended = event("Terminated", "Simulated: exit code 0")
+            self._reporter.send(
+                Report.of(alloc_id, {name: dead(after(tasks[name], ended)) for name in tasks})
+            )

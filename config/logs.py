@@ -1,0 +1,53 @@
+"""A process's own log, as lines of text or of JSON.
+
+A message names its values, as in `log.info("node %(node)s is down", {"node": node_id})`. In JSON, each
+is also a field.
+"""
+
+import json
+import logging
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from corral.config.plain_text import printable
+
+LEVELS = "debug", "info", "warning", "error"
+
+
+class _Text(logging.Formatter):
+    """A message is one line. The lines of a traceback, which can quote anything, are set off by a bar."""
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n  | ".join(map(printable, super().format(record).split("\n")))
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        values = record.args if isinstance(record.args, Mapping) else {}
+        return json.dumps(line | {name: values[name] for name in values if name not in line}, default=str)
+
+
+FORMATS = {"text": _Text, "json": _Json}
+
+
+def start_logging(level: str = "info", log_format: str = "text") -> None:
+    """To standard error. Libraries get no `debug`, since they might quote a request with its token."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(FORMATS[log_format]())
+    number = logging.getLevelNamesMapping()[level.upper()]
+    logging.basicConfig(level=max(number, logging.INFO), handlers=[handler])
+    logging.getLogger("corral").setLevel(number)
