@@ -161,7 +161,8 @@ class DevCluster:
         return Child(name, what, log, process)
 
     def _await(self, child: Child, ready: Callable[[Client], object]) -> None:
-        api, deadline = Client([child.what], timeout_s=1), time.monotonic() + START_TIMEOUT_S
+        patience_s = START_TIMEOUT_S + self.simulated // 50
+        api, deadline = Client([child.what], timeout_s=1), time.monotonic() + patience_s
         problem = "there is no leader"
         while time.monotonic() < deadline:
             for each in self.children:
@@ -173,7 +174,7 @@ class DevCluster:
             except ClientError as error:
                 problem = str(error)
             time.sleep(0.05)
-        raise click.ClickException(f"{child.name} is not ready after {START_TIMEOUT_S} s: {problem}")
+        raise click.ClickException(f"{child.name} is not ready after {patience_s} s: {problem}")
 
 
 def _check_open_files(simulated: int) -> None:

@@ -166,9 +166,8 @@ class Election:
             self._warned_at = now
             log.warning(
                 "%(server)s has lost its data, and cannot vote until a leader brings it up to date. "
-                "If none can be "
-                "elected, run `corral operator raft recover` on a server that has data. If none has, stop "
-                "all servers, empty all their directories, and only then start them",
+                "If none can be elected, run `corral operator raft recover` on a server that has data. "
+                "If none has, stop all servers, empty all their directories, and only then start them",
                 {"server": self._address},
             )
 
