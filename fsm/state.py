@@ -132,6 +132,10 @@ class State:
     def allocs_of_job(self, key: JobKey) -> list[Allocation]:
         return list(map(self.allocs.by_id.__getitem__, self._allocs_by_job[key]))
 
+    def alloc_ids_of_job(self, key: JobKey) -> list[str]:
+        """Oldest first. Far cheaper than the records, for a caller that needs only some."""
+        return list(self._allocs_by_job[key])
+
     def allocs_on_node(self, node_id: str) -> list[Allocation]:
         return list(map(self.allocs.by_id.__getitem__, self._allocs_by_node[node_id]))
 

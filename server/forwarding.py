@@ -50,11 +50,22 @@ Change = AddPeer | RemovePeer | TransferLeadership
 Request = Write | Heartbeat | Change
 
 
+class Queues(Record, frozen=True):
+    """Evaluations by stage, which only the leader counts."""
+
+    ready: int
+    in_flight: int
+    waiting: int
+    delayed: int
+    blocked: int
+
+
 class Profile(Record, frozen=True, tag=True):
     """What only a server itself knows."""
 
     name: str
     votes: bool
+    queues: Queues | None = None  # while it leads
 
 
 _ASK_PROFILE = b""
@@ -78,13 +89,13 @@ class Forwarder:
         raft: Raft[Outcome],
         clock: Clock,
         serve: Callable[[Request], Awaitable[Outcome]],
-        name: str = "",
+        profile: Callable[[], Profile],
     ) -> None:
         """`serve` carries a request out on this server, or raises NotLeader."""
         self._raft = raft
         self._clock = clock
         self._serve = serve
-        self._name = name
+        self._profile = profile
         self._under_way: dict[asyncio.Event, None] = {}  # Not a set: they are awaited in order.
 
     async def send(self, request: Request, patience_s: float = PATIENCE_S) -> Outcome:
@@ -125,7 +136,7 @@ class Forwarder:
     async def on_call(self, payload: bytes) -> bytes:
         """The leader's side of `send`, and any server's side of `profile_of`."""
         if payload == _ASK_PROFILE:
-            return msgspec.msgpack.encode(Profile(self._name, not self._raft.abstains))
+            return msgspec.msgpack.encode(self._profile())
         reply: Outcome | _Declined
         try:
             reply = await self._decode_and_serve(payload)

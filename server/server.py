@@ -27,7 +27,7 @@ from corral.fsm.state import State
 from corral.server.clock import Clock
 from corral.server.collector import Retention, collect
 from corral.server.disk import Disk
-from corral.server.forwarding import Forwarder, Heartbeat, Request, Write
+from corral.server.forwarding import Forwarder, Heartbeat, Profile, Queues, Request, Write
 from corral.server.leader import GAUGES, Leader
 from corral.server.membership import Membership
 from corral.server.metrics import Metrics
@@ -91,7 +91,7 @@ class Server:
             tuning=tuning,
             join=join,
         )
-        self._forwarder: Forwarder = Forwarder(self.raft, clock, self._serve, name)
+        self._forwarder: Forwarder = Forwarder(self.raft, clock, self._serve, self._profile)
         self.membership = Membership(self.raft, self._forwarder, tuning)
         self._leading: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -154,6 +154,13 @@ class Server:
             await self.write(StageRestore(restore_id, size, piece))
             size += len(piece)
         return await self.write(FinishRestore(restore_id, size))
+
+    def _profile(self) -> Profile:
+        queues = None
+        if self.leader is not None:
+            broker, blocked = self.leader.statistics()
+            queues = Queues(broker.ready, broker.in_flight, broker.waiting, broker.delayed, blocked.blocked)
+        return Profile(self.name, not self.raft.abstains, queues)
 
     async def _serve(self, request: Request) -> Outcome:
         if isinstance(request, Write):

@@ -1,11 +1,11 @@
 """One reader's place in the history. It gives the lines that follow, a bounded piece at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from corral.api.events.audience import Audience
 from corral.api.events.selection import Selection
 from corral.api.views.events import key_of, label_of
-from corral.server.history import Change, History
+from corral.server.history import Batch, Change, History, Subject
 
 # A piece takes a few milliseconds to make. What is looked at and not sent counts as so many bytes.
 PIECE_BYTES = 128 * 2**10
@@ -50,16 +50,23 @@ class Cursor:
         return b"".join(parts)
 
     def _parts_of(self, change: Change) -> Iterator[bytes]:
-        is_begun = False
+        is_begun, is_brief = False, self._selection.is_brief
         for batch in change.batches:
             if batch.topic not in self._selection.keys:
                 continue
-            for subject in {key_of(each): each for each in batch.subjects}.values():  # each as it was left
+            for subject in batch.subjects if is_brief else _as_they_were_left(batch):
                 if self._selection.admits(label := label_of(subject)):
                     before = b"," if is_begun else b'{"Index":%d,"Events":[' % change.index
                     is_begun = True
+                    if is_brief:
+                        yield before + b'{"Topic":"%b"}' % batch.topic.encode()
+                        break
                     yield before + self._audience.encode(change, batch, label, subject)
                 else:
                     yield b""
         if is_begun:
             yield b"]}\n"
+
+
+def _as_they_were_left(batch: Batch) -> Iterable[Subject]:
+    return {key_of(each): each for each in batch.subjects}.values()

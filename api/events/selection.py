@@ -15,6 +15,7 @@ ANY = "*"
 class Selection:
     call: Call  # whose rights may change while it reads
     keys: dict[EventTopic, set[str]]  # of each topic that is wanted
+    is_brief: bool = False  # only the topics of each write
 
     def admits(self, label: Label) -> bool:
         """Every event of a wanted topic passes through here."""
@@ -53,4 +54,4 @@ def read_selection(call: Call) -> Selection:
             raise denied()
         for topic in topics:
             keys.setdefault(topic, set()).add(key or ANY)
-    return Selection(call, keys)
+    return Selection(call, keys, call.flag("brief"))

@@ -41,6 +41,7 @@ from corral.api.routes import (
     namespaces,
     node_pools,
     nodes,
+    overviews,
     parse,
     raft,
     scaling,
@@ -49,6 +50,7 @@ from corral.api.routes import (
     services,
     snapshots,
     variables,
+    web_page,
 )
 
 _SUBMIT_ITS_JOB = somewhere("submit-job")  # the job may name its namespace
@@ -150,6 +152,8 @@ ROUTES = (
     *scaling.ROUTES,
     *search.ROUTES,
     *events.ROUTES,
+    *overviews.ROUTES,
+    *web_page.ROUTES,
     *absent.ROUTES,
     Route("GET", "/v1/client/fs/logs/{id}", client.to_alloc, of_alloc("read-logs", "read-fs")),
     Route("GET", "/v1/client/fs/ls/{id}", client.to_alloc, _READ_FILES),

@@ -38,12 +38,12 @@ READERS = "reader writer scaler"
 # Who may, besides a management token. Each line is a method and paths.
 TABLE = {
     EVERYONE: """
-        GET status/leader status/peers regions metrics agent/health
+        GET status/leader status/peers regions metrics agent/health / /ui/...
         PUT acl/bootstrap
         DELETE service/ID
         * var/""",
     KNOWN: """
-        GET namespaces node/pools vars acl/token/self acl/policies acl/policy/self
+        GET namespaces node/pools vars acl/token/self acl/policies acl/policy/self ui/access ui/cluster
         PUT search search/fuzzy""",
     "joiner": "PUT nodes node/ID/heartbeat node/ID/allocations",
     READERS: """
@@ -51,7 +51,8 @@ TABLE = {
         GET job/ID/deployments job/ID/submission job/ID/scale job/ID/explain job/ID/services
         GET deployments deployment/ID deployment/allocations/ID services service/ID scaling/policies
         GET evaluations evaluation/ID evaluation/ID/allocations allocations allocation/ID
-        GET allocation/ID/services client/allocation/ID/stats client/allocation/ID/checks""",
+        GET allocation/ID/services client/allocation/ID/stats client/allocation/ID/checks
+        GET ui/job/ID/allocations""",
     f"{READERS} elsewhere": """
         GET scaling/policy/ID
         PUT validate/job""",
@@ -77,7 +78,9 @@ TABLE = {
     "pool-writer": """
         PUT node/pools node/pool/ID
         DELETE node/pool/ID""",
-    "node-reader node-writer": "GET nodes node/ID agent/members client/metadata client/stats",
+    "node-reader node-writer": """
+        GET nodes node/ID agent/members client/metadata client/stats
+        GET ui/nodes ui/node/ID ui/node/ID/allocations""",
     "node-reader node-writer node": "GET node/ID/allocations",
     "node-writer": """
         PUT node/ID/eligibility node/ID/drain node/ID/evaluate client/metadata client/gc
@@ -107,9 +110,9 @@ def test_every_route_declares_its_permission_and_is_in_the_table():
     served = [route for route in ROUTER.routes if route not in absent.ROUTES]
 
     assert [route.path for route in ROUTER.routes if not isinstance(route.permission, Permission)] == []
-    assert sorted((route.method, re.sub("{.*}", "ID", route.path[4:])) for route in served) == sorted(
-        (method, path) for method, path, _ in ROWS
-    )
+    assert sorted(
+        (route.method, re.sub("{.*}", "ID", route.path.removeprefix("/v1/"))) for route in served
+    ) == sorted((method, path) for method, path, _ in ROWS)
 
 
 async def test_each_kind_of_token_gets_through_just_where_the_table_says(root):
@@ -130,6 +133,7 @@ async def test_each_kind_of_token_gets_through_just_where_the_table_says(root):
     ids = {
         "node/pool": "pool",
         "node": node["ID"],
+        "ui/node": node["ID"],
         "evaluation": evaluation["ID"],
         "deployment": evaluation["DeploymentID"],
         "allocation": alloc["ID"],

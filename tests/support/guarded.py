@@ -34,7 +34,7 @@ class Caller(Api):
 
     def open(self, method, path, body=None):
         timeout = aiohttp.ClientTimeout(total=30)
-        url = f"{self.url}/v1/{path}"
+        url = self.url + (path if path.startswith("/") else f"/v1/{path}")
         return self.session.request(method, url, json=body, headers=self.headers, timeout=timeout)
 
     async def holder_of(self, rules, name="policy", **fields):

@@ -1,0 +1,59 @@
+// A live list, one page at a time, with filters that the server applies.
+
+import { getPage } from "../api.js";
+import { h } from "../dom.js";
+import { remember } from "../links.js";
+import { live } from "../live.js";
+import { choice, empty, quiet } from "./widgets.js";
+
+const TYPING_MS = 200;
+
+/** `ask` turns the filters, `search` and `status`, into parameters. `nothing` stands in for an empty list. */
+export function list(view, { noun, path, ask = (filters) => filters, topics, statuses, hint, draw, nothing }) {
+  const filters = { search: view.parameters.get("search") ?? "", status: view.parameters.get("status") ?? "" };
+  let tokens = []; // of each page after the first, up to this one
+  let typing;
+
+  const { element, reload } = live(view, {
+    topics,
+    load: async (signal) => {
+      const trail = tokens;
+      return { trail, ...(await getPage(path, { ...ask(filters), next_token: trail.at(-1) }, signal)) };
+    },
+    draw: ({ rows, next, trail }) => [
+      rows.length ? draw(rows) : empty(filters.search || filters.status ? `No ${noun} match.` : nothing),
+      (next || trail.length > 0) && h("nav", { class: "pager", "aria-label": `Pages of ${noun}`, "data-key": "pager" },
+        turn("Previous", trail.length > 0 && trail.slice(0, -1)),
+        quiet(`Page ${trail.length + 1}`),
+        turn("Next", next && [...trail, next])),
+    ],
+  });
+
+  // A button that was really disabled would drop the keyboard's focus on the last page.
+  const turn = (words, to) =>
+    h("button", { type: "button", "aria-disabled": String(!to), onclick: () => to && goTo(to) }, words);
+
+  function goTo(trail) {
+    tokens = trail;
+    reload();
+  }
+
+  function filter(name, value) {
+    if (view.signal.aborted) return;
+    filters[name] = value;
+    remember(filters);
+    goTo([]);
+  }
+
+  function oninput({ target }) {
+    clearTimeout(typing);
+    typing = setTimeout(() => filter("search", target.value.trim()), TYPING_MS);
+  }
+
+  const options = [["", "Any status"], ...statuses.map((each) => [each, each])];
+  const search = { type: "search", "aria-label": `Search ${noun}`, maxlength: 255, value: filters.search };
+  const controls = h("div", { class: "controls" },
+    hint && h("input", { ...search, placeholder: hint, oninput }),
+    choice(`Status of ${noun}`, options, filters.status, ({ target }) => filter("status", target.value)));
+  return { controls, element };
+}

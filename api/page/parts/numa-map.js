@@ -1,0 +1,96 @@
+// Sockets, their NUMA nodes, and in each the cores, memory and devices, coloured by who holds them.
+
+import { h } from "../dom.js";
+import { megabytes, plural, ranges, sum } from "../format.js";
+import { allocLink } from "../links.js";
+import { bar, card, quiet, table } from "./widgets.js";
+
+const COLOURS = 8;
+
+/** `node` is as Nomad shows it, and `usage` has its usable cores and its holdings. */
+export function numaCard(node, usage) {
+  const { Processors, Devices } = node.NodeResources;
+  const topology = Processors.Topology;
+  if (!topology?.Cores?.length) return null;
+  const holders = usage.Holdings.map((each, place) =>
+    ({ ...each, name: each.Name || "another namespace", colour: `holder-${place % COLOURS}` }));
+  const machine = {
+    topology,
+    holders,
+    usable: new Set(usage.UsableCores),
+    coreHolder: new Map(holders.flatMap((holder) => holder.Cores.map((id) => [id, holder]))),
+    devices: devicesOf(Devices ?? [], holders),
+  };
+  const numaIds = new Set([...(topology.Nodes ?? []), ...topology.Cores.map((core) => core.NodeID)]);
+  const cores = Map.groupBy(topology.Cores, (core) => core.NodeID);
+  const sockets = Map.groupBy([...numaIds], (id) => socketName(cores.get(id) ?? []));
+  const elsewhere = machine.devices.filter((device) => !numaIds.has(device.Locality?.NUMANode));
+  return card("NUMA map",
+    h("div", { class: "sockets" }, [...sockets].map(([name, ids]) =>
+      h("div", { class: "socket", vars: { "--numa-nodes": ids.length } },
+        h("h3", null, name),
+        h("div", { class: "numa-nodes" }, ids.map((id) => numaNode(machine, id, cores.get(id) ?? [])))))),
+    elsewhere.length > 0 && [h("h3", null, "Devices on no known NUMA node"), deviceList(elsewhere)],
+    h("p", { class: "legend quiet" },
+      h("span", { class: "core" }), "free", h("span", { class: "core holder-0" }), "held",
+      h("span", { class: "core kept" }), "kept by the machine. Joined cores share a physical core."),
+    holders.length > 0 && holderTable(holders));
+}
+
+function socketName(cores) {
+  const ids = [...new Set(cores.map((core) => core.SocketID))];
+  return ids.length ? `Socket${ids.length > 1 ? "s" : ""} ${ranges(ids)}` : "Memory without cores";
+}
+
+function devicesOf(groups, holders) {
+  const holderOf = new Map(holders.flatMap((holder) => holder.Devices.map((pair) => [pair.join("/"), holder])));
+  return groups.flatMap((group) => (group.Instances ?? []).map((instance) => {
+    const model = `${group.Vendor}/${group.Type}/${group.Name}`;
+    return { ...instance, model, holder: holderOf.get(`${model}/${instance.ID}`) };
+  }));
+}
+
+function numaNode(machine, id, cores) {
+  const free = cores.filter((core) => machine.usable.has(core.ID) && !machine.coreHolder.has(core.ID));
+  const physical = Map.groupBy(cores, (core) => `${core.SocketID}/${core.PhysicalCoreID ?? `alone ${core.ID}`}`);
+  const devices = machine.devices.filter((device) => device.Locality?.NUMANode === id);
+  return h("div", { class: "numa-node", role: "group", "aria-label": `NUMA node ${id}` },
+    h("div", { class: "apart" },
+      h("h4", null, `NUMA node ${id}`),
+      quiet(`${free.length} of ${plural(cores.length, "core")} free`)),
+    h("div", { class: "cores" }, [...physical.values()].map((threads) =>
+      h("span", { class: "physical" }, threads.map((core) => coreCell(machine, core.ID))))),
+    memory(machine, id),
+    devices.length > 0 && deviceList(devices));
+}
+
+function coreCell({ coreHolder, usable }, id) {
+  const holder = coreHolder.get(id);
+  const [kind, words] = holder ? [holder.colour, holder.name] : usable.has(id) ? ["", "free"] : ["kept", "kept"];
+  return h("span", { class: `core ${kind}`, role: "img", title: `Core ${id}: ${words}` }, id);
+}
+
+function memory({ topology, holders }, id) {
+  const total = topology.NodeMemoryMB?.[topology.Nodes.indexOf(id)];
+  const parts = holders.map((holder) => [holder.MemoryMB[id] ?? 0, holder.colour]);
+  return total > 0 && h("div", null,
+    h("p", { class: "apart quiet" },
+      "Memory", h("span", null, `${megabytes(sum(parts.map(([held]) => held)))} of ${megabytes(total)}`)),
+    bar(parts, total));
+}
+
+const deviceList = (devices) =>
+  h("ul", { class: "devices" }, devices.map(({ ID, Healthy, model, holder }) =>
+    h("li", { title: ID },
+      h("span", { class: `swatch ${holder?.colour ?? (Healthy ? "" : "kept")}` }),
+      model,
+      quiet(holder?.name ?? (Healthy ? "free" : "unhealthy")))));
+
+const holderTable = (holders) =>
+  table("Holders", holders, {
+    "Held by": (each) =>
+      [h("span", { class: `swatch ${each.colour}` }), each.ID ? allocLink(each.ID, each.name) : quiet(each.name)],
+    Cores: (each) => ranges(each.Cores),
+    Memory: (each) => Object.entries(each.MemoryMB).map(([id, held]) => `${megabytes(held)} on ${id}`).join(", "),
+    Devices: (each) => each.Devices.map(([, id]) => id).join(", "),
+  }, (each) => each.ID || null);

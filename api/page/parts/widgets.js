@@ -1,0 +1,81 @@
+// What the views are made of.
+
+import { h } from "../dom.js";
+import { count, megabytes, megahertz } from "../format.js";
+
+const TONES = {
+  good: ["running", "ready", "successful", "succeeded", "healthy", "leader"],
+  warn: ["pending", "queued", "blocked", "starting", "stopping", "paused", "draining", "ineligible", "behind"],
+  bad: ["failed", "lost", "down", "unreachable"],
+  info: ["complete", "canary"],
+};
+const MOST_PAIRS = 200;
+
+export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "plain";
+export const badge = (word) => h("span", { class: `badge ${toneOf(word)}` }, word);
+export const quiet = (...words) => h("span", { class: "quiet" }, words);
+export const empty = (...words) => h("p", { class: "empty" }, words);
+
+/** It also names the tab. */
+export function heading(title, { above, beside } = {}) {
+  document.title = `${title} · corral`;
+  return h("div", { class: "heading", "data-key": "heading" },
+    above && h("p", { class: "quiet" }, above),
+    h("h1", null, title),
+    beside);
+}
+
+export const card = (title, ...content) =>
+  h("section", { class: "card", "aria-label": title, "data-key": title }, h("h2", null, title), content);
+
+/** From an object of labels and values. Those with no value are left out. */
+export const facts = (values, kind = "facts") =>
+  h("dl", { class: kind }, Object.entries(values).map(([label, value]) =>
+    (value || value === 0) && h("div", null, h("dt", null, label), h("dd", null, value))).filter(Boolean));
+
+/** `columns` maps each title to what gives its cell. A title that starts with "#" is for numbers. */
+export function table(label, rows, columns, keyOf = () => null) {
+  const entries = Object.entries(columns).filter(([, cell]) => cell);
+  const kind = (title) => (title.startsWith("#") ? "number" : null);
+  return h("div", { class: "scrolls" }, h("table", { "aria-label": label },
+    h("thead", null, h("tr", null, entries.map(([title]) =>
+      h("th", { scope: "col", class: kind(title) }, title.replace("#", ""))))),
+    h("tbody", null, rows.map((row) => h("tr", { "data-key": keyOf(row) }, entries.map(([title, cell]) =>
+      h("td", { class: kind(title) }, cell(row))))))));
+}
+
+/** A map that a user or a node wrote, folded away. */
+export function pairs(title, values) {
+  const all = Object.entries(values ?? {});
+  return all.length > 0 && h("details", { class: "card", "data-key": title },
+    h("summary", null, title, " ", quiet(count(all.length))),
+    table(title, all.slice(0, MOST_PAIRS), { Key: ([key]) => key, Value: ([, value]) => value }),
+    all.length > MOST_PAIRS && empty(`And ${count(all.length - MOST_PAIRS)} more.`));
+}
+
+/** Each part is [amount, class]. The figures are always written beside it. */
+export const bar = (parts, total) =>
+  h("div", { class: "bar", "aria-hidden": "true" }, parts.filter(([amount]) => amount > 0).map(([amount, kind]) =>
+    h("span", { class: kind, vars: { "--share": `${(100 * amount) / total}%` } })));
+
+export const percent = (used, total) => `${total ? Math.round((100 * used) / total) : 0}%`;
+export const usageBar = (used, total) => bar([[used, used > 0.9 * total ? "warn" : "accent"]], total);
+
+const RESOURCES = [
+  ["CPU", "CPU", megahertz],
+  ["MemoryMB", "Memory", megabytes],
+  ["DiskMB", "Disk", megabytes],
+  ["Cores", "Reserved cores", count],
+  ["Devices", "Devices", count],
+];
+
+export const meters = ({ Used, Total }) =>
+  h("div", { class: "meters" }, RESOURCES.filter(([key]) => Total[key]).map(([key, label, format]) =>
+    h("div", null,
+      h("p", { class: "apart" }, label, h("b", null, percent(Used[key], Total[key]))),
+      usageBar(Used[key], Total[key]),
+      h("p", { class: "quiet" }, `${format(Used[key])} of ${format(Total[key])}`))));
+
+export const choice = (label, options, chosen, onchange) =>
+  h("select", { "aria-label": label, onchange }, options.map(([value, words]) =>
+    h("option", { value, selected: value === chosen }, words)));

@@ -1,0 +1,35 @@
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { segment } from "../links.js";
+import { live, problem } from "../live.js";
+import { allocationsCard } from "../parts/allocations.js";
+import { numaCard } from "../parts/numa-map.js";
+import { badge, facts, heading, meters, pairs } from "../parts/widgets.js";
+
+export function nodeView(view, id) {
+  if (!view.access.Nodes) return [heading("Node"), problem({ status: 403 })];
+  const path = `node/${segment(id)}`;
+  const { element } = live(view, {
+    topics: ["Node", "Allocation"],
+    load: (signal) => Promise.all([get(path, {}, signal), get(`ui/${path}`, {}, signal)]),
+    draw: ([node, usage]) => [
+      heading(node.Name, { above: "Node", beside: badge(usage.Condition) }),
+      h("div", { class: "card", "data-key": "facts" }, about(node), meters(usage)),
+      numaCard(node, usage),
+      pairs("Attributes", node.Attributes),
+      pairs("Meta", node.Meta),
+    ],
+  });
+  return [element, allocationsCard(view, `ui/${path}/allocations`)];
+}
+
+const about = (node) =>
+  facts({
+    ID: h("code", null, node.ID),
+    Address: node.HTTPAddr,
+    Datacenter: node.Datacenter,
+    Pool: node.NodePool,
+    Class: node.NodeClass,
+    Drivers: Object.keys(node.Drivers ?? {}).filter((name) => node.Drivers[name].Healthy).join(", "),
+    Note: node.LastDrain?.Meta?.trouble || node.StatusDescription,
+  });

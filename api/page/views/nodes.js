@@ -1,0 +1,35 @@
+import { h } from "../dom.js";
+import { count, megabytes } from "../format.js";
+import { nodeLink } from "../links.js";
+import { problem } from "../live.js";
+import { list } from "../parts/list.js";
+import { badge, heading, percent, quiet, table, usageBar } from "../parts/widgets.js";
+
+export function nodesView(view) {
+  if (!view.access.Nodes) return [heading("Nodes"), problem({ status: 403 })];
+  const { controls, element } = list(view, {
+    noun: "nodes",
+    path: "ui/nodes",
+    topics: ["Node", "Allocation"],
+    statuses: ["ready", "draining", "ineligible", "initializing", "down"],
+    hint: "Search by name, id, pool or class",
+    nothing: ["No nodes yet. Start one with ", h("code", null, "corral client"), "."],
+    draw: (rows) => table("Nodes", rows, {
+      Name: (node) => nodeLink(node.ID, node.Name),
+      Status: (node) => badge(node.Condition),
+      Datacenter: (node) => node.Datacenter,
+      Pool: (node) => node.NodePool,
+      Class: (node) => node.NodeClass,
+      "#NUMA nodes": (node) => node.NUMANodes,
+      CPU: (node) => usage(node, "CPU", `${count(node.Total.Cores)} cores`),
+      Memory: (node) => usage(node, "MemoryMB", megabytes(node.Total.MemoryMB)),
+      "#Devices": ({ Used, Total }) => (Total.Devices ? `${Used.Devices} of ${Total.Devices}` : quiet("none")),
+    }, (node) => node.ID),
+  });
+  return [h("div", { class: "apart" }, heading("Nodes"), controls), h("div", { class: "card" }, element)];
+}
+
+const usage = ({ Used, Total }, key, size) =>
+  h("div", { class: "measured" },
+    usageBar(Used[key], Total[key]),
+    quiet(`${percent(Used[key], Total[key])} of ${size}`));

@@ -1,0 +1,186 @@
+"""What the web page needs and Nomad's routes would give only by sending everything.
+
+None blocks. Whatever grows with the cluster is gone through in slices, between which other work runs.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TypeVar
+
+from aiohttp import web
+
+from corral.api.access.permissions import FILTERED, NODE_READ, OPERATOR_READ, READ_JOB
+from corral.api.call import Call
+from corral.api.decoding import Json
+from corral.api.events.selection import may_follow_any
+from corral.api.replies import json_reply
+from corral.api.router import Route
+from corral.api.views import overviews as views
+from corral.fsm.commands import Refused
+from corral.fsm.records.allocation import Allocation
+
+ROWS_PER_PAGE = 50
+KEYS_PER_SLICE = 1000
+
+K = TypeVar("K")
+
+
+async def _slices(keys: Sequence[K]) -> AsyncIterator[Sequence[K]]:
+    """The state moves on between two, so a key's record may be gone."""
+    for start in range(0, len(keys), KEYS_PER_SLICE):
+        yield keys[start : start + KEYS_PER_SLICE]
+        await asyncio.sleep(0)
+
+
+async def _page(
+    call: Call, keys: Sequence[K], row_of: Callable[[K], Callable[[], Json] | None]
+) -> web.Response:
+    """`row_of` says whether a key is listed, and if so how to show it. A token is a place among the keys."""
+    place = call.number("next_token", 2**32)
+    rows: list[Json] = []
+    async for some in _slices(keys[place:]):
+        for key in some:
+            if view := row_of(key):
+                if len(rows) == ROWS_PER_PAGE:
+                    return json_reply(rows, {"X-Nomad-NextToken": str(place)})
+                rows.append(view())
+            place += 1
+    return json_reply(rows)
+
+
+async def access(call: Call) -> web.Response:
+    """So that the page asks only for what it will be given."""
+    rights = call.rights
+    return json_reply(
+        {
+            "ACLEnabled": call.doors.acl,
+            "TokenName": rights.token.name if rights.token else "",
+            "Jobs": rights.allows_somewhere("namespace", "list-jobs"),
+            "Nodes": NODE_READ.holds(call),
+            "Events": may_follow_any(call),
+            "Index": call.server.state.index,
+        }
+    )
+
+
+async def cluster(call: Call) -> web.Response:
+    """A part that the token may not see is null. The leader and the queues are in routes that need none."""
+    server = call.server
+    await call.catch_up()
+    servers = await server.membership.health(server.clock)
+    leader = next((each.peer for each in servers if each.peer.leads), None)
+    capacity = await _capacity(call) if NODE_READ.holds(call) else None
+    jobs = await _job_counts(call) if call.rights.allows_somewhere("namespace", "list-jobs") else None
+    return json_reply(
+        {
+            "Leader": leader.address if leader else "",
+            "Queues": leader.profile.queues if leader and leader.profile else None,
+            "Servers": views.server_rows(servers) if OPERATOR_READ.holds(call) else None,
+            "Capacity": capacity,
+            "Jobs": jobs,
+        }
+    )
+
+
+async def _capacity(call: Call) -> Json:
+    """A node that is down offers nothing."""
+    conditions: Counter[str] = Counter()
+    total = used = [0] * len(views.RESOURCES)
+    async for ids in _slices(list(call.server.state.nodes)):
+        state = call.server.state
+        nodes = list(filter(None, map(state.nodes.get, ids)))
+        conditions.update(map(views.node_condition, nodes))
+        up = [node.id for node in nodes if node.status == "ready"]
+        total = list(map(sum, zip(total, *(views.offered(state.capacity[each]) for each in up), strict=True)))
+        used = list(map(sum, zip(used, *(views.held(state.usage[each]) for each in up), strict=True)))
+    return {
+        "Nodes": conditions,
+        "Total": dict(zip(views.RESOURCES, total, strict=True)),
+        "Used": dict(zip(views.RESOURCES, used, strict=True)),
+    }
+
+
+async def _job_counts(call: Call) -> Json:
+    statuses: Counter[str] = Counter()
+    running = queued = 0
+    async for keys in _slices(list(call.server.state.summaries)):
+        for summary in filter(None, map(call.server.state.summaries.get, keys)):
+            if call.rights.allows("namespace", "list-jobs", name=summary.namespace):
+                statuses[summary.status] += 1
+                for group in summary.summary.values():
+                    running, queued = running + group.running, queued + group.queued
+    return {"Statuses": statuses, "RunningAllocations": running, "QueuedAllocations": queued}
+
+
+async def nodes(call: Call) -> web.Response:
+    """By name, with shorter ones first, which puts node-9 before node-10."""
+    text, condition = call.text("search").lower(), call.text("status")
+    await call.catch_up()
+    found: list[tuple[int, str, str]] = []
+    async for ids in _slices(list(call.server.state.nodes)):
+        for node in filter(None, map(call.server.state.nodes.get, ids)):
+            words = f"{node.name} {node.datacenter} {node.node_pool} {node.node_class}".lower()
+            is_found = text in words or node.id.startswith(text)
+            if is_found and (not condition or condition == views.node_condition(node)):
+                found.append((len(node.name), node.name, node.id))
+
+    def row_of(key: tuple[int, str, str]) -> Callable[[], Json] | None:
+        state = call.server.state
+        return (lambda: views.node_row(state, node)) if (node := state.nodes.get(key[2])) else None
+
+    return await _page(call, sorted(found), row_of)
+
+
+async def node(call: Call) -> web.Response:
+    await call.catch_up()
+    state = call.server.state
+    if (found := state.nodes.get(call.id)) is None:
+        raise Refused("not-found", "node not found")
+    holdings = [
+        views.holding(alloc, is_named=_may_read(call, alloc))
+        for alloc in state.allocs_on_node(call.id)
+        if alloc.live and (alloc.resources.cores or alloc.resources.devices)
+    ]
+    usable = list(state.capacity[call.id].core_mhz)
+    return json_reply(views.node_row(state, found) | {"UsableCores": usable, "Holdings": holdings})
+
+
+async def allocs_on_node(call: Call) -> web.Response:
+    await call.catch_up()
+    return await _alloc_page(call, [alloc.id for alloc in call.server.state.allocs_on_node(call.id)])
+
+
+async def allocs_of_job(call: Call) -> web.Response:
+    await call.catch_up()
+    state = call.server.state
+    job = state.job(call.job_key)
+    return await _alloc_page(call, state.alloc_ids_of_job(call.job_key), job.create_index if job else 0)
+
+
+async def _alloc_page(call: Call, ids: list[str], least_index: int = 0) -> web.Response:
+    """Newest first. Those from before `least_index` were left by a purged job of the same name."""
+    status = call.text("status")
+
+    def row_of(alloc_id: str) -> Callable[[], Json] | None:
+        state = call.server.state
+        alloc = state.allocs.get(alloc_id)
+        if alloc is None or status not in ("", alloc.client_status) or alloc.job.create_index < least_index:
+            return None
+        return (lambda: views.alloc_row(state.nodes, alloc)) if _may_read(call, alloc) else None
+
+    return await _page(call, ids[::-1], row_of)
+
+
+def _may_read(call: Call, alloc: Allocation) -> bool:
+    return call.rights.allows("namespace", "read-job", name=alloc.job.namespace)
+
+
+ROUTES = (
+    Route("GET", "/v1/ui/access", access, FILTERED),
+    Route("GET", "/v1/ui/cluster", cluster, FILTERED),
+    Route("GET", "/v1/ui/nodes", nodes, NODE_READ),
+    Route("GET", "/v1/ui/node/{id}", node, NODE_READ),
+    Route("GET", "/v1/ui/node/{id}/allocations", allocs_on_node, NODE_READ),
+    Route("GET", "/v1/ui/job/{id}/allocations", allocs_of_job, READ_JOB),
+)
