@@ -14,7 +14,8 @@ const REST_MS = 1_000;
 const REST_PER_READ = 4;
 
 /** Gives the element, and `reload`, which reads at once. It all ends with the view's signal. */
-export function live(view, { topics, load, draw, pollMs = view.access.Events ? POLL_MS : RETRY_MS }) {
+export function live(view, { topics, load, draw, leastRestMs = REST_MS, pollMs }) {
+  pollMs ??= view.access.Events ? POLL_MS : RETRY_MS;
   const element = h("div", { class: "stack" }, h("p", { class: "quiet" }, "Loading…"));
   let round, changed, shown;
 
@@ -39,7 +40,7 @@ export function live(view, { topics, load, draw, pollMs = view.access.Events ? P
       changed = new AbortController();
       const woken = AbortSignal.any([signal, changed.signal]);
       const waitMs = await read(signal);
-      const restMs = Math.max(REST_MS, REST_PER_READ * (performance.now() - started));
+      const restMs = Math.max(leastRestMs, REST_PER_READ * (performance.now() - started));
       await Promise.all([sleep(restMs, signal), sleep(waitMs, woken)]);
       await visible();
     }

@@ -114,22 +114,27 @@ async def _job_counts(call: Call) -> Json:
 
 
 async def nodes(call: Call) -> web.Response:
-    """By name, with shorter ones first, which puts node-9 before node-10."""
+    """By name, with node-9 before node-10."""
     text, condition = call.text("search").lower(), call.text("status")
     await call.catch_up()
-    found: list[tuple[int, str, str]] = []
+    found: list[tuple[str, str]] = []
     async for ids in _slices(list(call.server.state.nodes)):
         for node in filter(None, map(call.server.state.nodes.get, ids)):
             words = f"{node.name} {node.datacenter} {node.node_pool} {node.node_class}".lower()
             is_found = text in words or node.id.startswith(text)
             if is_found and (not condition or condition == views.node_condition(node)):
-                found.append((len(node.name), node.name, node.id))
+                found.append((_natural_order(node.name), node.id))
 
-    def row_of(key: tuple[int, str, str]) -> Callable[[], Json] | None:
+    def row_of(key: tuple[str, str]) -> Callable[[], Json] | None:
         state = call.server.state
-        return (lambda: views.node_row(state, node)) if (node := state.nodes.get(key[2])) else None
+        return (lambda: views.node_row(state, node)) if (node := state.nodes.get(key[1])) else None
 
     return await _page(call, sorted(found), row_of)
+
+
+def _natural_order(name: str) -> str:
+    stem = name.rstrip("0123456789")
+    return stem + name[len(stem) :].zfill(20)
 
 
 async def node(call: Call) -> web.Response:

@@ -30,6 +30,8 @@ export function allocationsCard(view, path, namespace) {
     }, (row) => row.ID),
   });
   return h("section", { class: "card", "aria-label": "Allocations" },
-    h("div", { class: "apart" }, h("h2", null, "Allocations"), controls),
+    h("div", { class: "apart" },
+      h("div", null, h("h2", null, "Allocations"), quiet("Open one for its task events and logs.")),
+      controls),
     element);
 }

@@ -1,7 +1,7 @@
 // Sockets, their NUMA nodes, and in each the cores, memory and devices, coloured by who holds them.
 
 import { h } from "../dom.js";
-import { megabytes, plural, ranges, sum } from "../format.js";
+import { megabytes, ranges, sum } from "../format.js";
 import { allocLink } from "../links.js";
 import { bar, card, quiet, table } from "./widgets.js";
 
@@ -46,7 +46,7 @@ function devicesOf(groups, holders) {
   const holderOf = new Map(holders.flatMap((holder) => holder.Devices.map((pair) => [pair.join("/"), holder])));
   return groups.flatMap((group) => (group.Instances ?? []).map((instance) => {
     const model = `${group.Vendor}/${group.Type}/${group.Name}`;
-    return { ...instance, model, holder: holderOf.get(`${model}/${instance.ID}`) };
+    return { ...instance, type: group.Type, model, holder: holderOf.get(`${model}/${instance.ID}`) };
   }));
 }
 
@@ -57,7 +57,7 @@ function numaNode(machine, id, cores) {
   return h("div", { class: "numa-node", role: "group", "aria-label": `NUMA node ${id}` },
     h("div", { class: "apart" },
       h("h4", null, `NUMA node ${id}`),
-      quiet(`${free.length} of ${plural(cores.length, "core")} free`)),
+      quiet(`${free.length} of ${cores.length} free`)),
     h("div", { class: "cores" }, [...physical.values()].map((threads) =>
       h("span", { class: "physical" }, threads.map((core) => coreCell(machine, core.ID))))),
     memory(machine, id),
@@ -80,10 +80,10 @@ function memory({ topology, holders }, id) {
 }
 
 const deviceList = (devices) =>
-  h("ul", { class: "devices" }, devices.map(({ ID, Healthy, model, holder }) =>
-    h("li", { title: ID },
+  h("ul", { class: "devices" }, devices.map(({ ID, Healthy, type, model, holder }) =>
+    h("li", { title: `${model} ${ID}` },
       h("span", { class: `swatch ${holder?.colour ?? (Healthy ? "" : "kept")}` }),
-      model,
+      `${type} ${ID}`,
       quiet(holder?.name ?? (Healthy ? "free" : "unhealthy")))));
 
 const holderTable = (holders) =>

@@ -32,7 +32,7 @@ function tiles({ Leader, Servers, Capacity, Jobs }) {
     Jobs && tally("Jobs", "#/jobs", Jobs.Statuses),
     Jobs && tile("Running allocations", count(Jobs.RunningAllocations),
       Jobs.QueuedAllocations
-        ? h("a", { href: "#/jobs?status=waiting" }, `${count(Jobs.QueuedAllocations)} waiting for room`)
+        ? h("a", { href: "#/jobs?status=queued" }, `${count(Jobs.QueuedAllocations)} waiting for room`)
         : "None waits for room"),
   ];
 }
@@ -49,7 +49,7 @@ const queues = ({ Ready, InFlight, Waiting, Delayed, Blocked }) =>
   facts({
     "Ready to schedule": count(Ready),
     "Being committed": count(InFlight),
-    "Behind their job's last": count(Waiting),
+    "Waiting their turn": count(Waiting),
     Delayed: count(Delayed),
     Blocked: count(Blocked),
   }, "facts large");

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { h } from "../dom.js";
+import { h, patch } from "../dom.js";
 import { ago, count } from "../format.js";
 import { jobLink, segment } from "../links.js";
 import { live } from "../live.js";
@@ -9,41 +9,50 @@ import { explanationCard } from "../parts/explanation.js";
 import { STAGES, inStage, jobStatus } from "../parts/job-summary.js";
 import { badge, card, empty, facts, heading, pairs, quiet, table } from "../parts/widgets.js";
 
+const TOPICS = ["Job", "Allocation", "Evaluation", "Deployment", "Node"];
 const MOST_GROUPS = 50;
 // An explanation tries the job on every node, so it is asked for less often than the counts.
-const EXPLAIN_MS = 5_000;
+const EXPLAIN_REST_MS = 5_000;
 
 export function jobView(view, namespace, id) {
   const path = `job/${segment(id)}`;
-  const allocations = allocationsCard(view, `ui/${path}/allocations`, namespace);
-  let job, explanation, explainedAt;
+  const read = (part, signal) => get(path + part, { namespace }, signal);
+  let waitingVersion = null;
 
-  async function load(signal) {
-    const read = (part) => get(path + part, { namespace }, signal);
-    const failed = (error) => {
-      allocations.hidden = error.status === 403 || error.status === 404;
+  const explanation = live(view, {
+    topics: TOPICS,
+    leastRestMs: EXPLAIN_REST_MS,
+    load: async (signal) => waitingVersion !== null && read("/explain", signal),
+    draw: (answer) => answer && explanationCard(answer, view.access),
+  });
+  const progress = h("div", { class: "stack" });
+  const below = h("div", { class: "stack", hidden: true },
+    explanation.element, progress, allocationsCard(view, `ui/${path}/allocations`, namespace));
+
+  function load(signal) {
+    return Promise.all(["", "/summary", "/deployment"].map((part) => read(part, signal))).catch((error) => {
+      below.hidden ||= error.status === 403 || error.status === 404; // or each part would say so again
       throw error;
-    };
-    const [current, summary, deployment] = await Promise.all(["", "/summary", "/deployment"].map(read)).catch(failed);
-    const isOld = !explanation || job.Version !== current.Version || performance.now() > explainedAt + EXPLAIN_MS;
-    allocations.hidden = false;
-    job = current;
-    if (job.Stop || !inStage(summary, "Queued")) explanation = null;
-    else if (isOld) [explanation, explainedAt] = [await read("/explain"), performance.now()];
-    return { summary, deployment };
+    });
   }
 
-  const draw = ({ summary, deployment }) => [
-    heading(id, { above: ["Job in ", namespace], beside: badge(jobStatus(job, summary)) }),
-    h("div", { class: "card", "data-key": "facts" }, about(job)),
-    explanation && explanationCard(explanation, view.access),
-    h("div", { class: "columns", "data-key": "progress" },
-      groupsCard(job, summary),
-      deployment && deploymentCard(deployment)),
-    pairs("Meta", job.Meta),
-  ];
+  function draw([job, summary, deployment]) {
+    const waiting = !job.Stop && inStage(summary, "Queued") ? job.Version : null;
+    if (waiting !== waitingVersion) {
+      waitingVersion = waiting;
+      explanation.reload();
+    }
+    below.hidden = false;
+    patch(progress,
+      h("div", { class: "columns" }, groupsCard(job, summary), deployment && deploymentCard(deployment)),
+      pairs("Meta", job.Meta));
+    return [
+      heading(id, { above: ["Job in ", namespace], beside: badge(jobStatus(job, summary)) }),
+      h("div", { class: "card", "data-key": "facts" }, about(job)),
+    ];
+  }
 
-  return [live(view, { topics: ["Job", "Allocation", "Evaluation", "Deployment", "Node"], load, draw }).element, allocations];
+  return [live(view, { topics: TOPICS, load, draw }).element, below];
 }
 
 const about = (job) =>

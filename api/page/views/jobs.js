@@ -15,7 +15,7 @@ export function jobsView(view) {
     path: "jobs",
     ask: (filters) => ({ namespace: "*", per_page: PER_PAGE, filter: expression(filters) }),
     topics: ["Job", "Allocation", "Evaluation"],
-    statuses: ["running", "pending", "dead", "waiting"],
+    statuses: ["running", "pending", "dead", "queued"],
     hint: "Search by name or namespace",
     nothing: ["No jobs yet. Start one with ", h("code", null, "corral job run FILE"), "."],
     draw: (rows) => table("Jobs", rows, {
@@ -35,7 +35,7 @@ function expression({ search, status }) {
   // Each sign is written as its code, so that none means anything to the filter or to the pattern.
   const literal = search.replace(/[^\p{L}\p{N}]/gu, (sign) => `\\x{${sign.codePointAt(0).toString(16)}}`);
   const named = ["ID", "Name", "Namespace"].map((field) => `${field} matches \`(?i)${literal}\``).join(" or ");
-  const staged = status === "waiting"
+  const staged = status === "queued"
     ? "any JobSummary.Summary as _, group { group.Queued != 0 }"
     : `Status == ${JSON.stringify(status)}`;
   return [search && named, status && staged].filter(Boolean).map((each) => `(${each})`).join(" and ");

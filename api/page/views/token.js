@@ -13,6 +13,7 @@ export function tokenView(view) {
   function use(secret) {
     token.set(secret);
     if (currentPlace().section === "token") history.replaceState(null, "", "#/cluster");
+    document.querySelector("main").focus();
     view.startSession();
   }
 
