@@ -38,11 +38,13 @@ export async function getPage(path, parameters, signal) {
 }
 
 /** What the token may see. With `stale`, it is known even while there is no leader. */
-export const getAccess = (signal, secret) => get("ui/access", { namespace: "*", stale: true }, signal, secret);
+export const getAccess = (signal, secret) =>
+  get("ui/access", { namespace: "*", stale: true }, signal, secret);
 
 export async function* textOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let piece = await reader.read(); !piece.done; piece = await reader.read()) yield piece.value;
 }
 
-export const describe = (error) => (error instanceof ApiError ? error.message : "The server does not answer.");
+export const describe = (error) =>
+  (error instanceof ApiError ? error.message : "The server does not answer.");

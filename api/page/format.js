@@ -11,7 +11,8 @@ export const megabytes = (value) => scaled(value, 1024, ["MiB", "GiB", "TiB", "P
 export const megahertz = (value) => scaled(value, 1000, ["MHz", "GHz", "THz", "PHz"]);
 
 function scaled(value, step, [unit, ...larger]) {
-  return value >= step && larger.length ? scaled(value / step, step, larger) : `${ROUGH.format(value)} ${unit}`;
+  if (value >= step && larger.length) return scaled(value / step, step, larger);
+  return `${ROUGH.format(value)} ${unit}`;
 }
 
 export function ago(nanoseconds) {

@@ -10,7 +10,7 @@ const POLL_MS = 30_000;
 const RETRY_MS = 5_000;
 // However many events arrive, one read is under way at most, and then comes a rest. A slow read earns a
 // longer one, so a busy server is asked less.
-const REST_MS = 1_000;
+const REST_MS = 500;
 const REST_PER_READ = 4;
 
 /** Gives the element, and `reload`, which reads at once. It all ends with the view's signal. */

@@ -7,6 +7,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from support.commands import CHECKOUT, job_file, running_dev
@@ -60,4 +61,6 @@ async def test_an_installed_corral_runs_a_job_outside_the_checkout(repository, t
     async with running_dev(tmp_path, job.name, command=[home / "bin/corral"]) as dev:
         await dev.shows(r"t \| it ran")
         await dev.shows("is complete")
+        async with aiohttp.request("GET", f"http://{dev.http}/ui/views/jobs.js") as script:
+            assert script.status == 200
     assert dev.process.returncode == 0

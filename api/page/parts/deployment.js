@@ -6,7 +6,8 @@ const MOST_GROUPS = 50;
 
 export const deploymentCard = (deployment) =>
   card("Deployment",
-    h("p", null, badge(deployment.Status), ` Version ${deployment.JobVersion}. `, quiet(deployment.StatusDescription)),
+    h("p", null,
+      badge(deployment.Status), ` Version ${deployment.JobVersion}. `, quiet(deployment.StatusDescription)),
     table("Deployment", Object.entries(deployment.TaskGroups).slice(0, MOST_GROUPS), {
       Group: ([name]) => name,
       Healthy: ([, group]) => progress(group),
@@ -17,7 +18,8 @@ export const deploymentCard = (deployment) =>
 
 const progress = ({ HealthyAllocs, UnhealthyAllocs, DesiredTotal }) =>
   h("div", { class: "measured" },
-    bar([[HealthyAllocs, "good"], [UnhealthyAllocs, "bad"]], Math.max(DesiredTotal, HealthyAllocs + UnhealthyAllocs)),
+    bar([[HealthyAllocs, "good"], [UnhealthyAllocs, "bad"]],
+      Math.max(DesiredTotal, HealthyAllocs + UnhealthyAllocs)),
     `${count(HealthyAllocs)} of ${count(DesiredTotal)}`);
 
 function canaries({ DesiredCanaries, PlacedCanaries, Promoted }) {

@@ -8,7 +8,8 @@ import { table } from "./widgets.js";
 const MOST_GROUPS = 10;
 
 export function explanationCard({ Reason, Groups }, access) {
-  const waiting = Object.entries(Groups).filter(([, group]) => group.Queued && group.Nodes).slice(0, MOST_GROUPS);
+  const waiting = Object.entries(Groups).filter(([, group]) => group.Queued && group.Nodes)
+    .slice(0, MOST_GROUPS);
   return h("section", { class: "card attention", "aria-label": "Why it waits", "data-key": "explanation" },
     h("h2", null, "Why it waits"),
     h("p", { class: "reason" }, Reason),

@@ -4,7 +4,8 @@ import { bar, quiet, toneOf } from "./widgets.js";
 
 export const STAGES = ["Running", "Starting", "Queued", "Complete", "Failed", "Lost"];
 
-export const inStage = (summary, stage) => sum(Object.values(summary.Summary ?? {}).map((group) => group[stage]));
+export const inStage = (summary, stage) =>
+  sum(Object.values(summary.Summary ?? {}).map((group) => group[stage]));
 
 export function jobStatus(job, summary) {
   if (job.Stop) return "stopped";
@@ -13,7 +14,8 @@ export function jobStatus(job, summary) {
 
 /** A bar of its allocations by stage, and the same in words. */
 export function stages(summary) {
-  const parts = STAGES.map((stage) => [inStage(summary, stage), stage.toLowerCase()]).filter(([amount]) => amount);
+  const parts = STAGES.map((stage) => [inStage(summary, stage), stage.toLowerCase()])
+    .filter(([amount]) => amount);
   return h("div", { class: "measured" },
     bar(parts.map(([amount, word]) => [amount, toneOf(word)]), sum(parts.map(([amount]) => amount))),
     quiet(parts.map(([amount, word]) => `${count(amount)} ${word}`).join(", ") || "none"));

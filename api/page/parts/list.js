@@ -9,8 +9,9 @@ import { choice, empty, quiet } from "./widgets.js";
 const TYPING_MS = 200;
 
 /** `ask` turns the filters, `search` and `status`, into parameters. `nothing` stands in for an empty list. */
-export function list(view, { noun, path, ask = (filters) => filters, topics, statuses, hint, draw, nothing }) {
-  const filters = { search: view.parameters.get("search") ?? "", status: view.parameters.get("status") ?? "" };
+export function list(view, { noun, path, ask = (same) => same, topics, statuses, hint, draw, nothing }) {
+  const given = (name) => view.parameters.get(name) ?? "";
+  const filters = { search: given("search"), status: given("status") };
   let tokens = []; // of each page after the first, up to this one
   let typing;
 
@@ -22,12 +23,15 @@ export function list(view, { noun, path, ask = (filters) => filters, topics, sta
     },
     draw: ({ rows, next, trail }) => [
       rows.length ? draw(rows) : empty(filters.search || filters.status ? `No ${noun} match.` : nothing),
-      (next || trail.length > 0) && h("nav", { class: "pager", "aria-label": `Pages of ${noun}`, "data-key": "pager" },
-        turn("Previous", trail.length > 0 && trail.slice(0, -1)),
-        quiet(`Page ${trail.length + 1}`),
-        turn("Next", next && [...trail, next])),
+      (next || trail.length > 0) && pager(trail, next),
     ],
   });
+
+  const pager = (trail, next) =>
+    h("nav", { class: "pager", "aria-label": `Pages of ${noun}`, "data-key": "pager" },
+      turn("Previous", trail.length > 0 && trail.slice(0, -1)),
+      quiet(`Page ${trail.length + 1}`),
+      turn("Next", next && [...trail, next]));
 
   // A button that was really disabled would drop the keyboard's focus on the last page.
   const turn = (words, to) =>

@@ -6,7 +6,7 @@ import { segment } from "../links.js";
 import { sleep, visible } from "../time.js";
 import { choice } from "./widgets.js";
 
-const TAIL_BYTES = 50_000;
+const TAIL = { origin: "end", offset: 50_000, follow: true, plain: true };
 const MOST_CHARACTERS = 200_000;
 const DRAW_MS = 100;
 const RETRY_MS = 5_000;
@@ -15,7 +15,7 @@ const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 export function logsCard(view, allocId, tasks) {
   const output = h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Log output" });
   const status = h("p", { class: "quiet", role: "status" });
-  const asked = { task: tasks[0], type: "stdout", origin: "end", offset: TAIL_BYTES, follow: true, plain: true };
+  const asked = { ...TAIL, task: tasks[0], type: "stdout" };
   let reading;
 
   async function follow() {
@@ -32,7 +32,8 @@ export function logsCard(view, allocId, tasks) {
         return;
       } catch (error) {
         if (signal.aborted) return;
-        status.textContent = error.status === 403 ? "Your token does not allow reading logs." : describe(error);
+        status.textContent =
+          error.status === 403 ? "Your token does not allow reading logs." : describe(error);
         if (error.status < 500) return;
         await sleep(RETRY_MS, signal);
       }

@@ -43,7 +43,8 @@ function socketName(cores) {
 }
 
 function devicesOf(groups, holders) {
-  const holderOf = new Map(holders.flatMap((holder) => holder.Devices.map((pair) => [pair.join("/"), holder])));
+  const holderOf =
+    new Map(holders.flatMap((holder) => holder.Devices.map((pair) => [pair.join("/"), holder])));
   return groups.flatMap((group) => (group.Instances ?? []).map((instance) => {
     const model = `${group.Vendor}/${group.Type}/${group.Name}`;
     return { ...instance, type: group.Type, model, holder: holderOf.get(`${model}/${instance.ID}`) };
@@ -52,12 +53,13 @@ function devicesOf(groups, holders) {
 
 function numaNode(machine, id, cores) {
   const free = cores.filter((core) => machine.usable.has(core.ID) && !machine.coreHolder.has(core.ID));
-  const physical = Map.groupBy(cores, (core) => `${core.SocketID}/${core.PhysicalCoreID ?? `alone ${core.ID}`}`);
+  const physical =
+    Map.groupBy(cores, (core) => `${core.SocketID}/${core.PhysicalCoreID ?? `alone ${core.ID}`}`);
   const devices = machine.devices.filter((device) => device.Locality?.NUMANode === id);
   return h("div", { class: "numa-node", role: "group", "aria-label": `NUMA node ${id}` },
     h("div", { class: "apart" },
       h("h4", null, `NUMA node ${id}`),
-      quiet(`${free.length} of ${cores.length} free`)),
+      quiet(`${free.length} of ${cores.length} cores free`)),
     h("div", { class: "cores" }, [...physical.values()].map((threads) =>
       h("span", { class: "physical" }, threads.map((core) => coreCell(machine, core.ID))))),
     memory(machine, id),
@@ -66,7 +68,8 @@ function numaNode(machine, id, cores) {
 
 function coreCell({ coreHolder, usable }, id) {
   const holder = coreHolder.get(id);
-  const [kind, words] = holder ? [holder.colour, holder.name] : usable.has(id) ? ["", "free"] : ["kept", "kept"];
+  const [kind, words] =
+    holder ? [holder.colour, holder.name] : usable.has(id) ? ["", "free"] : ["kept", "kept"];
   return h("span", { class: `core ${kind}`, role: "img", title: `Core ${id}: ${words}` }, id);
 }
 
@@ -83,14 +86,16 @@ const deviceList = (devices) =>
   h("ul", { class: "devices" }, devices.map(({ ID, Healthy, type, model, holder }) =>
     h("li", { title: `${model} ${ID}` },
       h("span", { class: `swatch ${holder?.colour ?? (Healthy ? "" : "kept")}` }),
-      `${type} ${ID}`,
+      ID.toLowerCase().startsWith(type) ? ID : `${type} ${ID}`,
       quiet(holder?.name ?? (Healthy ? "free" : "unhealthy")))));
 
 const holderTable = (holders) =>
   table("Holders", holders, {
     "Held by": (each) =>
-      [h("span", { class: `swatch ${each.colour}` }), each.ID ? allocLink(each.ID, each.name) : quiet(each.name)],
+      [h("span", { class: `swatch ${each.colour}` }),
+        each.ID ? allocLink(each.ID, each.name) : quiet(each.name)],
     Cores: (each) => ranges(each.Cores),
-    Memory: (each) => Object.entries(each.MemoryMB).map(([id, held]) => `${megabytes(held)} on ${id}`).join(", "),
+    Memory: (each) =>
+      Object.entries(each.MemoryMB).map(([id, held]) => `${megabytes(held)} on NUMA node ${id}`).join(", "),
     Devices: (each) => each.Devices.map(([, id]) => id).join(", "),
   }, (each) => each.ID || null);

@@ -4,8 +4,9 @@ import { h } from "../dom.js";
 import { count, megabytes, megahertz } from "../format.js";
 
 const TONES = {
+  accent: ["starting"],
   good: ["running", "ready", "successful", "succeeded", "healthy", "leader"],
-  warn: ["pending", "queued", "blocked", "starting", "stopping", "paused", "draining", "ineligible", "behind"],
+  warn: ["pending", "queued", "blocked", "stopping", "paused", "draining", "ineligible", "behind"],
   bad: ["failed", "lost", "down", "unreachable"],
   info: ["complete", "canary"],
 };
@@ -55,8 +56,8 @@ export function pairs(title, values) {
 
 /** Each part is [amount, class]. The figures are always written beside it. */
 export const bar = (parts, total) =>
-  h("div", { class: "bar", "aria-hidden": "true" }, parts.filter(([amount]) => amount > 0).map(([amount, kind]) =>
-    h("span", { class: kind, vars: { "--share": `${(100 * amount) / total}%` } })));
+  h("div", { class: "bar", "aria-hidden": "true" }, parts.map(([amount, kind]) =>
+    amount > 0 && h("span", { class: kind, vars: { "--share": `${(100 * amount) / total}%` } })));
 
 export const percent = (used, total) => `${total ? Math.round((100 * used) / total) : 0}%`;
 export const usageBar = (used, total) => bar([[used, used > 0.9 * total ? "warn" : "accent"]], total);

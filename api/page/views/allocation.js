@@ -11,7 +11,9 @@ export function allocationView(view, id) {
   const logs = h("div");
 
   function draw(alloc) {
-    const tasks = Object.entries(alloc.AllocatedResources.Tasks);
+    const { Tasks, TaskLifecycles } = alloc.AllocatedResources;
+    const isHelper = ([name]) => Boolean(TaskLifecycles[name]);
+    const tasks = Object.entries(Tasks).sort((a, b) => isHelper(a) - isHelper(b));
     // The node can only answer for an allocation that it has heard of.
     if (!logs.hasChildNodes() && alloc.ClientStatus !== "pending") {
       logs.append(logsCard(view, id, tasks.map(([name]) => name)));
@@ -36,8 +38,10 @@ const about = (alloc, access) =>
     Node: access.Nodes ? nodeLink(alloc.NodeID, alloc.NodeName) : alloc.NodeName,
     "Job version": alloc.Job.Version,
     Created: ago(alloc.CreateTime),
-    Ports: alloc.AllocatedResources.Shared.Ports?.map((port) => `${port.Label} ${port.HostIP}:${port.Value}`).join(", "),
-    Replaces: alloc.PreviousAllocation && allocLink(alloc.PreviousAllocation, alloc.PreviousAllocation.slice(0, 8)),
+    Ports: alloc.AllocatedResources.Shared.Ports
+      ?.map((port) => `${port.Label} ${port.HostIP}:${port.Value}`).join(", "),
+    Replaces: alloc.PreviousAllocation &&
+      allocLink(alloc.PreviousAllocation, alloc.PreviousAllocation.slice(0, 8)),
     "Replaced by": alloc.NextAllocation && allocLink(alloc.NextAllocation, alloc.NextAllocation.slice(0, 8)),
     Note: alloc.DesiredDescription || alloc.ClientDescription,
   });

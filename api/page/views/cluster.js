@@ -19,15 +19,18 @@ export const clusterView = (view) => [
       cluster.Capacity && card("Capacity in use",
         cluster.Capacity.Total.MemoryMB ? meters(cluster.Capacity) : empty("No node is ready.")),
       card("Evaluations", cluster.Queues ? queues(cluster.Queues) : empty("Only a leader has these counts.")),
-      card("Servers", cluster.Servers ? servers(cluster.Servers) : empty("Seeing them takes an operator policy.")),
+      card("Servers",
+        cluster.Servers ? servers(cluster.Servers) : empty("Seeing them takes an operator policy.")),
     ],
   }).element,
 ];
 
 function tiles({ Leader, Servers, Capacity, Jobs }) {
-  const health = Servers && `${Servers.filter((each) => each.Healthy).length} of ${plural(Servers.length, "server")}`;
+  const health =
+    Servers && `${Servers.filter((each) => each.Healthy).length} of ${plural(Servers.length, "server")}`;
   return [
-    tile("Leader", Servers?.find((each) => each.Leader)?.Name || Leader || "None", health && `${health} healthy`),
+    tile("Leader", Servers?.find((each) => each.Leader)?.Name || Leader || "None",
+      health && `${health} healthy`),
     Capacity && tally("Nodes", "#/nodes", Capacity.Nodes),
     Jobs && tally("Jobs", "#/jobs", Jobs.Statuses),
     Jobs && tile("Running allocations", count(Jobs.RunningAllocations),

@@ -34,7 +34,8 @@ export function jobsView(view) {
 function expression({ search, status }) {
   // Each sign is written as its code, so that none means anything to the filter or to the pattern.
   const literal = search.replace(/[^\p{L}\p{N}]/gu, (sign) => `\\x{${sign.codePointAt(0).toString(16)}}`);
-  const named = ["ID", "Name", "Namespace"].map((field) => `${field} matches \`(?i)${literal}\``).join(" or ");
+  const named = ["ID", "Name", "Namespace"]
+    .map((field) => `${field} matches \`(?i)${literal}\``).join(" or ");
   const staged = status === "queued"
     ? "any JobSummary.Summary as _, group { group.Queued != 0 }"
     : `Status == ${JSON.stringify(status)}`;

@@ -23,7 +23,8 @@ export function nodesView(view) {
       "#NUMA nodes": (node) => node.NUMANodes,
       CPU: (node) => usage(node, "CPU", `${count(node.Total.Cores)} cores`),
       Memory: (node) => usage(node, "MemoryMB", megabytes(node.Total.MemoryMB)),
-      "#Devices": ({ Used, Total }) => (Total.Devices ? `${Used.Devices} of ${Total.Devices}` : quiet("none")),
+      "#Devices": ({ Used, Total }) =>
+        (Total.Devices ? `${Used.Devices} of ${Total.Devices}` : quiet("none")),
     }, (node) => node.ID),
   });
   return [h("div", { class: "apart" }, heading("Nodes"), controls), h("div", { class: "card" }, element)];

@@ -7,7 +7,8 @@ const REFUSED = "The servers do not know this token, or it has expired.";
 
 export function tokenView(view) {
   if (!view.access.ACLEnabled) return [heading("Sign in"), h("p", null, "This cluster needs no token.")];
-  const input = h("input", { id: "secret", type: "password", autocomplete: "off", required: true, autofocus: true });
+  const input = h("input",
+    { id: "secret", type: "password", autocomplete: "off", required: true, autofocus: true });
   const complaint = h("p", { class: "complaint", role: "alert" }, view.access.wasRefused && REFUSED);
 
   function use(secret) {
@@ -34,7 +35,8 @@ export function tokenView(view) {
 
   return h("form", { class: "card sign-in", onsubmit },
     heading("Sign in"),
-    h("p", { class: "quiet" }, "This cluster has access control. Your token is kept until you close this tab."),
+    h("p", { class: "quiet" },
+      "This cluster has access control. Your token is kept until you close this tab."),
     h("label", { for: "secret" }, "Token's secret"),
     input,
     complaint,

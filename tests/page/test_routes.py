@@ -1,0 +1,109 @@
+"""What the servers give the web page."""
+
+import json
+import re
+from pathlib import Path
+
+import aiohttp
+import pytest
+from yarl import URL
+
+import corral.api
+from corral.api.app import serve_http
+from corral.api.routes import overviews
+from corral.fsm.commands import RegisterNode
+from support.api import LOOPBACK, Api, running_api
+from support.cluster import Cluster
+from support.guarded import Caller, guarded_api
+from support.machines import numa_node
+
+
+@pytest.fixture
+async def api(tmp_path):
+    async with running_api(tmp_path) as running:
+        yield running
+
+
+async def test_the_page_is_served_under_a_strict_policy_and_nothing_else_is(api):
+    async def get(path, **headers):
+        async with api.session.get(URL(api.url + path, encoded=True), headers=headers) as reply:
+            return reply
+
+    page = await get("/")
+    policy = page.headers["Content-Security-Policy"]
+
+    assert (page.url.path, page.content_type) == ("/ui/", "text/html")
+    assert (await get("/ui")).url.path == "/ui/"
+    assert policy.startswith("default-src 'none'")
+    assert "unsafe" not in policy
+    assert (await get("/ui/", **{"If-None-Match": page.headers["ETag"]})).status == 304
+    for path in ("/ui/../app.py", "/ui/%2e%2e/app.py", "/ui/views", "/ui/none.js"):
+        assert (await get(path)).status == 404
+
+
+def test_no_script_sets_markup():
+    scripts = list(Path(corral.api.__file__).parent.glob("page/**/*.js"))
+
+    assert scripts
+    assert [each.name for each in scripts if re.search(r"HTML|document\.write", each.read_text())] == []
+
+
+async def test_a_follower_gives_the_leaders_queues_and_names_a_server_that_is_gone():
+    async with Cluster() as cluster, aiohttp.ClientSession() as session:
+        asked, other = cluster.followers
+        async with serve_http(asked, host=LOOPBACK, port=0) as port:
+            api = Api(asked, f"http://{LOOPBACK}:{port}", session)
+            await api.run_job()
+            await cluster.crash(other.address)
+            summary = await api.get("ui/cluster")
+
+        lags = {each["Address"]: each["Lag"] for each in summary["Servers"]}
+        assert (summary["Leader"], summary["Queues"]["Blocked"]) == (cluster.leader.address, 1)
+        assert lags == {cluster.leader.address: 0, asked.address: 0, other.address: None}
+
+
+async def test_sums_and_pages_hold_across_slices(api, monkeypatch):
+    monkeypatch.setattr(overviews, "KEYS_PER_SLICE", 2)
+    monkeypatch.setattr(overviews, "ROWS_PER_PAGE", 3)
+    for name in ("b10", "b9", "a100", "b1", "c"):
+        await api.add_node(name, memory_mb=1000)
+    await api.run_job(count=4, task={"Resources": {"MemoryMB": 100}})
+
+    async def pages(path):
+        reply = await api.call("GET", path)
+        rest = await api.get(f"{path}?next_token={reply.headers['X-Nomad-NextToken']}")
+        return [[row["Name"] for row in page] for page in (reply.json, rest)]
+
+    capacity = (await api.get("ui/cluster"))["Capacity"]
+    assert capacity["Nodes"] == {"ready": 5}
+    assert (capacity["Used"]["MemoryMB"], capacity["Total"]["MemoryMB"]) == (400, 5000)
+    assert await pages("ui/nodes") == [["a100", "b1", "b9"], ["b10", "c"]]
+    assert await pages("ui/job/web/allocations") == [["web.g[3]", "web.g[2]", "web.g[1]"], ["web.g[0]"]]
+    assert await api.get("ui/job/web/allocations?status=failed") == []
+    assert (await api.call("GET", "ui/nodes?next_token=x")).status == 400
+
+
+async def test_a_token_sees_that_cores_are_held_but_not_by_another_namespaces_job(tmp_path):
+    async with guarded_api(tmp_path) as root:
+        node = numa_node()
+        await root.server.write(RegisterNode(node))
+        await root.run_job("secret", task={"Resources": {"Cores": 2}})
+        viewer = await root.holder_of('node { policy = "read" }')
+
+        [holding] = (await viewer.get(f"ui/node/{node.id}"))["Holdings"]
+        nothing = await Caller(root, "").get("ui/cluster")
+
+        assert (holding["ID"], holding["Name"], len(holding["Cores"])) == ("", "", 2)
+        assert await viewer.get(f"ui/node/{node.id}/allocations") == []
+        assert (await viewer.get("ui/cluster"))["Jobs"] is None
+        assert (nothing["Servers"], nothing["Capacity"], nothing["Jobs"]) == (None, None, None)
+
+
+async def test_a_brief_stream_names_each_topic_of_a_write_once(api):
+    await api.add_node()
+    index = (await api.run_job(count=20))["ModifyIndex"]
+
+    async with api.session.get(f"{api.url}/v1/event/stream?brief=true&topic=Allocation&index=1") as reply:
+        lines = [json.loads(await reply.content.readline()) for _ in range(2)]
+
+    assert lines == [{}, {"Index": index, "Events": [{"Topic": "Allocation"}]}]
