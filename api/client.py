@@ -4,9 +4,9 @@ import http.client
 import json
 import shutil
 import ssl
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from typing import IO, Any, NamedTuple, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import IO, Any, NamedTuple, Self, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 from corral.config import values
@@ -16,6 +16,11 @@ from corral.config.tls_errors import explain, is_not_tls, is_other_ca
 
 CONNECT_TIMEOUT_S = 3.0
 TRANSFER_WAIT_S = 3600  # a server is silent while it packs or loads an archive
+
+T = TypeVar("T")
+Query = Mapping[str, str | Sequence[str]]
+
+_BROKEN = (OSError, http.client.HTTPException, ValueError)
 
 
 class ClientError(Exception):
@@ -97,35 +102,73 @@ class Client:
     def upload(self, path: str, file: IO[bytes]) -> Any:
         return self._call("PUT", path, {}, file, wait_s=TRANSFER_WAIT_S).body
 
+    def request(self, method: str, path: str, body: object, query: Query) -> Any:
+        return self._call(method, path, query, None if body is None else json.dumps(body).encode()).body
+
+    @contextmanager
+    def stream(self, path: str, query: Query, *, wait_s: int = 0) -> Iterator[http.client.HTTPResponse]:
+        """An answer to read as it arrives. If it breaks off, the next request starts at another server."""
+        with ExitStack() as stack:
+            response = self._exchange("GET", path, query, None, wait_s, lambda answer: answer, keep=stack)
+            try:
+                yield response
+            except _BROKEN:
+                url = self._urls[0]
+                self.move_on()
+                raise Unreachable(f"{url}: the answer broke off") from None
+
+    def move_on(self) -> None:
+        """Try the server that last answered after all the others."""
+        self._urls = self._urls[1:] + self._urls[:1]
+
     def _call(
         self,
         method: str,
         path: str,
-        query: Mapping[str, str],
+        query: Query,
         body: bytes | IO[bytes] | None = None,
         wait_s: int = 0,
         into: IO[bytes] | None = None,
     ) -> Answer:
-        target = f"{path}?{urlencode(query)}" if query else path
+        return self._exchange(method, path, query, body, wait_s, lambda response: _read(response, into))
+
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        query: Query,
+        body: bytes | IO[bytes] | None,
+        wait_s: int,
+        read: Callable[[http.client.HTTPResponse], T],
+        keep: ExitStack | None = None,
+    ) -> T:
+        """With `keep`, the connection stays open until that is closed."""
+        target = f"{path}?{urlencode(query, doseq=True, errors='replace')}" if query else path
         failures = []
         urls = self._urls
         for position, url in enumerate(urls):
             parts = urlsplit(url)
             sent = False
             try:
-                with closing(self._connection(parts.scheme, parts.netloc)) as connection:
+                with ExitStack() as stack:
+                    connection = stack.enter_context(closing(self._connection(parts.scheme, parts.netloc)))
                     connection.connect()
                     connection.sock.settimeout(self._timeout_s + wait_s)
                     sent = True
                     connection.request(method, parts.path + target, body, self._headers)
-                    answer = _read(connection.getresponse(), into)
+                    response = stack.enter_context(connection.getresponse())
+                    if response.status >= 300:
+                        raise ApiError(response.status, response.read().decode(errors="replace").strip())
+                    answer = read(response)
+                    if keep is not None:
+                        keep.push(stack.pop_all())
                 self._urls = urls[position:] + urls[:position]
                 return answer
             except ApiError as error:
                 if error.status != 503 or method != "GET":
                     raise
                 failures.append(f"{url}: {error}")
-            except (OSError, http.client.HTTPException, ValueError) as error:
+            except _BROKEN as error:
                 failures.append(f"{url}: {_cause(error)}")
                 if sent and method != "GET":  # another server might do it a second time
                     raise Unreachable(f"{failures[-1]}. The request may or may not have been done") from None
@@ -138,8 +181,6 @@ class Client:
 
 
 def _read(response: http.client.HTTPResponse, into: IO[bytes] | None) -> Answer:
-    if response.status >= 300:
-        raise ApiError(response.status, response.read().decode(errors="replace").strip())
     if into is not None:
         into.seek(0)
         into.truncate()  # of what another server began to send

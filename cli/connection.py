@@ -1,21 +1,61 @@
+"""Which cluster a command speaks to, and what the user is told when that fails."""
+
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
-from corral.api.client import Client, ClientError, Unreachable
+from corral.api import sdk
+from corral.api.client import ApiError, Client, ClientError, Unreachable
+from corral.config import values
 from corral.config.settings import SettingsError
+
+
+def remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
+    """For an option that is read far from its command: `ctx.meta` has it under its name."""
+    ctx.meta[str(option.name)] = value
+
+
+address_option = click.option(
+    "--address",
+    "servers",
+    metavar="URL,...",
+    type=lambda text: ",".join(values.urls(text)),
+    expose_value=False,
+    callback=remember,
+    help="The servers, tried in order. Default: CORRAL_ADDR, NOMAD_ADDR, or this machine.",
+)
+namespace_option = click.option(
+    "--namespace",
+    metavar="NAME",
+    expose_value=False,
+    callback=remember,
+    help="Or * for all. Default: CORRAL_NAMESPACE, NOMAD_NAMESPACE, or default.",
+)
+
+
+def client_of(ctx: click.Context) -> sdk.Client:
+    return sdk.Client(ctx.meta.get("servers"), namespace=ctx.meta.get("namespace"))
 
 
 @contextmanager
 def connect() -> Iterator[Client]:
-    """A client for the cluster that the environment names. Its failures become messages."""
+    """Plain HTTP to the cluster, for blocking queries and archives. Its failures become messages."""
+    servers = click.get_current_context().meta.get("servers")
+    with explained():
+        yield Client.from_environment({**os.environ, **({"CORRAL_ADDR": servers} if servers else {})})
+
+
+@contextmanager
+def explained() -> Iterator[None]:
     try:
-        yield Client.from_environment(os.environ)
+        yield
     except Unreachable as error:
         raise click.ClickException(
             f"{error}.\nCORRAL_ADDR says where the servers are. `corral dev` starts a local cluster."
         ) from None
     except (ClientError, SettingsError) as error:
-        raise click.ClickException(str(error)) from None
+        denied = isinstance(error, ApiError) and error.status == 403 and "Permission denied" in str(error)
+        advice = "\nCORRAL_TOKEN must hold a token that allows this." if denied else ""
+        raise click.ClickException(f"{error}{advice}") from None

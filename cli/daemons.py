@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import click
 
+from corral.cli.tree import Lazy
 from corral.config import values
 from corral.config.load import load, options
 from corral.config.settings import ClientSettings, ServerSettings, Setting, Settings, SettingsError
@@ -34,13 +35,21 @@ def _settings(kind: type[S], file: Path | None, flags: Mapping[str, object]) -> 
         raise click.ClickException(str(error)) from None
 
 
-@click.command(params=_flags(ServerSettings))
+@click.group(
+    cls=Lazy,
+    modules={"nouns.cluster": "members"},
+    params=_flags(ServerSettings),
+    invoke_without_command=True,
+    subcommand_metavar="[members]",
+)
 def server(config: Path | None, **flags: str | None) -> None:
-    """Run a server.
+    """Run a server, or list the servers.
 
     Flags beat CORRAL_* variables, which beat the --config file. A cluster of several servers needs
     CORRAL_CLUSTER_KEY. With CORRAL_JOIN_KEY, only nodes that know it can join.
     """
+    if click.get_current_context().invoked_subcommand:
+        return
     settings = _settings(ServerSettings, config, flags)
     # OpenBLAS starts a spinning thread for each core as NumPy loads, and the scheduler has no use for them.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"

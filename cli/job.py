@@ -1,42 +1,124 @@
-"""`corral job ...`"""
+"""The `corral job` commands that take a job file."""
 
-from urllib.parse import quote
+import shlex
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
 
 import click
 
-from corral.cli.connection import connect
+from corral.api.sdk import Client
+from corral.api.sdk.jobs import home_of
+from corral.cli.connection import connect, explained
 from corral.cli.job_file import load_job_file, read_job_file, variable_options
-from corral.cli.submission import follow, submit
-from corral.cli.terminal import say, say_json
+from corral.cli.show.diff import job_diff
+from corral.cli.show.tables import Json, count, heading
+from corral.cli.submission import reasons, submit
+from corral.cli.terminal import Line, Styled, say, say_json
+from corral.cli.verbs import Report, acts, detach_option, index_option, reads
+from corral.cli.waiting import see_through
 
-CANNOT_BE_PLACED = 2  # Nomad's exit status for this
+WOULD_CHANGE, PLAN_FAILED = 1, 255  # as in Nomad
 
-
-@click.group()
-def job() -> None:
-    """Work with jobs.
-
-    CORRAL_ADDR and CORRAL_TOKEN, else NOMAD_ADDR and NOMAD_TOKEN, say which cluster.
-    """
+_CHANGES = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary", "Preemptions")
 
 
-@job.command()
-@click.option("--detach", "-detach", is_flag=True, help="Do not wait for the job to be placed.")
+@click.command()
+@click.option("--short", is_flag=True, help="Leave out the comments.")
+@click.argument("file", default="example.nomad.hcl")
+def init(file: str, short: bool) -> None:
+    """Write a starter job file, by default example.nomad.hcl."""
+    text = files("corral.cli").joinpath("starter.nomad.hcl").read_text()
+    if short:
+        kept = (line.partition(" #")[0] for line in text.splitlines() if not line.lstrip().startswith("#"))
+        text = "\n".join(kept).lstrip() + "\n"
+    try:
+        with open(file, "x") as out:
+            out.write(text)
+    except FileExistsError:
+        raise click.ClickException(f"{file} exists already. Give another name") from None
+    say(f"Wrote {file}", ["Run it: ", Styled(f"corral job run {shlex.quote(file)}", "cyan")])
+
+
+@click.command()
+@detach_option
+@index_option
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)  # Nomad must be told a file's format
 @variable_options
 @click.argument("file")
-def run(file: str, detach: bool, variables: tuple[str, ...], variable_files: tuple[str, ...]) -> None:
-    """Submit a job file in HCL or JSON, or standard input for `-`.
+@acts
+def run(api: Client, file: str, detach: bool, check_index: int | None, **variables: Any) -> None:
+    """Submit a job file, and follow it to the end of its deployment.
 
-    Exits 0 once the job is placed, 2 if some of it cannot be placed now, and 1 on an error.
+    FILE is HCL or JSON, or `-` for standard input. Exits 0 once the job is placed and deployed, 2 if some
+    of it cannot be placed now, and 1 on an error or if the deployment fails. Ctrl-C leaves the job running.
     """
-    request = read_job_file(file, variables, variable_files)
-    with connect() as api:
-        eval_id = submit(api, file, request)
-        if eval_id and not detach and not follow(api, eval_id):
-            raise click.exceptions.Exit(CANNOT_BE_PLACED)
+    request = read_job_file(file, **variables)
+    if check_index is not None:
+        request |= {"EnforceIndex": True, "JobModifyIndex": check_index}
+    query = {} if api.namespace == "default" else {"namespace": home_of(_job(request), api.namespace)}
+    with connect() as http:
+        eval_id = submit(http, file, request, **query)
+    see_through(api, eval_id, detach)
 
 
-@job.command()
+@click.command()
+@click.option("--diff/--no-diff", default=True, help="Whether to show the changes to the job.")
+@variable_options
+@click.argument("file")
+@reads
+def plan(api: Client, file: str, diff: bool, **variables: Any) -> Report:
+    """Show what running a job file would change.
+
+    Exits 0 if no allocation would be made or stopped, 1 if some would, and 255 on an error.
+    """
+    try:
+        with explained():
+            answer = api.jobs.plan(_job(read_job_file(file, **variables)))
+    except click.ClickException as error:
+        error.exit_code = PLAN_FAILED  # type: ignore[misc]
+        raise
+    updates = answer["Annotations"]["DesiredTGUpdates"].values()
+    changes = answer["FailedTGAllocs"] or any(group[name] for group in updates for name in _CHANGES)
+    return Report(answer, _plan_lines(answer, file, diff), WOULD_CHANGE if changes else 0)
+
+
+def _plan_lines(answer: Json, file: str, diff: bool) -> Iterator[Line]:
+    if diff:
+        yield from job_diff(answer["Diff"])
+    yield from heading("Scheduler dry run")
+    for group, metrics in (answer["FailedTGAllocs"] or {}).items():
+        missing = count(metrics.get("CoalescedFailures", 0) + 1, "allocation")
+        yield Styled(f'{missing} of group "{group}" cannot be placed', "red")
+        yield from (f"  - {reason}" for reason in reasons(metrics))
+    if not answer["FailedTGAllocs"]:
+        yield Styled("There is room for everything.", "green")
+    for alloc in answer["Annotations"]["PreemptedAllocs"] or ():
+        yield Styled(f"It would evict {alloc['Name']} from {alloc['NodeName']}.", "yellow")
+    if answer["NextPeriodicLaunch"]:
+        yield f"Its next launch would be at {answer['NextPeriodicLaunch']}."
+    yield from (Styled(line, "yellow") for line in answer["Warnings"].splitlines())
+    rerun = f"corral job run --check-index {answer['JobModifyIndex']} {shlex.quote(file)}"
+    yield ""
+    yield ["To run it unless someone changes the job first: ", Styled(rerun, "cyan")]
+
+
+@click.command()
+@variable_options
+@click.argument("file")
+@reads
+def validate(api: Client, file: str, **variables: Any) -> Report:
+    """Have a server check a job file. Exits 1 if it has faults."""
+    job = _job(read_job_file(file, **variables))
+    answer = api.request("PUT", "/v1/validate/job", {"Job": job}, namespace=home_of(job, api.namespace))
+    faults = answer["ValidationErrors"] or ()
+    lines = [Styled(f"Warning: {line}", "yellow") for line in answer["Warnings"].splitlines()]
+    lines += [Styled(f"{file}: {fault}", "red") for fault in faults] or [Styled(f"{file} is valid.", "green")]
+    return Report(answer, lines, 1 if faults else 0)
+
+
+@click.command()
+@click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it does anyway.")
 @variable_options
 @click.argument("file")
 def parse(file: str, variables: tuple[str, ...], variable_files: tuple[str, ...]) -> None:
@@ -45,18 +127,6 @@ def parse(file: str, variables: tuple[str, ...], variable_files: tuple[str, ...]
     say_json(printed)
 
 
-@job.command()
-@click.option("--namespace", "-namespace", default="default", help="The job's namespace.")
-@click.argument("job_id", metavar="JOB")
-def explain(job_id: str, namespace: str) -> None:
-    """Say why a job is not fully placed: what removed each node, and what the closest ones lack."""
-    with connect() as api:
-        answer = api.get(f"/v1/job/{quote(job_id, safe='')}/explain", namespace=namespace)
-    say(answer["Reason"])
-    for name, group in answer["Groups"].items():
-        if group["Queued"]:
-            say("", f"Group {name}: of {group['Nodes']} nodes, {group['NodesWithRoom']} have room")
-            for removal in group["Removed"]:
-                say(f"  {removal['Nodes']:>6} removed by {removal['Rule']}")
-            for miss in group["Closest"]:
-                say(f"  Close: {miss['Lacks']}")
+def _job(request: Json) -> Json:
+    job = next((value for key, value in request.items() if key.lower() == "job"), None)
+    return job if isinstance(job, dict) else {}

@@ -1,7 +1,6 @@
 """Job files and their variables, as commands take them."""
 
 import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ import click
 from corral.api.hcl.errors import HclError, Source
 from corral.api.jobfile.reading import VARIABLE_PREFIX, JobFile, read_job
 from corral.cli.terminal import say
-from corral.config.text_file import decode_text, read_text
+from corral.cli.verbs import text_of
 
 MAX_SOURCE_BYTES = 2**20  # as in Nomad; a request must have room for the job as well
 
@@ -22,7 +21,6 @@ def variable_options(command: F) -> F:
     """Adds the parameters `variables` and `variable_files`."""
     files = click.option(
         "--var-file",
-        "-var-file",
         "variable_files",
         metavar="FILE",
         multiple=True,
@@ -30,7 +28,6 @@ def variable_options(command: F) -> F:
     )
     flags = click.option(
         "--var",
-        "-var",
         "variables",
         metavar="NAME=VALUE",
         multiple=True,
@@ -72,7 +69,4 @@ def read_job_file(
 
 
 def _source(name: str) -> Source:
-    try:
-        return Source(name, decode_text(sys.stdin.buffer.read()) if name == "-" else read_text(Path(name)))
-    except ValueError as error:
-        raise click.ClickException(f"{name}: {error}") from None
+    return Source(name, text_of(name))

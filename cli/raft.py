@@ -5,8 +5,11 @@ from random import SystemRandom
 
 import click
 
-from corral.cli.connection import connect
-from corral.cli.terminal import say
+from corral.api.sdk import Client
+from corral.cli.connection import address_option, connect
+from corral.cli.show.tables import Json, status, table
+from corral.cli.terminal import Line, say
+from corral.cli.verbs import Report, reads
 
 _PEER = "/v1/operator/raft/peer"
 _CATCH_UP_WAIT_S = 660  # longer than the leader waits, so that its verdict arrives
@@ -18,24 +21,23 @@ def raft() -> None:
 
 
 @raft.command()
-@click.option("--stale", "-stale", is_flag=True, help="Take the server's own list, even with no leader.")
-def list_peers(stale: bool) -> None:
+@click.option("--stale", is_flag=True, help="Take the server's own list, even with no leader.")
+@reads
+def list_peers(api: Client, stale: bool) -> Report:
     """List the servers."""
-    with connect() as api:
-        servers = api.get("/v1/operator/raft/configuration", stale=str(stale))["Servers"]
-    rows = [("Node", "Address", "State")]
-    for server in servers:
-        state = "leader" if server["Leader"] else "follower" if server["Voter"] else "catching up"
-        rows.append(
-            (server["Node"], server["Address"], "no answer" if server["Node"] == "(unknown)" else state)
-        )
-    node_width, address_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-    for node, address, state in rows:
-        say(f"{node:<{node_width}}  {address:<{address_width}}  {state}")
+    servers = api.request("GET", "/v1/operator/raft/configuration", stale=str(stale))["Servers"]
+    return Report(servers, table(servers, {"Node": "Node", "Address": "Address", "State": _state}))
+
+
+def _state(server: Json) -> Line:
+    if server["Node"] == "(unknown)":
+        return status("no answer")
+    return status("leader" if server["Leader"] else "follower" if server["Voter"] else "catching up")
 
 
 @raft.command()
 @click.argument("address")
+@address_option
 def add_peer(address: str) -> None:
     """Add a server that was started with --join. Returns once it has caught up and votes."""
     with connect() as api:
@@ -45,6 +47,7 @@ def add_peer(address: str) -> None:
 
 @raft.command()
 @click.argument("address")
+@address_option
 def remove_peer(address: str) -> None:
     """Remove a server, running or not. A leader hands over first."""
     with connect() as api:
@@ -54,6 +57,7 @@ def remove_peer(address: str) -> None:
 
 @raft.command()
 @click.argument("address", default="")
+@address_option
 def transfer_leadership(address: str) -> None:
     """Hand the lead to ADDRESS, or else to the follower that is furthest on."""
     with connect() as api:

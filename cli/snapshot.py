@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
-from corral.cli.connection import connect
-from corral.cli.terminal import say
+from corral.cli.connection import address_option, connect
+from corral.cli.terminal import say, say_json
+from corral.cli.verbs import json_option
 
 _FILE = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 
@@ -21,8 +22,9 @@ def snapshot() -> None:
 
 
 @snapshot.command()
-@click.option("--stale", "-stale", is_flag=True, help="Take the server's own copy, even with no leader.")
+@click.option("--stale", is_flag=True, help="Take the server's own copy, even with no leader.")
 @_FILE
+@address_option
 def save(file: Path, stale: bool) -> None:
     """Save the state. FILE is replaced only by an archive that is complete, verified and on disk."""
     from corral.api.archives.container import unpack
@@ -43,6 +45,7 @@ def save(file: Path, stale: bool) -> None:
 
 @snapshot.command()
 @_FILE
+@address_option
 def restore(file: Path) -> None:
     """Replace the cluster's whole state with that in FILE, which corral or Nomad saved."""
     with _blaming(file), file.open("rb") as archive, connect() as api:
@@ -53,12 +56,14 @@ def restore(file: Path) -> None:
 
 @snapshot.command()
 @_FILE
-def inspect(file: Path) -> None:
+@json_option
+def inspect(file: Path, as_json: bool) -> None:
     """Verify FILE, and say what a restore would bring. It needs no server."""
     from corral.api.archives.archive import read_archive
 
     with _blaming(file), file.open("rb") as archive:
-        _show(read_archive(archive).report())
+        report = read_archive(archive).report()
+    (say_json if as_json else _show)(report)
 
 
 def _show(report: Mapping[str, Any]) -> None:

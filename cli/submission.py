@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from corral.api.client import ApiError, Client
+from corral.cli.show.tables import count
 from corral.cli.terminal import say
 
 Json = Mapping[str, Any]
@@ -13,10 +14,10 @@ Json = Mapping[str, Any]
 SHOWN_ALLOCATIONS = 10
 
 
-def submit(api: Client, file: str, request: Json) -> str:
+def submit(api: Client, file: str, request: Json, **query: str) -> str:
     """The id of the job's evaluation, or "" if it gets none."""
     try:
-        receipt = api.put("/v1/jobs", request)
+        receipt = api.put("/v1/jobs", request, **query)
     except ApiError as error:
         raise click.ClickException(f"{file}: {error}") from None
     if warnings := receipt.get("Warnings"):
@@ -28,7 +29,10 @@ def submit(api: Client, file: str, request: Json) -> str:
 
 def follow(api: Client, eval_id: str) -> bool:
     """Whether all of the job was placed."""
-    evaluation = _outcome(api, eval_id)
+    return tell_placement(api, outcome(api, eval_id))
+
+
+def tell_placement(api: Client, evaluation: Json) -> bool:
     job = f'Job "{evaluation["JobID"]}"'
     if evaluation["Status"] == "failed":
         raise click.ClickException(f"{job} could not be evaluated: {evaluation.get('StatusDescription', '')}")
@@ -41,7 +45,7 @@ def follow(api: Client, eval_id: str) -> bool:
 
     failures = evaluation.get("FailedTGAllocs") or {}
     for group, metrics in failures.items():
-        missing = _count(metrics.get("CoalescedFailures", 0) + 1, "allocation")
+        missing = count(metrics.get("CoalescedFailures", 0) + 1, "allocation")
         say(f'{job}: {missing} of group "{group}" cannot be placed')
         for reason in reasons(metrics):
             say(f"  - {reason}")
@@ -56,12 +60,12 @@ def reasons(metrics: Json) -> Iterator[str]:
     if not metrics.get("NodesEvaluated"):
         yield f'no ready node of pool "{metrics.get("NodePool") or "default"}" is in the job\'s datacenters'
     for rule, nodes in (metrics.get("ConstraintFiltered") or {}).items():
-        yield f"{_count(nodes, 'node')} ruled out by: {rule}"
+        yield f"{count(nodes, 'node')} ruled out by: {rule}"
     for dimension, nodes in (metrics.get("DimensionExhausted") or {}).items():
-        yield f"{_count(nodes, 'node')} short of: {dimension}"
+        yield f"{count(nodes, 'node')} short of: {dimension}"
 
 
-def _outcome(api: Client, eval_id: str) -> Json:
+def outcome(api: Client, eval_id: str) -> Json:
     """The evaluation once it has ended or, if a later one of the job made it needless, that one."""
     index = 0
     while True:
@@ -81,7 +85,3 @@ def _successor(api: Client, cancelled: Json) -> str:
     if not ran:
         raise click.ClickException(f"evaluation {cancelled['ID']} was cancelled")
     return str(max(ran, key=lambda each: each["CreateIndex"])["ID"])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

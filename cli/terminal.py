@@ -1,22 +1,84 @@
 """All that a command prints goes through here, since it may quote a job, a node or a task's output."""
 
+import codecs
+import errno
 import json
+import os
 import re
-from typing import Any
+import stat
+import sys
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import click
 
 from corral.config.plain_text import printable
 
+INTERRUPTED = 130
+
 _BEYOND_ASCII = re.compile(r"[^\n -~]")
+_WITHIN_LINE = re.compile(r"[^\n\t]+")
 
 
-def say(*lines: str, err: bool = False) -> None:
+class Styled(NamedTuple):
+    text: str
+    style: str  # a colour's name, "bold", "dim" or ""
+
+
+Line = str | Styled | list[str | Styled]
+
+
+def say(*lines: Line, err: bool = False) -> None:
     """Each argument is one line, whatever it holds."""
-    click.echo("\n".join(map(printable, lines)), err=err)  # noqa: TID251
+    colour = is_terminal(err=err) and not os.environ.get("NO_COLOR")
+    text = "\n".join("".join(_painted(span, colour) for span in spans(line)) for line in lines)
+    click.echo(text, err=err)  # noqa: TID251
 
 
-def say_json(document: object, indent: int = 2) -> None:
+def is_terminal(*, err: bool = False) -> bool:
+    stream = sys.stderr if err else sys.stdout
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def spans(line: Line) -> list[Styled]:
+    """Its parts, escaped."""
+    parts = line if isinstance(line, list) else [line]
+    styled = (Styled(part, "") if isinstance(part, str) else part for part in parts)
+    return [Styled(printable(text), style) for text, style in styled]
+
+
+def width(line: Line) -> int:
+    """In columns of a terminal."""
+    text = "".join(span.text for span in spans(line))
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
+
+
+def _painted(span: Styled, colour: bool) -> str:
+    if not (colour and span.style):
+        return span.text
+    if span.style in ("bold", "dim"):
+        return click.style(span.text, bold=span.style == "bold" or None, dim=span.style == "dim" or None)
+    return click.style(span.text, fg=span.style)
+
+
+def relay(chunks: Iterable[bytes], *, raw: bool = False, err: bool = False) -> None:
+    """Content as it arrives. It is escaped unless it goes to a file, since a pipe may end at a terminal."""
+    with suppress(OSError, AttributeError):
+        raw = raw or stat.S_ISREG(os.fstat((sys.stderr if err else sys.stdout).fileno()).st_mode)
+    pieces = chunks if raw else map(_escaped, codecs.iterdecode(chunks, "utf-8", "backslashreplace"))
+    for piece in pieces:
+        click.echo(piece, nl=False, err=err)  # noqa: TID251
+
+
+def _escaped(text: str) -> str:
+    return _WITHIN_LINE.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
+
+
+def say_json(document: object, indent: int | None = 2) -> None:
     """In UTF-8, whatever the locale. What `say` would escape is escaped as JSON, so the value is the same."""
     text = json.dumps(document, indent=indent, ensure_ascii=False)
     click.echo(_BEYOND_ASCII.sub(_as_json, text).encode())  # noqa: TID251
@@ -36,3 +98,10 @@ class Commands(click.Group):
             # In place, since its class decides the exit status, and whether usage is shown.
             error.message = "\n".join(map(printable, error.message.split("\n")))  # type: ignore[misc]
             raise
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(INTERRUPTED) from None
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly on this one
+            cause = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
+            raise click.ClickException(printable(cause)) from None

@@ -45,6 +45,7 @@ def topology() -> None:
 
 @topology.command()
 @click.argument("file", type=Path)
+@click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it does anyway.")
 def merge(file: Path) -> None:
     """Merge the topology hints of each case in FILE, a JSON list, as the scheduler's policies do."""
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from corral.cli.connection import connect
+from corral.cli.connection import address_option, connect
 from corral.cli.terminal import say, say_json
 from corral.config.plain_text import printable
 from corral.config.text_file import read_text
@@ -40,6 +40,7 @@ def list_metrics(as_json: bool) -> None:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.argument("file", metavar="SET.toml")
+@address_option
 def run(file: str, dry_run: bool, sequential: bool, as_json: bool) -> None:
     """Run a metric set, and print what it measured.
 

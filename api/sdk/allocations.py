@@ -1,0 +1,62 @@
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from corral.api.sdk import records as r
+from corral.api.sdk.part import Part, segment
+
+_CHUNK_BYTES = 2**16
+_QUIET_S = 365 * 86400  # a task may print nothing for as long as it likes
+
+
+class Allocations(Part):
+    def list(self, prefix: str = "") -> Sequence[r.AllocationStub]:
+        return cast(Sequence[r.AllocationStub], self._get("allocations", prefix=prefix))
+
+    def get(self, alloc_id: str) -> r.Allocation:
+        return cast(r.Allocation, self._get(f"allocation/{segment(alloc_id)}"))
+
+    def stop(self, alloc_id: str) -> r.Receipt:
+        """It is replaced."""
+        return cast(r.Receipt, self._put(f"allocation/{segment(alloc_id)}/stop"))
+
+    def restart(self, alloc_id: str, task: str = "", *, all_tasks: bool = False) -> None:
+        self._put(f"client/allocation/{segment(alloc_id)}/restart", {"TaskName": task, "AllTasks": all_tasks})
+
+    def signal(self, alloc_id: str, signal: str, task: str = "") -> None:
+        self._put(f"client/allocation/{segment(alloc_id)}/signal", {"Signal": signal, "Task": task})
+
+    def logs(
+        self,
+        alloc_id: str,
+        task: str,
+        *,
+        stderr: bool = False,
+        follow: bool = False,
+        last_bytes: int | None = None,
+    ) -> Iterator[bytes]:
+        """In pieces of any size. With `follow`, until the task is dead."""
+        query = self._query(
+            task=task,
+            type="stderr" if stderr else "stdout",
+            follow=follow,
+            plain=True,
+            origin="start" if last_bytes is None else "end",
+            offset=last_bytes,
+        )
+        return self._chunks(f"logs/{segment(alloc_id)}", query, _QUIET_S if follow else 0)
+
+    def files(self, alloc_id: str, path: str = "/") -> Sequence[r.File]:
+        return cast(Sequence[r.File], self._get(f"client/fs/ls/{segment(alloc_id)}", path=path))
+
+    def stat(self, alloc_id: str, path: str) -> r.File:
+        return cast(r.File, self._get(f"client/fs/stat/{segment(alloc_id)}", path=path))
+
+    def read(self, alloc_id: str, path: str) -> Iterator[bytes]:
+        return self._chunks(f"cat/{segment(alloc_id)}", self._query(path=path), 0)
+
+    def _chunks(self, path: str, query: dict[str, str], wait_s: int) -> Iterator[bytes]:
+        with self._transport.stream(f"/v1/client/fs/{path}", query, wait_s=wait_s) as response:
+            while chunk := response.read1(_CHUNK_BYTES):
+                yield chunk
+            if response.length:  # `read1` is silent about an answer that is shorter than it said
+                raise ConnectionError

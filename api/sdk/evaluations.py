@@ -1,0 +1,17 @@
+from collections.abc import Sequence
+from typing import cast
+
+from corral.api.sdk import records as r
+from corral.api.sdk.part import Part, segment
+
+
+class Evaluations(Part):
+    def list(self, prefix: str = "", *, job: str = "", status: str = "") -> Sequence[r.Evaluation]:
+        return cast(Sequence[r.Evaluation], self._get("evaluations", prefix=prefix, job=job, status=status))
+
+    def get(self, eval_id: str) -> r.Evaluation:
+        return cast(r.Evaluation, self._get(f"evaluation/{segment(eval_id)}"))
+
+    def wait(self, eval_id: str, *, timeout_s: float | None = None) -> r.Evaluation:
+        """The evaluation once it is no longer pending."""
+        return cast(r.Evaluation, self._wait(f"evaluation/{segment(eval_id)}", ("pending",), timeout_s))

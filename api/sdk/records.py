@@ -1,0 +1,180 @@
+"""What the client returns: the API's JSON as it came, with types for the keys that most programs need."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class _Stored(TypedDict):
+    CreateIndex: int
+    ModifyIndex: int
+
+
+class Receipt(TypedDict):
+    EvalID: str  # "" if there is nothing to schedule
+    Warnings: NotRequired[str]
+
+
+class Dispatched(Receipt):
+    DispatchedJobID: str
+
+
+class _AnyJob(_Stored):
+    ID: str
+    Name: str
+    Namespace: str
+    ParentID: str
+    Type: str
+    Priority: int
+    Datacenters: list[str]
+    NodePool: str
+    Stop: bool
+    Status: str
+    StatusDescription: str
+    SubmitTime: int
+    JobModifyIndex: int
+
+
+class JobStub(_AnyJob):
+    JobSummary: dict[str, Any]
+
+
+class Job(_AnyJob):
+    Version: int
+    Stable: bool
+    Outcome: str
+    TaskGroups: list[dict[str, Any]]
+
+
+class Plan(TypedDict):
+    Diff: dict[str, Any]
+    Annotations: dict[str, Any]
+    FailedTGAllocs: dict[str, Any] | None
+    JobModifyIndex: int
+    NextPeriodicLaunch: str | None
+    Warnings: str
+
+
+class Explanation(TypedDict):
+    JobID: str
+    Reason: str
+    Groups: dict[str, dict[str, Any]]
+
+
+class TaskState(TypedDict):
+    State: str
+    Failed: bool
+    Restarts: int
+    Events: list[dict[str, Any]]
+
+
+class _AnyAllocation(_Stored):
+    ID: str
+    Name: str
+    Namespace: str
+    JobID: str
+    TaskGroup: str
+    NodeID: str
+    NodeName: str
+    EvalID: str
+    DesiredStatus: str
+    ClientStatus: str
+    TaskStates: NotRequired[dict[str, TaskState] | None]
+    CreateTime: int
+    ModifyTime: int
+
+
+class AllocationStub(_AnyAllocation):
+    JobVersion: int
+
+
+class Allocation(_AnyAllocation):
+    Job: dict[str, Any]
+    AllocatedResources: dict[str, Any]
+
+
+class File(TypedDict):
+    Name: str
+    IsDir: bool
+    Size: int
+    FileMode: str
+    ModTime: str
+
+
+class NodeStub(_Stored):
+    ID: str
+    Name: str
+    Datacenter: str
+    NodePool: str
+    NodeClass: str
+    Status: str
+    SchedulingEligibility: str
+    Drain: bool
+    LastDrain: dict[str, Any] | None
+
+
+class Node(NodeStub):
+    HTTPAddr: str
+    Attributes: dict[str, str]
+    Meta: dict[str, str]
+    Drivers: dict[str, dict[str, Any]]
+    NodeResources: dict[str, Any]
+    ReservedResources: dict[str, Any]
+
+
+class Evaluation(_Stored):
+    ID: str
+    Namespace: str
+    JobID: str
+    TriggeredBy: str
+    Status: str
+    FailedTGAllocs: NotRequired[dict[str, Any] | None]
+
+
+class Deployment(_Stored):
+    ID: str
+    Namespace: str
+    JobID: str
+    JobVersion: int
+    JobModifyIndex: int
+    Status: str
+    StatusDescription: str
+    TaskGroups: dict[str, dict[str, Any]]
+
+
+class VariableStub(_Stored):
+    Namespace: str
+    Path: str
+    ModifyTime: int
+
+
+class Variable(VariableStub):
+    Items: dict[str, str]
+
+
+class PolicyStub(_Stored):
+    Name: str
+    Description: str
+
+
+class Policy(PolicyStub):
+    Rules: str
+
+
+class TokenStub(_Stored):
+    AccessorID: str
+    Name: str
+    Type: str
+    Policies: list[str] | None
+    ExpirationTime: str | None
+
+
+class Token(TokenStub):
+    SecretID: str
+
+
+class Event(TypedDict):
+    Index: int
+    Topic: str
+    Type: str
+    Key: str
+    Namespace: str
+    Payload: dict[str, Any]

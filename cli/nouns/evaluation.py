@@ -1,0 +1,56 @@
+"""`corral eval ...`"""
+
+import click
+
+from corral.api.sdk import Client
+from corral.cli import ids
+from corral.cli.ids import find, id_argument
+from corral.cli.show import listings
+from corral.cli.show.tables import Columns, Json, ago, command, fields, heading, short, table
+from corral.cli.submission import reasons
+from corral.cli.verbs import Report, reads
+
+_EVAL: Columns = {
+    **listings.EVALS,
+    "ID": "ID",
+    "Namespace": "Namespace",
+    "Description": "StatusDescription",
+    "Due": lambda each: ago(each.get("WaitUntil")),
+    "Previous": lambda each: short(each.get("PreviousEval")),
+    "Waits for room as": lambda each: short(each.get("BlockedEval")),
+}
+
+
+@click.group("eval")
+def evaluation() -> None:
+    """See the scheduler's decisions."""
+
+
+@evaluation.command("list")
+@click.option("--job", default="", metavar="ID", help="Only this job's.")
+@click.option("--status", type=click.Choice(["pending", "blocked", "complete", "failed", "canceled"]))
+@reads
+def list_evaluations(api: Client, job: str, status: str | None) -> Report:
+    """List the evaluations, newest first."""
+    found = listings.newest_first(api.evaluations.list(job=job, status=status or ""))
+    return Report(found, table(found, listings.scoped(api, listings.EVALS), most=50))
+
+
+@evaluation.command("status")
+@id_argument(ids.EVAL)
+@reads
+def show_status(api: Client, prefix: str) -> Report:
+    """Show an evaluation, and what it could not place."""
+    found: Json = api.evaluations.get(find(api, ids.EVAL, prefix)["ID"])
+    lines = list(fields(found, _EVAL))
+    for group, metrics in (found.get("FailedTGAllocs") or {}).items():
+        lines += [
+            *heading(f'Group "{group}" could not be placed'),
+            *(f"  - {each}" for each in reasons(metrics)),
+        ]
+    if found.get("FailedTGAllocs") or found["Status"] == "blocked":
+        lines += [
+            "",
+            ["More: ", command(api.in_namespace(found["Namespace"]), "job explain", found["JobID"])],
+        ]
+    return Report(found, lines)

@@ -1,0 +1,106 @@
+"""Why a job is stuck or failing, and what to type next."""
+
+from collections.abc import Iterator, Sequence
+
+from corral.api.sdk import Client, ClientError
+from corral.cli.show.tables import Json, ago, count, short
+from corral.cli.terminal import Line, Styled
+
+SHOWN_CAUSES = 3
+_LOG_LINES, _LOG_BYTES = 5, 2000
+_CONSEQUENCES = ("Restarting", "Not Restarting", "Killing", "Killed", "Alloc Unhealthy")
+
+
+def closest_nodes(explanation: Json) -> Iterator[Line]:
+    for name, group in explanation["Groups"].items():
+        if group["Queued"]:
+            yield from ("", f"Group {name}: of {group['Nodes']} nodes, {group['NodesWithRoom']} have room")
+            yield from (f"  {each['Nodes']:>6} removed by {each['Rule']}" for each in group["Removed"])
+            yield from (f"  Close: {miss['Lacks']}" for miss in group["Closest"])
+
+
+def awaits_promotion(deployment: Json) -> bool:
+    """Whether its canaries are healthy, and only a person can let it go on."""
+    waiting = [g for g in deployment["TaskGroups"].values() if g["DesiredCanaries"] and not g["Promoted"]]
+    return (
+        deployment["Status"] == "running"
+        and not all(group["AutoPromote"] for group in waiting)
+        and all(group["HealthyAllocs"] >= group["DesiredCanaries"] for group in waiting)
+    )
+
+
+def of_deployment(deployment: Json) -> Iterator[Line]:
+    name = short(deployment["ID"])
+    if awaits_promotion(deployment):
+        yield Styled("The canaries are healthy, and the deployment waits for you.", "yellow")
+        yield ["  To go on:   ", Styled(f"corral deployment promote {name}", "cyan")]
+        yield ["  To give up: ", Styled(f"corral deployment fail {name}", "cyan")]
+    elif deployment["Status"] == "paused":
+        yield ["The deployment is paused. To go on: ", Styled(f"corral deployment resume {name}", "cyan")]
+    elif deployment["Status"] in ("failed", "cancelled"):
+        yield Styled(f"Deployment {name}: {deployment['StatusDescription']}", "red")
+
+
+def troubles(alloc: Json) -> dict[str, str]:
+    """For each task that has failed, is about to be restarted after a failure, or is held up: the cause."""
+    found = {}
+    for task, state in (alloc.get("TaskStates") or {}).items():
+        events = state["Events"]
+        kinds = [event["Type"] for event in events]
+        last = kinds[-1] if kinds else ""
+        if state["Failed"] or (last == "Restarting" and "Restart Signaled" not in kinds[-3:]):
+            cause = next((each for each in reversed(events) if each["Type"] not in _CONSEQUENCES), None)
+            found[task] = _told(cause or events[-1]) if events else "failed"
+        elif last == "Alloc Unhealthy" or (last == "Template" and state["State"] == "pending"):
+            found[task] = _told(events[-1])
+    return found
+
+
+def _told(event: Json) -> str:
+    return ": ".join(filter(None, (event["Type"], event["DisplayMessage"])))
+
+
+def of_allocations(api: Client, allocs: Sequence[Json]) -> Iterator[Line]:
+    """Each cause once, with the latest allocation that has it."""
+    by_cause: dict[tuple[str, str, str], list[Json]] = {}
+    for alloc in sorted(allocs, key=lambda each: -each["CreateIndex"]):
+        for task, cause in (troubles(alloc) or _without_task(alloc)).items():
+            by_cause.setdefault((alloc["TaskGroup"], task, cause), []).append(alloc)
+    for (_, task, cause), (alloc, *others) in list(by_cause.items())[:SHOWN_CAUSES]:
+        name = short(alloc["ID"])
+        who = f"{alloc['Name']} ({name})" + (f" and {count(len(others), 'other')}" if others else "")
+        yield Styled(f'{who}, task "{task}": {cause}' if task else f"{who}: {cause}", "red")
+        yield from last_words(api, alloc, task)
+        yield ["  More: ", Styled(f"corral alloc status {name}", "cyan")]
+
+
+def _without_task(alloc: Json) -> dict[str, str]:
+    if alloc["ClientStatus"] == "lost":
+        return {"": f"lost, since node {alloc['NodeName']} went down"}
+    if alloc["ClientStatus"] == "failed":
+        return {"": alloc.get("ClientDescription") or "failed"}
+    if (alloc.get("DeploymentStatus") or {}).get("Healthy") is False:
+        return {"": "it did not become healthy"}
+    return {}
+
+
+def last_words(api: Client, alloc: Json, task: str) -> Iterator[Line]:
+    """The end of its stderr, or else of its stdout."""
+    for stream in ("stderr", "stdout") if task else ():
+        try:
+            end = b"".join(
+                api.allocations.logs(alloc["ID"], task, stderr=stream == "stderr", last_bytes=_LOG_BYTES)
+            )
+        except ClientError:
+            return  # it never started, its node is down, or the token may not read logs
+        if lines := end.decode(errors="replace").splitlines()[-_LOG_LINES:]:
+            for line in lines:
+                yield [Styled(f"  {stream} | ", "dim"), line]
+            return
+
+
+def next_attempt(evaluations: Sequence[Json]) -> Iterator[Line]:
+    if times := [
+        each["WaitUntil"] for each in evaluations if each["Status"] == "pending" and each.get("WaitUntil")
+    ]:
+        yield f"The next attempt is due {ago(min(times))}."

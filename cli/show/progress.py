@@ -1,0 +1,45 @@
+"""A deployment's progress: bars that move on a terminal, and a line for each change elsewhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from corral.cli.show.tables import Json
+from corral.cli.terminal import Line, is_terminal, say
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._said: dict[str, str] = {}
+
+    def note(self, line: Line) -> None:
+        say(line)
+
+    def update(self, deployment: Json) -> None:
+        for name, group in deployment["TaskGroups"].items():
+            if self._said.get(name) != (text := tally(group)):
+                self._said[name] = text
+                say(f"  {name}: {text}")
+
+
+def goal(group: Json) -> tuple[int, str]:
+    if group["DesiredCanaries"] and not group["Promoted"]:
+        return group["DesiredCanaries"], "canaries healthy"
+    return group["DesiredTotal"], "healthy"
+
+
+def tally(group: Json) -> str:
+    wanted, what = goal(group)
+    unhealthy = f", {group['UnhealthyAllocs']} unhealthy" if group["UnhealthyAllocs"] else ""
+    return f"{group['HealthyAllocs']} of {wanted} {what}, {group['PlacedAllocs']} placed{unhealthy}"
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    if not is_terminal():
+        yield Progress()
+        return
+    from corral.cli.show.live import LiveProgress
+
+    display = LiveProgress()
+    with display.live:
+        yield display

@@ -1,0 +1,114 @@
+"""Tables, lists of fields, and the small things in their cells."""
+
+import shlex
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+
+from corral.api.sdk import Client
+from corral.cli.terminal import Line, Styled, spans, width
+
+Json = Mapping[str, Any]
+Columns = Mapping[str, str | Callable[[Any], object]]  # by heading: a key of the row, or a function of it
+
+_WORDS = {
+    "green": "running ready successful succeeded complete alive leader eligible healthy",
+    "yellow": "pending blocked paused draining ineligible initializing restarting queued",
+    "red": "failed lost down unhealthy",
+    "dim": "dead stopped stop cancelled canceled",
+}
+_STYLES = {word: style for style, words in _WORDS.items() for word in words.split()}
+_UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
+
+
+def table(rows: Sequence[Any], columns: Columns, *, empty: str = "None.", most: int = 0) -> Iterator[Line]:
+    """With `most`, further rows are only counted, unless --verbose is given."""
+    if not rows:
+        yield empty
+        return
+    shown = rows[:most] if most and not is_verbose() else rows
+    cells = [[_cell(row, source) for source in columns.values()] for row in shown]
+    yield from aligned([[Styled(name, "bold") for name in columns], *cells])
+    if len(shown) < len(rows):
+        yield Styled(f"and {len(rows) - len(shown)} more, which --verbose shows", "dim")
+
+
+def fields(record: Any, columns: Columns) -> Iterator[Line]:
+    """One record, with a line for each column that has a value."""
+    cells = ((name, _cell(record, source)) for name, source in columns.items())
+    return aligned([[Styled(name, "bold"), cell] for name, cell in cells if cell != "-"])
+
+
+def mapping(items: Mapping[str, object]) -> Iterator[Line]:
+    return aligned([[Styled(key, "bold"), str(value)] for key, value in sorted(items.items())])
+
+
+def aligned(rows: Sequence[Sequence[Line]]) -> Iterator[Line]:
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        line: list[str | Styled] = []
+        for cell, room in zip(row[:-1], widths, strict=False):
+            line += [*spans(cell), " " * (room - width(cell) + 2)]
+        yield [*line, *spans(row[-1])]
+
+
+def _cell(row: Any, source: str | Callable[[Any], object]) -> Line:
+    value = row.get(source) if isinstance(source, str) else source(row)
+    if isinstance(value, Styled):
+        return value
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    return "-" if value in (None, "") else str(value)
+
+
+def heading(text: str) -> Iterable[Line]:
+    return "", Styled(text, "blue")
+
+
+def status(text: str) -> Styled:
+    return Styled(text, _STYLES.get(text.partition(" ")[0], ""))
+
+
+def command(api: Client, verb: str, name: str) -> Styled:
+    """What to type next, for something in the client's namespace."""
+    scope = "" if api.namespace == "default" else f" --namespace {shlex.quote(api.namespace)}"
+    return Styled(f"corral {verb}{scope} {shlex.quote(name)}", "cyan")
+
+
+def is_verbose() -> bool:
+    ctx = click.get_current_context(silent=True)
+    return bool(ctx and ctx.meta.get("verbose"))
+
+
+def short(uuid: str | None) -> str:
+    return (uuid or "")[: None if is_verbose() else 8]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def ago(moment: int | str | None) -> str:
+    """Of nanoseconds since 1970, or a time in RFC 3339."""
+    if not moment or str(moment).startswith("0001"):
+        return ""
+    then_s = datetime.fromisoformat(moment).timestamp() if isinstance(moment, str) else moment / 1e9
+    seconds = round(time.time() - then_s)
+    span = next((f"{abs(seconds) // size}{unit}" for size, unit in _UNITS if abs(seconds) >= size), "0s")
+    return f"{span} ago" if seconds >= 0 else f"in {span}"
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """As in `0-3,8`."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

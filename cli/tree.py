@@ -1,0 +1,60 @@
+"""Groups that import a command's module only when it is asked for, and Nomad's spelling of flags."""
+
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Any
+
+import click
+
+from corral.cli.terminal import Commands
+
+_TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+class Lazy(click.Group):
+    def __init__(self, *args: Any, modules: Mapping[str, str], **kwargs: Any) -> None:
+        """`modules` gives, for each module under corral.cli, the names of its commands."""
+        super().__init__(*args, **kwargs)
+        self._homes = {name: module for module, names in modules.items() for name in names.split()}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *self._homes})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # After a name that is unknown, all are loaded, so that click can suggest the closest.
+        for name in [cmd_name] if cmd_name in self.list_commands(ctx) else self._homes:
+            if name not in self.commands:
+                found = vars(import_module(f"corral.cli.{self._homes[name]}")).values()
+                self.add_command(next(c for c in found if isinstance(c, click.Command) and c.name == name))
+        return self.commands.get(cmd_name)
+
+
+class Root(Lazy, Commands):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, list(_respelt(self, ctx, iter(args))))
+
+
+def _respelt(command: click.Command, ctx: click.Context, words: Iterator[str]) -> Iterator[str]:
+    """`-name` becomes `--name`, and a flag loses its `=true` or `=false`."""
+    params = (each for each in command.get_params(ctx) if isinstance(each, click.Option))
+    options = {name: option for option in params for name in option.opts}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if word.startswith("-") and name not in options and f"-{name}" in options:
+            name = f"-{name}"
+        option = options.get(name)
+        if option is None:
+            yield word
+            if word == "--":
+                yield from words
+            elif isinstance(command, click.Group) and not word.startswith("-"):
+                below = word in command.list_commands(ctx) and command.get_command(ctx, word)
+                yield from _respelt(below, ctx, words) if below else words
+        elif option.is_flag and value.lower() in _TRUTH:
+            yield from [name] if _TRUTH[value.lower()] else option.secondary_opts[:1]
+        elif equals and not name.startswith("--") and not option.is_flag:
+            yield from (name, value)  # click would take `-n=5` for the value "=5"
+        else:
+            yield name + equals + value
+            if not (equals or option.is_flag) and (following := next(words, None)) is not None:
+                yield following

@@ -1,0 +1,74 @@
+"""The two kinds of command. Each is given a client, and the options that say which cluster."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from corral.cli.connection import address_option, client_of, explained, namespace_option, remember
+from corral.cli.terminal import Line, say, say_json
+from corral.config.text_file import decode_text, read_text
+
+
+class Report(NamedTuple):
+    data: object  # for --json
+    lines: Iterable[Line]  # for people. A generator's requests are made only for them
+    exit_code: int = 0
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+detach_option = click.option("--detach", is_flag=True, help="Do not wait to see what comes of it.")
+yes_option = click.option("--yes", is_flag=True, hidden=True, expose_value=False)  # corral never asks
+index_option = click.option(
+    "--check-index",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Only if it was last changed at this index; 0 if it must be new.",
+)
+_verbose_option = click.option(
+    "--verbose", is_flag=True, expose_value=False, callback=remember, help="Show whole ids, and every row."
+)
+
+
+def acts(action: Callable[..., None]) -> Callable[..., None]:
+    """A command that prints as it goes."""
+
+    @wraps(action)
+    def command(**given: Any) -> None:
+        with explained():
+            action(client_of(click.get_current_context()), **given)
+
+    return address_option(namespace_option(_verbose_option(command)))
+
+
+def reads(read: Callable[..., Report]) -> Callable[..., None]:
+    """A command that returns a Report, and so has --json."""
+
+    @wraps(read)
+    def show(*args: Any, as_json: bool, **given: Any) -> None:
+        report = read(*args, **given)
+        if as_json:
+            say_json(report.data)
+        elif lines := list(report.lines):
+            say(*lines)
+        if report.exit_code:
+            raise click.exceptions.Exit(report.exit_code)
+
+    return json_option(acts(show))
+
+
+def pairs(words: Sequence[str]) -> dict[str, str]:
+    if not all(word.find("=") > 0 for word in words):  # the word is not quoted, since it may be a secret
+        raise click.UsageError("expected KEY=VALUE", click.get_current_context())
+    return {key: value for key, _, value in (word.partition("=") for word in words)}
+
+
+def text_of(file: str) -> str:
+    """`-` is standard input."""
+    try:
+        return decode_text(sys.stdin.buffer.read()) if file == "-" else read_text(Path(file))
+    except ValueError as error:
+        raise click.ClickException(f"{file}: {error}") from None
