@@ -52,6 +52,8 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Unreachable as error:
+        if "(HTTP 503)" in str(error):  # the address is right, and a leader or a node is missing
+            raise click.ClickException(str(error)) from None
         raise click.ClickException(
             f"{error}.\nCORRAL_ADDR says where the servers are. `corral dev` starts a local cluster."
         ) from None

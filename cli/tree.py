@@ -1,5 +1,6 @@
 """Groups that import a command's module only when it is asked for, and Nomad's spelling of flags."""
 
+import re
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any
@@ -8,6 +9,7 @@ import click
 
 from corral.cli.terminal import Commands
 
+_ONE_DASH = re.compile(r"-[a-z][a-z-]+")
 _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
@@ -37,11 +39,12 @@ class Root(Lazy, Commands):
 def _respelt(command: click.Command, ctx: click.Context, words: Iterator[str]) -> Iterator[str]:
     """`-name` becomes `--name`, and a flag loses its `=true` or `=false`."""
     params = (each for each in command.get_params(ctx) if isinstance(each, click.Option))
-    options = {name: option for option in params for name in option.opts}
+    options = {name: option for option in params for name in option.opts + option.secondary_opts}
     for word in words:
         name, equals, value = word.partition("=")
-        if word.startswith("-") and name not in options and f"-{name}" in options:
-            name = f"-{name}"
+        # Also one that is unknown, or click would complain of its first letter.
+        if _ONE_DASH.fullmatch(name) and (f"-{name}" in options or name[:2] not in options):
+            name, word = f"-{name}", f"-{word}"
         option = options.get(name)
         if option is None:
             yield word
@@ -51,7 +54,8 @@ def _respelt(command: click.Command, ctx: click.Context, words: Iterator[str]) -
                 below = word in command.list_commands(ctx) and command.get_command(ctx, word)
                 yield from _respelt(below, ctx, words) if below else words
         elif option.is_flag and value.lower() in _TRUTH:
-            yield from [name] if _TRUTH[value.lower()] else option.secondary_opts[:1]
+            opposite = option.secondary_opts[:1] if name in option.opts else []
+            yield from [name] if _TRUTH[value.lower()] else opposite
         elif equals and not name.startswith("--") and not option.is_flag:
             yield from (name, value)  # click would take `-n=5` for the value "=5"
         else:

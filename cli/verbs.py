@@ -21,7 +21,6 @@ class Report(NamedTuple):
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 detach_option = click.option("--detach", is_flag=True, help="Do not wait to see what comes of it.")
-yes_option = click.option("--yes", is_flag=True, hidden=True, expose_value=False)  # corral never asks
 index_option = click.option(
     "--check-index",
     type=click.IntRange(0),

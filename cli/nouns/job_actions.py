@@ -1,5 +1,6 @@
 """The `corral job` commands that change a job that is stored."""
 
+import sys
 from collections.abc import Sequence
 from typing import IO
 
@@ -10,9 +11,10 @@ from corral.api.sdk.part import segment
 from corral.cli import ids
 from corral.cli.ids import find_job, id_argument
 from corral.cli.nouns.deployment import group_option, promote_canaries
-from corral.cli.terminal import say
-from corral.cli.verbs import acts, detach_option, pairs, yes_option
+from corral.cli.terminal import is_terminal, say
+from corral.cli.verbs import acts, detach_option, pairs
 from corral.cli.waiting import see_through
+from corral.config.plain_text import printable
 
 
 def _announce(api: Client, news: str, receipt: records.Receipt, detach: bool) -> None:
@@ -23,14 +25,18 @@ def _announce(api: Client, news: str, receipt: records.Receipt, detach: bool) ->
 @click.command()
 @click.option("--purge", is_flag=True, help="Also forget the job and its history.")
 @detach_option
-@yes_option
+@click.option("--yes", is_flag=True, help="Do not ask, even if JOB is only the start of its id.")
 @id_argument(ids.JOB)
 @acts
-def stop(api: Client, prefix: str, purge: bool, detach: bool) -> None:
+def stop(api: Client, prefix: str, purge: bool, detach: bool, yes: bool) -> None:
     """Stop a job. `job start` brings it back."""
     api, job_id = find_job(api, prefix)
-    if job_id != prefix and purge:
-        raise click.ClickException(f'a purge cannot be undone, so give the whole id: "{job_id}"')
+    if job_id != prefix and not yes:  # a script that stops "web" twice must not hit "web-prod"
+        if not (is_terminal() and sys.stdin.isatty()):
+            raise click.ClickException(
+                f'"{prefix}" is only the start of "{job_id}". Give the whole id, or --yes'
+            )
+        click.confirm(printable(f'Stop job "{job_id}"?'), abort=True)
     eval_id = api.jobs.stop(job_id, purge=purge)["EvalID"]
     if eval_id and not detach:
         api.evaluations.wait(eval_id)

@@ -23,7 +23,7 @@ from corral.cli.show.tables import (
     table,
 )
 from corral.cli.terminal import Line, Styled, say
-from corral.cli.verbs import Report, acts, detach_option, reads, yes_option
+from corral.cli.verbs import Report, acts, detach_option, reads
 from corral.config import values
 
 _NODE: Columns = {
@@ -126,7 +126,7 @@ def eligibility(api: Client, prefix: str, enable: bool | None) -> None:
 @click.option("--ignore-system", is_flag=True, help="Leave system jobs running.")
 @click.option("--keep-ineligible", is_flag=True, help="With --disable: still give it no new work.")
 @detach_option
-@yes_option
+@click.option("--yes", is_flag=True, hidden=True, expose_value=False)  # Nomad asks, and corral does not
 @id_argument(ids.NODE)
 @acts
 def drain(

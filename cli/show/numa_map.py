@@ -127,7 +127,11 @@ def _numa_node(numa: Json, marks: dict[object, Styled], digits: int) -> Iterator
 
 def _boxed(title: str, lines: Sequence[list[str | Styled]], room: int) -> Iterator[Line]:
     """In ASCII, which every locale has."""
-    yield [Styled("+- ", "dim"), Styled(title, "blue"), Styled(f" {'-' * (room - len(title) - 1)}+", "dim")]
+    yield [
+        Styled("+- ", "dim"),
+        Styled(title, "bright_blue"),
+        Styled(f" {'-' * (room - len(title) - 1)}+", "dim"),
+    ]
     for line in lines:
         yield [Styled("| ", "dim"), *line, " " * (room - width(line)), Styled(" |", "dim")]
     yield Styled(f"+{'-' * (room + 2)}+", "dim")

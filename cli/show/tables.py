@@ -67,7 +67,7 @@ def _cell(row: Any, source: str | Callable[[Any], object]) -> Line:
 
 
 def heading(text: str) -> Iterable[Line]:
-    return "", Styled(text, "blue")
+    return "", Styled(text, "bright_blue")
 
 
 def status(text: str) -> Styled:

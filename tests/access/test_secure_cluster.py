@@ -19,6 +19,7 @@ ip link set lo up
 for last in 1 2 3 11; do ip address add 10.0.0.$last/32 dev lo; done
 """
 AFTER = """
+api() { curl -fsS --cacert "$CORRAL_CACERT" -H "X-Nomad-Token: $CORRAL_TOKEN" "https://10.0.0.1:4646/v1/$1"; }
 until api job/hello/allocations | grep '"ClientStatus":"complete"' > allocations; do sleep 0.1; done
 alloc=$(grep -o '"ID":"[^"]*' allocations | cut -d '"' -f 4)
 echo "log: $(api "client/fs/logs/$alloc?task=greet&type=stdout&plain=1")"

@@ -1,0 +1,66 @@
+"""What holds for every command."""
+
+import click
+import pytest
+
+from corral.cli.main import main
+from corral.cli.tree import _respelt
+from support.commands import CHECKOUT
+
+# Every command whose last word is not here is a read.
+NOT_READS = {
+    *("client", "dev", "completion", "init", "run", "stop", "start", "scale", "revert", "dispatch", "force"),
+    *("eval", "promote", "pause", "resume", "fail", "restart", "signal", "drain", "eligibility", "apply"),
+    *("delete", "purge", "gc", "set-config", "save", "restore", "recover", "add-peer", "remove-peer"),
+    "transfer-leadership",
+}
+OFFLINE = {"client", "dev", "completion", "job init", "job parse", "metricset list", "topology merge"}
+OFFLINE |= {"operator raft recover", "operator snapshot inspect"}
+
+
+def leaves(group=main, path=()):
+    ctx = click.Context(group)
+    for name in group.list_commands(ctx):
+        command = group.get_command(ctx, name)
+        if isinstance(command, click.Group):
+            yield from leaves(command, (*path, name))
+        elif path != ("tls",):
+            yield " ".join((*path, name)), command
+
+
+def lacking(flag):
+    return {path for path, command in leaves() if not any(flag in each.opts for each in command.params)}
+
+
+def test_every_read_has_json():
+    assert {path for path in lacking("--json") if path.split()[-1] not in NOT_READS} == set()
+
+
+def test_every_command_that_needs_a_server_takes_its_address():
+    assert lacking("--address") == OFFLINE
+
+
+def test_every_command_has_help_and_every_noun_is_in_the_manual():
+    manual = (CHECKOUT / "docs/cli.md").read_text()
+
+    assert [path for path, each in leaves() if not each.help or path.split()[0] not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("job run -detach -var=a=b f", "job run --detach --var=a=b f"),
+        ("job run -detach=true f", "job run --detach f"),
+        ("job run --detach=false f", "job run f"),
+        ("job plan -diff=false f", "job plan --no-diff f"),
+        ("job run -detahc f", "job run --detahc f"),
+        ("node drain -disable n", "node drain --disable n"),
+        ("job run -var -detach f", "job run --var -detach f"),
+        ("job run -- -detach", "job run -- -detach"),
+        ("alloc logs -f -n=5 a", "alloc logs -f -n 5 a"),
+        ("server --acl --name members", "server --acl --name members"),
+        ("server --acl=false", "server --acl=false"),
+    ],
+)
+def test_nomads_spellings(given, meant):
+    assert list(_respelt(main, click.Context(main), iter(given.split()))) == meant.split()

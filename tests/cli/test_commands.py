@@ -1,0 +1,365 @@
+"""The commands and the Python client, on one cluster with ACLs. The commands run in this process."""
+
+import asyncio
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pytest
+from click.testing import CliRunner
+
+from corral import ApiError, Client
+from corral.cli.main import main
+from corral.cli.ports import free_addresses
+from support.commands import CHECKOUT, corral, job_file
+from support.processes import CORRAL, PATIENCE_S, Cluster, clean_environment
+
+QUICK = {"MinHealthyTime": 10**7, "MaxParallel": 2}
+FOREVER = "echo up; exec sleep 600"
+
+
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    keys = {"CORRAL_JOIN_KEY": "ab" * 32}
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), servers=1, env=keys)
+    [server] = cluster.servers
+    server.args.append("--acl")
+    asyncio.run(cluster.__aenter__())
+    try:
+        done = CliRunner().invoke(main, ["acl", "bootstrap", "-q", "-address", server.url])
+        server.token = done.stdout.strip()
+        asyncio.run(cluster.add_client("--sysfs-root", str(CHECKOUT / "examples/numa/two-socket.sysfs.json")))
+        # Every command has to get past a dead server.
+        yield {"CORRAL_ADDR": f"{free_addresses(1)[0].url},{server.url}", "CORRAL_TOKEN": server.token}
+    finally:
+        asyncio.run(cluster.__aexit__())
+
+
+@pytest.fixture
+def run(env, monkeypatch, tmp_path):
+    for name in os.environ.keys() - clean_environment().keys():
+        monkeypatch.delenv(name)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, code=0, stdin=None, **variables):
+        done = CliRunner().invoke(main, shlex.split(line), stdin, variables, catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        assert "\x1b" not in done.output or "--raw" in line
+        return json.loads(done.stdout) if "-json" in line else done.output
+
+    return run
+
+
+def until(check):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (found := check()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def service(folder, name, script=FOREVER, update=(), **fields):
+    return job_file(folder, name, script, "service", Update=QUICK | dict(update), **fields)
+
+
+def test_the_manuals_first_steps_and_the_life_of_a_job(run, tmp_path):
+    run("job init")
+    starter = tmp_path / "example.nomad.hcl"
+    starter.write_text(starter.read_text().replace('"2s"', '"10ms"'))
+    assert "exists already" in run("job init", 1)
+    assert "is valid" in run(f"job validate {starter}")
+    assert '+     Group "greeters" (2 create)' in run(f"job plan {starter}", 1)
+    assert "2 of 2 healthy" in run(f"job run -detach=false -check-index=0 {starter}")
+    run(f"job plan {starter}", 0)
+    until(lambda: "Hello from example.greeters[" in run("alloc logs --job example"))
+    assert "Needs attention" not in run("job status exa")
+    assert run("job inspect -hcl example") == starter.read_text()
+
+    assert "The deployment succeeded" in run("job scale example 1")
+    assert 'Count: "2" => "1"' in run("job history -p example")
+    assert 'Count: "1" => "2" (forces create)' in run(f"job plan {starter}", 1)
+    run("job revert -detach example 0")
+    assert "is not stopped" in run("job start example", 1)
+    run("job stop -yes example")
+    assert "dead (stopped)" in until(lambda: "dead" in (out := run("job status")) and out)
+    assert "2 of 2 healthy" in run("job start example")
+    assert run("job inspect -json example")["TaskGroups"][0]["Count"] == 2
+    assert "whole id" in run("job stop -purge exam", 1)
+    run("job stop -purge example")
+
+
+def test_every_read_works_as_text_and_as_json(run, tmp_path):
+    task = {"Services": [{"Name": "echo", "Provider": "nomad"}], "Resources": {"Cores": 1, "MemoryMB": 16}}
+    file = service(tmp_path, "reads", task=task)
+    run(f"job run {file}")
+    [alloc] = run("job allocs -json reads")
+    deployment = run("job deployments -json reads")[0]["ID"]
+    until(lambda: run(f"alloc logs {alloc['ID']}"))
+    reads = {
+        "job status": "reads",
+        "job status reads": alloc["ID"][:8],
+        "job explain reads": "Nothing waits",
+        "job inspect reads": '"Job"',
+        "job history reads": "Stable",
+        f"job plan {file}": "1 ignore",
+        f"job validate {file}": "valid",
+        "alloc status": "reads.g[0]",
+        f"alloc status {alloc['ID'][:7].upper()}": "Task started",
+        f"alloc logs -n=1 {alloc['ID'][:8]} t": "up\n",
+        "alloc fs -job reads": "alloc/",
+        "alloc fs -job reads alloc/logs/t.stdout.0": "up\n",
+        "node status": "ready",
+        "node status -verbose node-": "kernel.name",
+        f"node topology {alloc['NodeID'][:5]}": f"A  {alloc['ID'][:8]}",
+        "node topology": "2 sockets, 2 NUMA nodes",
+        "node pool list": "default",
+        "node pool info default": "default",
+        "node pool nodes default": "node-0",
+        "node pool jobs default": "reads",
+        "eval list -job reads": "job-register",
+        f"eval status {alloc['EvalID'][:8]}": "complete",
+        "deployment list": deployment[:8],
+        f"deployment status {deployment[:8]}": "successful",
+        "service list": "echo",
+        "service info echo": alloc["ID"][:8],
+        "namespace status default": "default",
+        "server members": "alive",
+        "operator raft list-peers": "leader",
+        "operator scheduler get-config": "binpack",
+        "acl token self": "management",
+    }
+    for line, shown in reads.items():
+        assert shown in run(line), line
+        assert run(f"{line} --json"), line
+    run("job stop reads")
+
+
+def test_a_failing_deployment_exits_1_and_the_statuses_lead_to_the_cause(run, tmp_path):
+    script, task = "echo no such config >&2; exit 3", {"RestartPolicy": {"Attempts": 0, "Mode": "fail"}}
+    file = service(tmp_path, "crash", script, {"ProgressDeadline": 0, "MinHealthyTime": 10**10}, task=task)
+
+    output = run(f"job run {file}", 1)
+
+    status = run("job status crash")
+    more = re.search(r"More: corral (alloc status \w+)", status)[1]
+    for shown in (output, status, run(more)):
+        assert "Exit Code: 3" in shown and "stderr | no such config" in shown
+    run("job stop crash")
+
+
+def test_a_job_without_room_is_told_the_closest_node(run, tmp_path):
+    file = service(tmp_path, "huge", task={"Resources": {"MemoryMB": 2**30}})
+
+    for output in (run(f"job plan {file}", 1), run(f"job run {file}", 2), run("job status huge")):
+        assert f"needs {2**30} MB of memory; node-0 has" in output
+    run("job stop huge")
+
+
+def test_canaries_end_the_wait_and_say_what_to_do(run, tmp_path):
+    run(f"job run {service(tmp_path, 'canary', update={'Canary': 1})}")
+
+    output = run(f"job run {service(tmp_path, 'canary', f'true; {FOREVER}', {'Canary': 1})}")
+
+    name = re.search(r"corral deployment promote (\w+)", output)[1]
+    run(f"deployment pause {name}")
+    assert f"corral deployment resume {name}" in run("job status canary")
+    assert "waits for you" in run(f"deployment resume {name}")
+    assert "The deployment succeeded" in run("job promote canary")
+    output = run(f"job run {service(tmp_path, 'canary', f':; {FOREVER}', {'Canary': 1})}")
+    assert "failed" in run(re.search(r"corral (deployment fail \w+)", output)[1])
+    run("job stop canary")
+
+
+def test_an_allocation_is_signalled_restarted_and_stopped(run, tmp_path):
+    script = "trap 'echo got it' USR1; echo up; while :; do sleep 0.02; done"
+    run(f"job run {service(tmp_path, 'steered', script)}")
+    alloc = run("job allocs -json steered")[0]["ID"][:8]
+    until(lambda: run(f"alloc logs {alloc}"))
+
+    run(f"alloc signal -s USR1 {alloc}")
+    until(lambda: run(f"alloc logs -tail -n 1 {alloc}") == "got it\n")
+    run(f"alloc restart -task t {alloc}")
+    until(lambda: run(f"alloc logs {alloc}") == "up\ngot it\nup\n")
+    assert "steered.g[0] is allocation" in run(f"alloc stop {alloc}")
+    assert run(f"alloc logs -f -n 2 {alloc}") == "got it\nup\n"
+    run("job stop steered")
+
+
+def test_children_are_dispatched_and_forced_and_their_output_is_escaped(run, tmp_path):
+    parameters = {"MetaRequired": ["who"], "Payload": "optional"}
+    script = "printf '\\033[2J\\t%s\\n' $NOMAD_META_who"
+    run(f"job run {job_file(tmp_path, 'param', script, ParameterizedJob=parameters)}")
+    run(f"job run {job_file(tmp_path, 'cron', Periodic={'Spec': '@yearly'})}")
+
+    child = re.search(r'"(param/.*?)"', run("job dispatch -meta who=me param -", stdin="data"))[1]
+    run("job periodic force cron")
+
+    Client().jobs.wait(child)
+    assert run("alloc logs -f --job param/") == "\\x1b[2J\tme\n"
+    assert run("alloc logs --raw --job param/") == "\x1b[2J\tme\n"
+    assert child in run("job status param") and "cron/periodic-" in run("job status cron")
+    run(f"job eval {child}")
+
+
+def test_ids_and_namespaces(run, tmp_path):
+    run("namespace apply -description 'the team' team")
+    for name in ("twin-a", "twin-b", "twin-a2"):
+        run(f"job run -detach {job_file(tmp_path, name, Datacenters=['moon'])}", NOMAD_NAMESPACE="team")
+
+    assert re.search(
+        r"more than one job:\n.*\n.*twin-a .*\n.*twin-a2", run("job status -namespace=team tw", 1)
+    )
+    assert run("job inspect -json twin-a", CORRAL_NAMESPACE="team", NOMAD_NAMESPACE="x")["ID"] == "twin-a"
+    assert 'no job in namespace "default"' in run("job status twin-b", 1)
+    assert "corral job explain --namespace team twin-b" in run("job status -namespace '*' twin-b")
+    assert "is empty" in run("job stop ''", 1)
+    assert "409" in run("namespace delete team", 1)
+    run("namespace apply -meta a=b team")
+    assert re.search("team +the team +a=b", run("namespace list"))
+
+
+def test_variables(run):
+    run("var put app/db user=app password=-", stdin="hunter2")
+
+    assert run("var get -item password app/db") == "hunter2"
+    assert "--force" in run("var put app/db user=other", 1)
+    assert "hunter2" not in run("var put -check-index 1 app/db user=other", 1) + run("var list app")
+    assert run("var put -json -force app/db user=other")["Items"] == {"user": "other"}
+    assert re.search("user +other", run("var get app/db"))
+    run("var purge app/db")
+    assert "not found" in run("var get app/db", 1)
+
+
+def test_a_lesser_token(run):
+    run("acl policy apply reader -", stdin='namespace "default" { policy = "read" }')
+    token = run("acl token create -json -name=r -policy=reader -ttl=1h")
+    holder = {"CORRAL_TOKEN": token["SecretID"]}
+
+    run("job status", **holder)
+    assert "CORRAL_TOKEN must hold" in run("node status", 1, **holder)
+    assert "reader" in run("acl policy list") and 'policy = "read"' in run("acl policy info reader")
+    assert token["SecretID"] not in run("acl token list") + run(f"acl token info {token['AccessorID'][:8]}")
+    run(f"acl token delete {token['AccessorID'][:8]}")
+    run("acl policy delete reader")
+    with pytest.raises(ApiError) as refusal:
+        Client(token=token["SecretID"]).jobs.list()
+    assert refusal.value.status == 403
+
+
+def test_looking_after_nodes_and_the_scheduler(run):
+    run("node meta apply -node-id node-0 rack=r1 row=2")
+    run("node meta apply -node-id node-0 -unset row")
+    assert run("node meta read -node-id node-0").split() == ["rack", "r1"]
+    assert "--enable or --disable" in run("node drain node-0", 2)
+    assert "The drain is complete" in run("node drain -enable -force node-0")
+    run("node drain -disable -keep-ineligible node-0")
+    assert "ineligible" in run("node status")
+    run("node eligibility -enable node-0")
+
+    run("operator scheduler set-config -preempt-system-scheduler=false -scheduler-algorithm=spread")
+    run("operator scheduler set-config -preempt-batch-scheduler=true")
+    config = run("operator scheduler get-config -json")["SchedulerConfig"]
+    enabled = [name for name, value in config["PreemptionConfig"].items() if value]
+    assert (config["SchedulerAlgorithm"], enabled) == ("spread", ["BatchSchedulerEnabled"])
+    run("system gc")
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("job plan missing.hcl", 255),
+        ("job init no/such/folder", 1),
+        ("job status \udcff", 1),
+        ("job status -address=ftp://x", 2),
+        ("job scale web many", 2),
+        ("job run -detach=perhaps x", 2),
+        ("alloc status zz", 1),
+        ("var put a novalue", 2),
+        ("var put a b=@missing", 1),
+        ("var put a b=\udcff", 1),
+        ("node drain -enable -deadline soon node-0", 2),
+        ("node pool info '?'", 1),
+    ],
+)
+def test_a_mistake_gets_a_message(run, line, code):
+    assert "Error: " in run(line, code)
+
+
+def test_a_shell_completes_commands_and_ids(run):
+    def complete(words):
+        shell = {"_MAIN_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+        return re.findall(r"plain,(.*)", run("", **shell))
+
+    assert complete("corral job sta") == ["start", "status"]
+    assert complete("corral node drain -enable nod") == ["node-0"]
+    assert "_CORRAL_COMPLETE" in run("completion zsh")
+
+
+def on_a_terminal(*args, **variables):
+    master, slave = pty.openpty()
+    env = {k: v for k, v in clean_environment(TERM="xterm").items() if k != "NO_COLOR"} | variables
+    with subprocess.Popen([*CORRAL, *args], stdout=slave, stderr=slave, env=env) as process:
+        os.close(slave)
+        output = b""
+        with suppress(OSError), open(master, "rb", buffering=0) as terminal:
+            while chunk := terminal.read(4096):
+                output += chunk
+    assert process.returncode == 0, output
+    return output.decode()
+
+
+def test_a_terminal_gets_bars_and_colour_and_a_name_is_not_markup(run, env, tmp_path):
+    file = service(tmp_path, "bars")
+    file.write_text(file.read_text().replace('"g"', '"[red]g"'))
+
+    assert re.search(r"\[red\]g .*[█#]{24}.* 1 of 1 healthy", on_a_terminal("job", "run", file, **env))
+    assert "\x1b[32mrunning" in on_a_terminal("job", "status", **env)
+    assert "\x1b" not in on_a_terminal("job", "status", NO_COLOR="1", **env)
+    run("job stop bars")
+
+
+def test_ctrl_c_and_a_closed_pipe_end_quietly(run, env, tmp_path):
+    run(f"job run {service(tmp_path, 'talker', 'while :; do echo more; sleep 0.05; done')}")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": clean_environment(**env)}
+
+    for end, code in ((lambda p: p.send_signal(signal.SIGINT), 130), (lambda p: p.stdout.close(), 1)):
+        with subprocess.Popen([*CORRAL, "alloc", "logs", "-f", "-job", "talker"], **pipes) as process:
+            assert process.stdout.readline() == b"more\n"
+            end(process)
+            assert (process.wait(PATIENCE_S), process.stderr.read()) == (code, b"")
+    run("job stop talker")
+
+
+def test_job_status_imports_nothing_that_it_does_not_need(env):
+    done = corral("job", "status", PYTHONPROFILEIMPORTTIME="1", **env)
+
+    assert done.returncode == 0
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    heavy = {"aiohttp", "numpy", "rich", "lark", "asyncio", "yaml", "cryptography", "re2"}
+    assert imported & {"click", "corral.fsm", "corral.server", "corral.api.hcl", *heavy} == {"click"}
+
+
+def test_the_python_clients_example(env):
+    [example] = re.findall(
+        r"```python\n(.*?)```", (CHECKOUT / "docs/python-client.md").read_text(), re.DOTALL
+    )
+    check = "import sys; assert not {'aiohttp', 'numpy', 'click', 'rich'} & set(sys.modules)"
+
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", example + check],
+        env=clean_environment(**env),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+    )
+
+    assert (done.stdout, done.stderr) == ("42\nsucceeded\n", "")
