@@ -1,19 +1,27 @@
 """`corral completion`"""
 
 import click
-from click.shell_completion import get_completion_class
+from click.shell_completion import CompletionItem, get_completion_class
 
 from corral.cli.terminal import say
+
+
+def complete_path(_ctx: click.Context, _param: click.Parameter, start: str) -> list[CompletionItem]:
+    """Once the script is loaded, a shell offers files only where it is told to."""
+    return [CompletionItem(start, type="file")]
 
 
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
-    """Print the script that completes commands and ids.
+    """Print the script that completes commands, ids and paths.
 
     In ~/.bashrc, for example: eval "$(corral completion bash)"
     """
     kind = get_completion_class(shell)
     assert kind is not None
     root = click.get_current_context().find_root().command
-    say(*kind(root, {}, "corral", "_CORRAL_COMPLETE").source().splitlines())
+    script = kind(root, {}, "corral", "_CORRAL_COMPLETE").source().splitlines()
+    if shell == "zsh":  # the script ends with compdef, which a plain zsh lacks
+        script.insert(1, "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit }")
+    say(*script)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import click
 
+from corral.cli.completion import complete_path
 from corral.cli.tree import Lazy
 from corral.config import values
 from corral.config.load import load, options
@@ -17,7 +18,13 @@ S = TypeVar("S", bound=Settings)
 
 def _flags(kind: type[Settings]) -> list[click.Parameter]:
     return [
-        click.Option(["--config"], metavar="FILE", type=Path, help="A TOML file of settings."),
+        click.Option(
+            ["--config"],
+            metavar="FILE",
+            type=Path,
+            shell_complete=complete_path,
+            help="A TOML file of settings.",
+        ),
         *(_flag(option.flag, option.setting) for option in options(kind) if not option.setting.secret),
     ]
 
@@ -25,7 +32,8 @@ def _flags(kind: type[Settings]) -> list[click.Parameter]:
 def _flag(name: str, setting: Setting) -> click.Option:
     if setting.read is values.boolean:  # alone, it means true
         return click.Option([name], is_flag=False, flag_value="true", metavar="[BOOL]", help=setting.help)
-    return click.Option([name], metavar=setting.metavar, help=setting.help)
+    complete = complete_path if setting.metavar in ("FILE", "DIR", "PATH") else None
+    return click.Option([name], metavar=setting.metavar, help=setting.help, shell_complete=complete)
 
 
 def _settings(kind: type[S], file: Path | None, flags: Mapping[str, object]) -> S:

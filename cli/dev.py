@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from corral.cli.completion import complete_path
 from corral.cli.job_file import read_job_file, variable_options
 from corral.config import values
 from corral.config.exposure import is_loopback
@@ -24,12 +25,14 @@ MAX_SIMULATED = 10_000
     "--data-dir",
     metavar="DIR",
     type=values.path,
+    shell_complete=complete_path,
     help="Keep the cluster here, to resume it later. Default: a temporary directory.",
 )
 @click.option(
     "--sysfs-root",
     metavar="PATH",
     type=values.path,
+    shell_complete=complete_path,
     default=str(DEFAULT_SYSFS),
     help="Give the node another machine's NUMA layout, from a sysfs tree or a JSON file of one.",
 )
@@ -43,7 +46,7 @@ MAX_SIMULATED = 10_000
 )
 @click.option("--insecure", is_flag=True, help="Allow an --http beyond loopback, with no ACLs and no TLS.")
 @variable_options
-@click.argument("jobfiles", metavar="[JOBFILE]...", nargs=-1)
+@click.argument("jobfiles", metavar="[JOBFILE]...", nargs=-1, shell_complete=complete_path)
 def dev(
     http: values.Address,
     data_dir: Path | None,

@@ -9,6 +9,7 @@ import click
 
 from corral.api.sdk import Client
 from corral.api.sdk.jobs import home_of
+from corral.cli.completion import complete_path
 from corral.cli.connection import connect, explained
 from corral.cli.job_file import load_job_file, read_job_file, variable_options
 from corral.cli.show.diff import job_diff
@@ -25,7 +26,7 @@ _CHANGES = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary", "Preempti
 
 @click.command()
 @click.option("--short", is_flag=True, help="Leave out the comments.")
-@click.argument("file", default="example.nomad.hcl")
+@click.argument("file", default="example.nomad.hcl", shell_complete=complete_path)
 def init(file: str, short: bool) -> None:
     """Write a starter job file, by default example.nomad.hcl."""
     text = files("corral.cli").joinpath("starter.nomad.hcl").read_text()
@@ -45,7 +46,7 @@ def init(file: str, short: bool) -> None:
 @index_option
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)  # Nomad must be told a file's format
 @variable_options
-@click.argument("file")
+@click.argument("file", shell_complete=complete_path)
 @acts
 def run(api: Client, file: str, detach: bool, check_index: int | None, **variables: Any) -> None:
     """Submit a job file, and follow it to the end of its deployment.
@@ -65,7 +66,7 @@ def run(api: Client, file: str, detach: bool, check_index: int | None, **variabl
 @click.command()
 @click.option("--diff/--no-diff", default=True, help="Whether to show the changes to the job.")
 @variable_options
-@click.argument("file")
+@click.argument("file", shell_complete=complete_path)
 @reads
 def plan(api: Client, file: str, diff: bool, **variables: Any) -> Report:
     """Show what running a job file would change.
@@ -105,7 +106,7 @@ def _plan_lines(answer: Json, file: str, diff: bool) -> Iterator[Line]:
 
 @click.command()
 @variable_options
-@click.argument("file")
+@click.argument("file", shell_complete=complete_path)
 @reads
 def validate(api: Client, file: str, **variables: Any) -> Report:
     """Have a server check a job file. Exits 1 if it has faults."""
@@ -120,7 +121,7 @@ def validate(api: Client, file: str, **variables: Any) -> Report:
 @click.command()
 @click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it does anyway.")
 @variable_options
-@click.argument("file")
+@click.argument("file", shell_complete=complete_path)
 def parse(file: str, variables: tuple[str, ...], variable_files: tuple[str, ...]) -> None:
     """Print a job file as JSON. It needs no server, and fills in no defaults."""
     printed = {"Job": load_job_file(file, variables, variable_files).printed()}

@@ -9,6 +9,7 @@ import click
 
 from corral.api.hcl.errors import HclError, Source
 from corral.api.jobfile.reading import VARIABLE_PREFIX, JobFile, read_job
+from corral.cli.completion import complete_path
 from corral.cli.terminal import say
 from corral.cli.verbs import text_of
 
@@ -23,6 +24,7 @@ def variable_options(command: F) -> F:
         "--var-file",
         "variable_files",
         metavar="FILE",
+        shell_complete=complete_path,
         multiple=True,
         help="Set variables from a file of HCL or JSON. A later file beats an earlier one.",
     )

@@ -6,6 +6,7 @@ from random import SystemRandom
 import click
 
 from corral.api.sdk import Client
+from corral.cli.completion import complete_path
 from corral.cli.connection import address_option, connect
 from corral.cli.show.tables import Json, status, table
 from corral.cli.terminal import Line, say
@@ -66,7 +67,14 @@ def transfer_leadership(address: str) -> None:
 
 
 @raft.command()
-@click.option("--data-dir", required=True, metavar="DIR", type=Path, help="That of a stopped server.")
+@click.option(
+    "--data-dir",
+    required=True,
+    metavar="DIR",
+    type=Path,
+    shell_complete=complete_path,
+    help="That of a stopped server.",
+)
 @click.option("--dry-run", is_flag=True, help="Only say what the directory holds, to choose among survivors.")
 def recover(data_dir: Path, dry_run: bool) -> None:
     """After most servers are lost for good, make a survivor a cluster of one.

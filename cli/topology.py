@@ -6,6 +6,7 @@ from typing import Annotated
 import click
 import msgspec
 
+from corral.cli.completion import complete_path
 from corral.cli.terminal import say_json
 from corral.config.text_file import read_text
 from corral.fsm.records.resources import NUMERIC, POLICIES
@@ -44,7 +45,7 @@ def topology() -> None:
 
 
 @topology.command()
-@click.argument("file", type=Path)
+@click.argument("file", type=Path, shell_complete=complete_path)
 @click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it does anyway.")
 def merge(file: Path) -> None:
     """Merge the topology hints of each case in FILE, a JSON list, as the scheduler's policies do."""

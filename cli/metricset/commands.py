@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from corral.cli.completion import complete_path
 from corral.cli.connection import address_option, connect
 from corral.cli.terminal import say, say_json
 from corral.config.plain_text import printable
@@ -39,7 +40,7 @@ def list_metrics(as_json: bool) -> None:
     "--sequential", is_flag=True, help="Run a job for each metric in turn, which needs fewer nodes."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
-@click.argument("file", metavar="SET.toml")
+@click.argument("file", metavar="SET.toml", shell_complete=complete_path)
 @address_option
 def run(file: str, dry_run: bool, sequential: bool, as_json: bool) -> None:
     """Run a metric set, and print what it measured.

@@ -6,6 +6,7 @@ import click
 
 from corral.api.sdk import Client, records
 from corral.cli import ids
+from corral.cli.completion import complete_path
 from corral.cli.ids import find, id_argument
 from corral.cli.show import listings
 from corral.cli.show.tables import (
@@ -35,7 +36,7 @@ def _issued(token: records.Token, quiet: bool) -> Report:
 
 @acl.command()
 @_quiet_option
-@click.argument("file", required=False)
+@click.argument("file", required=False, shell_complete=complete_path)
 @reads
 def bootstrap(api: Client, file: str | None, quiet: bool) -> Report:
     """Take the first management token. FILE, or `-`, may hold a UUID to be its secret."""
@@ -52,7 +53,7 @@ def policy() -> None:
 @click.option("--job", default="", metavar="ID", help="Give it to this job's templates, in --namespace.")
 @click.option("--group", default="", metavar="NAME", help="With --job: only to this group's.")
 @click.argument("name")
-@click.argument("file")
+@click.argument("file", shell_complete=complete_path)
 @acts
 def apply(api: Client, name: str, file: str, description: str, job: str, group: str) -> None:
     """Store the rules in FILE, or standard input for `-`, as a policy."""

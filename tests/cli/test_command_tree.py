@@ -46,6 +46,19 @@ def test_every_command_has_help_and_every_noun_is_in_the_manual():
     assert [path for path, each in leaves() if not each.help or path.split()[0] not in manual] == []
 
 
+def test_a_shell_is_told_to_complete_every_path():
+    names = {"file", "jobfiles", "config", "data_dir", "sysfs_root", "variable_files", "tls_ca", "payload"}
+    kinds = {
+        (path, param.name): [item.type for item in param.shell_complete(click.Context(command), "ex")]
+        for path, command in leaves()
+        for param in command.params
+        if param.name in names
+    }
+
+    assert ("job run", "file") in kinds
+    assert {where for where, kind in kinds.items() if kind != ["file"]} == set()
+
+
 @pytest.mark.parametrize(
     ("given", "meant"),
     [
