@@ -17,7 +17,7 @@ test: .venv/.installed-dev
 simulate: .venv/.installed-dev
 	PYTHONPATH=tests exec $(BIN)/python -m simulation $(or $(ARGS),--seeds 2000 --jobs 2)
 
-# Faults on real servers, for about five minutes. For fewer: make chaos ARGS="--kills 30 --others 1"
+# Faults on real servers, for a few minutes. For fewer: make chaos ARGS="--kills 30 --others 1"
 chaos: .venv/.installed-dev
 	PYTHONPATH=tests exec $(BIN)/python -m chaos $(ARGS)
 
