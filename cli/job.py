@@ -28,11 +28,14 @@ _CHANGES = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary", "Preempti
 @click.option("--short", is_flag=True, help="Leave out the comments.")
 @click.argument("file", default="example.nomad.hcl", shell_complete=complete_path)
 def init(file: str, short: bool) -> None:
-    """Write a starter job file, by default example.nomad.hcl."""
+    """Write a starter job file, by default example.nomad.hcl. `-` is standard output."""
     text = files("corral.cli").joinpath("starter.nomad.hcl").read_text()
     if short:
         kept = (line.partition(" #")[0] for line in text.splitlines() if not line.lstrip().startswith("#"))
         text = "\n".join(kept).lstrip() + "\n"
+    if file == "-":
+        say(*text.splitlines())
+        return
     try:
         with open(file, "x") as out:
             out.write(text)

@@ -11,6 +11,14 @@ from corral.cli.terminal import Commands
 
 _ONE_DASH = re.compile(r"-[a-z][a-z-]+")
 _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+# Nomad's short forms, which habit will try.
+_ELSEWHERE = {
+    **{verb: f"job {verb}" for verb in ("init", "inspect", "plan", "run", "status", "stop", "validate")},
+    **{verb: f"alloc {verb}" for verb in ("fs", "logs")},
+    "agent": "dev",
+    "help": "--help",
+    "version": "--version",
+}
 
 
 class Lazy(click.Group):
@@ -34,6 +42,11 @@ class Lazy(click.Group):
 class Root(Lazy, Commands):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, list(_respelt(self, ctx, iter(args))))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _ELSEWHERE and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{cmd_name}'. Did you mean `corral {_ELSEWHERE[cmd_name]}`?")
+        return super().get_command(ctx, cmd_name)
 
 
 def _respelt(command: click.Command, ctx: click.Context, words: Iterator[str]) -> Iterator[str]:

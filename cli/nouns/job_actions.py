@@ -11,7 +11,7 @@ from corral.api.sdk.part import segment
 from corral.cli import ids
 from corral.cli.ids import find_job, id_argument
 from corral.cli.nouns.deployment import group_option, promote_canaries
-from corral.cli.terminal import is_terminal, say
+from corral.cli.terminal import INTERRUPTED, is_terminal, say
 from corral.cli.verbs import acts, detach_option, pairs
 from corral.cli.waiting import see_through
 from corral.config.plain_text import printable
@@ -36,7 +36,13 @@ def stop(api: Client, prefix: str, purge: bool, detach: bool, yes: bool) -> None
             raise click.ClickException(
                 f'"{prefix}" is only the start of "{job_id}". Give the whole id, or --yes'
             )
-        click.confirm(printable(f'Stop job "{job_id}"?'), abort=True)
+        try:
+            is_meant = click.confirm(printable(f'Stop job "{job_id}"?'))
+        except click.Abort:  # how click tells of Ctrl-C at a prompt
+            say("")
+            raise click.exceptions.Exit(INTERRUPTED) from None
+        if not is_meant:
+            raise click.Abort
     eval_id = api.jobs.stop(job_id, purge=purge)["EvalID"]
     if eval_id and not detach:
         api.evaluations.wait(eval_id)

@@ -14,7 +14,10 @@ _CONSEQUENCES = ("Restarting", "Not Restarting", "Killing", "Killed", "Alloc Unh
 def closest_nodes(explanation: Json) -> Iterator[Line]:
     for name, group in explanation["Groups"].items():
         if group["Queued"]:
-            yield from ("", f"Group {name}: of {group['Nodes']} nodes, {group['NodesWithRoom']} have room")
+            yield from (
+                "",
+                f"Group {name}: room on {group['NodesWithRoom']} of {count(group['Nodes'], 'node')}",
+            )
             yield from (f"  {each['Nodes']:>6} removed by {each['Rule']}" for each in group["Removed"])
             yield from (f"  Close: {miss['Lacks']}" for miss in group["Closest"])
 

@@ -2,6 +2,7 @@
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from corral.cli.main import main
 from corral.cli.tree import _respelt
@@ -44,6 +45,25 @@ def test_every_command_has_help_and_every_noun_is_in_the_manual():
     manual = (CHECKOUT / "docs/cli.md").read_text()
 
     assert [path for path, each in leaves() if not each.help or path.split()[0] not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"), [("run", "job run"), ("logs", "alloc logs"), ("version", "--version")]
+)
+def test_a_short_form_of_nomads_is_pointed_to_its_command(word, meant):
+    done = CliRunner().invoke(main, [word])
+
+    assert done.exit_code == 2
+    assert f"Did you mean `corral {meant}`?" in done.output
+
+
+def test_job_init_prints_the_file_for_a_dash(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    done = CliRunner().invoke(main, ["job", "init", "-"])
+
+    assert done.output == (CHECKOUT / "cli/starter.nomad.hcl").read_text()
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_shell_is_told_to_complete_every_path():

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -302,6 +303,38 @@ def test_a_shell_completes_commands_and_ids(run):
     assert complete("corral job sta") == ["start", "status"]
     assert complete("corral node drain -enable nod") == ["node-0"]
     assert "_CORRAL_COMPLETE" in run("completion zsh")
+
+
+@pytest.mark.parametrize(("answer", "code"), [("y", 0), ("n", 1), (KeyboardInterrupt(), 130)])
+def test_job_stop_asks_about_the_start_of_an_id(run, tmp_path, monkeypatch, answer, code):
+    run(f"job run -detach {job_file(tmp_path, 'asked-about', Datacenters=['moon'])}")
+    monkeypatch.setattr("corral.cli.nouns.job_actions.is_terminal", lambda: True)
+    monkeypatch.setattr("corral.cli.nouns.job_actions.sys", Mock())
+    monkeypatch.setattr("click.termui.visible_prompt_func", Mock(side_effect=[answer]))
+
+    with pytest.raises(SystemExit) as ended:
+        main(["job", "stop", "asked"])
+
+    assert ended.value.code == code
+    assert run("job inspect -json asked-about")["Stop"] is (code == 0)
+    run("job stop -purge asked-about")
+
+
+def test_an_update_whose_second_step_finds_no_room_exits_2(run, tmp_path):
+    def version(memory_mb):
+        task = {"Resources": {"CPU": 10, "MemoryMB": memory_mb}}
+        file = job_file(tmp_path, "growing", FOREVER, "service", task, Update=QUICK | {"MaxParallel": 1})
+        job = json.loads(file.read_text())
+        job["TaskGroups"][0]["Count"] = 2
+        file.write_text(json.dumps(job))
+        return file
+
+    run(f"job run {version(16)}")
+
+    output = run(f"job run {version(20_000)}", 2)  # the node has 32 GB
+
+    assert re.search(r"is placed.*waits for 1 of 2.*room on 0 of 1 node\n", output, re.DOTALL)
+    run("job stop -purge growing")
 
 
 def on_a_terminal(*args, **variables):
