@@ -144,7 +144,7 @@ class Client:
     ) -> T:
         """With `keep`, the connection stays open until that is closed."""
         target = f"{path}?{urlencode(query, doseq=True, errors='replace')}" if query else path
-        failures = []
+        failures, summary = [], "no server answered"
         urls = self._urls
         for position, url in enumerate(urls):
             parts = urlsplit(url)
@@ -168,11 +168,12 @@ class Client:
                 if error.status != 503 or method != "GET":
                     raise
                 failures.append(f"{url}: {error}")
+                summary = "no server can do that now"  # it lacks a leader, or the node that is asked about
             except _BROKEN as error:
                 failures.append(f"{url}: {_cause(error)}")
                 if sent and method != "GET":  # another server might do it a second time
                     raise Unreachable(f"{failures[-1]}. The request may or may not have been done") from None
-        raise Unreachable(f"no server answered ({'; '.join(failures)})")
+        raise Unreachable(f"{summary} ({'; '.join(failures)})")
 
     def _connection(self, scheme: str, host: str) -> http.client.HTTPConnection:
         if scheme == "https":

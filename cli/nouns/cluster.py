@@ -3,7 +3,7 @@
 import click
 
 from corral.api.sdk import Client
-from corral.cli.show.tables import Columns, fields, status, table
+from corral.cli.show.tables import Columns, by_name, fields, status, table
 from corral.cli.terminal import say
 from corral.cli.verbs import Report, acts, reads
 from corral.config import values
@@ -32,7 +32,7 @@ def members(api: Client) -> Report:
         "Leader": "Leader",
         "Version": lambda each: each["Tags"]["build"],
     }
-    return Report(rows, table(sorted(rows, key=lambda each: each["Name"]), columns))
+    return Report(rows, table(sorted(rows, key=by_name), columns))
 
 
 @click.group()

@@ -16,6 +16,7 @@ from corral.cli.show import listings, numa_map
 from corral.cli.show.tables import (
     Columns,
     Json,
+    by_name,
     fields,
     heading,
     is_verbose,
@@ -48,7 +49,7 @@ def node() -> None:
 def show_status(api: Client, prefix: str | None) -> Report:
     """List the nodes, or show one. NODE is the start of its id or its name."""
     if prefix is None:
-        nodes = sorted(api.nodes.list(), key=lambda each: each["Name"])
+        nodes = sorted(api.nodes.list(), key=by_name)
         return Report(nodes, table(nodes, listings.NODES, empty="No nodes. `corral client` starts one."))
     found = api.nodes.get(find(api, ids.NODE, prefix)["ID"])
     return Report(found, _lines(api, found))
@@ -73,7 +74,7 @@ def _lines(api: Client, found: Json) -> Iterator[Line]:
 
 
 def _live(api: Client, node_id: str) -> list[Json]:
-    allocs = sorted(api.nodes.allocations(node_id), key=lambda each: each["Name"])
+    allocs = sorted(api.nodes.allocations(node_id), key=by_name)
     return [a for a in allocs if a["DesiredStatus"] == "run" and a["ClientStatus"] in ("pending", "running")]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from corral.api.sdk import Client
 from corral.cli.show.causes import troubles
-from corral.cli.show.tables import Columns, Json, ago, short, status
+from corral.cli.show.tables import Columns, Json, ago, by_name, short, status
 from corral.cli.terminal import Styled
 
 
@@ -13,7 +13,7 @@ def scoped(api: Client, columns: Columns) -> Columns:
 
 
 def newest_first(records: Iterable[Json]) -> list[Json]:
-    return sorted(records, key=lambda each: (-each["CreateIndex"], each.get("Name", "")))
+    return sorted(records, key=lambda each: (-each["CreateIndex"], by_name(each)))
 
 
 def job_status(job: Json) -> Styled:

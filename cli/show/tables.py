@@ -1,5 +1,6 @@
 """Tables, lists of fields, and the small things in their cells."""
 
+import re
 import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -101,6 +102,11 @@ def ago(moment: int | str | None) -> str:
     seconds = round(time.time() - then_s)
     span = next((f"{abs(seconds) // size}{unit}" for size, unit in _UNITS if abs(seconds) >= size), "0s")
     return f"{span} ago" if seconds >= 0 else f"in {span}"
+
+
+def by_name(record: Json) -> str:
+    """A sort key that puts node-2 before node-10."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), record.get("Name", ""))
 
 
 def ranges(numbers: Iterable[int]) -> str:

@@ -66,6 +66,12 @@ def test_a_read_moves_to_the_next_server_and_stays_there(serve, failure):
     assert (len(asked_bad), len(asked_good)) == (1, 2)
 
 
+@pytest.mark.parametrize(("failure", "words"), [(503, "can do that now.*503"), (HANG_UP, "answered")])
+def test_a_server_that_refuses_is_not_said_to_be_silent(serve, failure, words):
+    with pytest.raises(Unreachable, match=f"no server {words}"):
+        Client([serve(failure)[0]]).get("/v1/jobs")
+
+
 @pytest.mark.parametrize(("failure", "error"), [(503, ApiError), (HANG_UP, Unreachable)])
 def test_a_write_that_may_have_been_done_is_not_sent_again(serve, failure, error):
     (bad, _), (good, asked_good) = serve(failure), serve(200)

@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from corral.cli.main import main
+from corral.cli.show.listings import newest_first
 from corral.cli.tree import _respelt
 from support.commands import CHECKOUT
 
@@ -64,6 +65,12 @@ def test_job_init_prints_the_file_for_a_dash(tmp_path, monkeypatch):
 
     assert done.output == (CHECKOUT / "cli/starter.nomad.hcl").read_text()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_numbers_in_names_are_sorted_by_value():
+    rows = [{"CreateIndex": 1, "Name": f"web.g[{index}]"} for index in (10, 2, 1)]
+
+    assert [row["Name"] for row in newest_first(rows)] == ["web.g[1]", "web.g[2]", "web.g[10]"]
 
 
 def test_a_shell_is_told_to_complete_every_path():
