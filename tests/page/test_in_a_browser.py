@@ -179,6 +179,21 @@ async def test_markup_stays_text_in_names_meta_events_and_followed_logs(browser,
         await shows_as_text(tab.card("Task broken"), MARKUP)
 
 
+async def test_a_task_that_waits_to_be_restarted_shows_its_logs(browser, tmp_path):
+    policy = {"Attempts": 1, "Delay": 600 * 10**9, "Interval": 3600 * 10**9}
+    job = job_json("crashing", group={"RestartPolicy": policy})
+    job["TaskGroups"][0]["Tasks"][0]["Config"] = {"command": "/bin/sh", "args": ["-c", "echo oops; exit 3"]}
+
+    async with Cluster(tmp_path, servers=1) as cluster, open_tab(browser, cluster.servers[0].url) as tab:
+        await cluster.add_client()
+        await cluster.call("PUT", "/v1/jobs", {"Job": job})
+        await tab.go("jobs/default/crashing")
+        await expect(tab.page.locator("main")).to_contain_text("Task restarting")
+        await tab.link("crashing.g[0]").click()
+
+        await expect(tab.card("Log output")).to_contain_text("oops")
+
+
 async def test_rows_and_requests_do_not_grow_with_the_cluster(browser, api):
     async def add_nodes(numbers):
         await asyncio.gather(*(api.server.write(RegisterNode(make_node(f"n{each}"))) for each in numbers))

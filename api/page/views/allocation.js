@@ -14,8 +14,10 @@ export function allocationView(view, id) {
     const { Tasks, TaskLifecycles } = alloc.AllocatedResources;
     const isHelper = ([name]) => Boolean(TaskLifecycles[name]);
     const tasks = Object.entries(Tasks).sort((a, b) => isHelper(a) - isHelper(b));
-    // The node can only answer for an allocation that it has heard of.
-    if (!logs.hasChildNodes() && alloc.ClientStatus !== "pending") {
+    // The node can only answer for an allocation that it has heard of. That may still be pending, as when
+    // its task waits to be restarted, and then its logs say why.
+    const isKnown = alloc.ClientStatus !== "pending" || Object.keys(alloc.TaskStates ?? {}).length > 0;
+    if (!logs.hasChildNodes() && isKnown) {
       logs.append(logsCard(view, id, tasks.map(([name]) => name)));
     }
     return [
