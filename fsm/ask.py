@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from corral.fsm.records.allocation import SEATS, AllocatedResources, AllocatedTask
 from corral.fsm.records.job import Job, TaskGroup
@@ -15,7 +17,7 @@ from corral.fsm.records.resources import (
     NumaRequest,
     Port,
 )
-from corral.fsm.records.task import Task
+from corral.fsm.records.task import Lifecycle
 
 STAGES = PRESTART, MAIN, POSTSTOP = range(3)
 
@@ -51,28 +53,11 @@ class Ask:
     static_ports: tuple[Port, ...]
     dynamic_ports: tuple[Port, ...]
 
-    @classmethod
-    def of(cls, job: Job, group: TaskGroup) -> Self:
-        tasks = tuple(map(_task_ask, group.tasks))
-        cpu_mhz = [task.resources.cpu for task in group.tasks]
-        core_count = sum(task.cores for task in tasks)
-        return cls(
-            base=AllocatedResources(
-                cpu_mhz=peak(tasks, cpu_mhz),
-                memory_mb=peak(tasks, [task.memory_mb for task in tasks]),
-                disk_mb=group.ephemeral_disk.size_mb,
-                tasks=tuple(
-                    AllocatedTask(t.name, t.resources.cpu, t.resources.memory_mb) for t in group.tasks
-                ),
-                seats=_seats(job),
-            ),
-            tasks=tasks,
-            alignments=_alignments(group) if core_count else (),
-            core_count=core_count,
-            device_count=sum(request.count for task in tasks for request in task.devices),
-            static_ports=tuple(port for network in group.networks for port in network.reserved_ports),
-            dynamic_ports=tuple(port for network in group.networks for port in network.dynamic_ports),
-        )
+    @staticmethod
+    def of(job: Job, group: TaskGroup) -> "Ask":
+        networks = tuple([(each.reserved_ports, each.dynamic_ports) for each in group.networks])
+        tasks = tuple(map(_WANTS, group.tasks))
+        return _ask(tasks, networks, group.ephemeral_disk.size_mb, group.numa_scope, _seats(job))
 
     @property
     def ports(self) -> tuple[Port, ...]:
@@ -106,8 +91,51 @@ def _seats(job: Job) -> int:
     return SEATS if job.sole_tenancy == "require" else 1
 
 
-def _task_ask(task: Task) -> TaskAsk:
-    wants, lifecycle = task.resources, task.lifecycle
+class _Wants(NamedTuple):
+    """All of a task that bears on its ask."""
+
+    name: str
+    cpu: int
+    cores: int
+    memory_mb: int
+    devices: tuple[DeviceRequest, ...]
+    numa: NumaRequest | None
+    lifecycle: Lifecycle | None
+
+
+_WANTS = attrgetter("name", *(f"resources.{each}" for each in _Wants._fields[1:-1]), "lifecycle")
+
+
+@lru_cache(maxsize=256)  # so that like groups share one, and with it their allocations' resources
+def _ask(
+    wanted: tuple[tuple[Any, ...], ...],
+    networks: tuple[tuple[tuple[Port, ...], tuple[Port, ...]], ...],
+    disk_mb: int,
+    numa_scope: str,
+    seats: int,
+) -> Ask:
+    wants = list(map(_Wants._make, wanted))
+    tasks = tuple(map(_task_ask, wants))
+    core_count = sum(task.cores for task in tasks)
+    return Ask(
+        base=AllocatedResources(
+            cpu_mhz=peak(tasks, [each.cpu for each in wants]),
+            memory_mb=peak(tasks, [task.memory_mb for task in tasks]),
+            disk_mb=disk_mb,
+            tasks=tuple(AllocatedTask(each.name, each.cpu, each.memory_mb) for each in wants),
+            seats=seats,
+        ),
+        tasks=tasks,
+        alignments=_alignments(wants, numa_scope) if core_count else (),
+        core_count=core_count,
+        device_count=sum(request.count for task in tasks for request in task.devices),
+        static_ports=tuple(port for static, _ in networks for port in static),
+        dynamic_ports=tuple(port for _, dynamic in networks for port in dynamic),
+    )
+
+
+def _task_ask(wants: _Wants) -> TaskAsk:
+    lifecycle = wants.lifecycle
     stages: tuple[int, ...]
     if lifecycle is None or lifecycle.hook == "poststart":
         stages = (MAIN,)
@@ -118,15 +146,15 @@ def _task_ask(task: Task) -> TaskAsk:
     return TaskAsk(wants.cores, (wants.numa or _NO_BLOCK).full_cores, wants.memory_mb, wants.devices, stages)
 
 
-def _alignments(group: TaskGroup) -> tuple[Alignment, ...]:
-    positions = range(len(group.tasks))
-    if group.numa_scope == "group":
-        return (_alignment(group.tasks, tuple(positions)),)
-    return tuple(_alignment(group.tasks, (each,)) for each in positions if group.tasks[each].resources.cores)
+def _alignments(tasks: Sequence[_Wants], numa_scope: str) -> tuple[Alignment, ...]:
+    positions = range(len(tasks))
+    if numa_scope == "group":
+        return (_alignment(tasks, tuple(positions)),)
+    return tuple(_alignment(tasks, (each,)) for each in positions if tasks[each].cores)
 
 
-def _alignment(tasks: Sequence[Task], members: tuple[int, ...]) -> Alignment:
-    blocks = {member: tasks[member].resources.numa or _NO_BLOCK for member in members}
+def _alignment(tasks: Sequence[_Wants], members: tuple[int, ...]) -> Alignment:
+    blocks = {member: tasks[member].numa or _NO_BLOCK for member in members}
     leading = next((each for each in blocks.values() if each.policy or each.affinity), _NO_BLOCK)
     by_affinity = leading.policy not in POLICIES
     policy = _POLICY_OF_AFFINITY.get(leading.affinity, NO_POLICY) if by_affinity else leading.policy
@@ -134,7 +162,7 @@ def _alignment(tasks: Sequence[Task], members: tuple[int, ...]) -> Alignment:
     bound = tuple(
         (member, position)
         for member, block in blocks.items()
-        for position, request in enumerate(tasks[member].resources.devices)
+        for position, request in enumerate(tasks[member].devices)
         if policy != NO_POLICY and (request.name in block.devices or not (by_affinity or block.devices))
     )
     return Alignment(members, policy, bound, by_affinity, NO_POLICY not in (leading.policy, leading.affinity))

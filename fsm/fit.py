@@ -167,6 +167,12 @@ class Usage:
             self.ports.difference_update(_exclusive_ports(resources))
 
 
+def times(each: AllocatedResources, count: int) -> AllocatedResources:
+    """The amounts of so many allocations, which hold no cores, devices or ports."""
+    cpu_mhz, memory_mb, disk_mb = each.cpu_mhz * count, each.memory_mb * count, each.disk_mb * count
+    return AllocatedResources(cpu_mhz, memory_mb, disk_mb, (), seats=each.seats * count)
+
+
 def _exclusive_ports(resources: AllocatedResources) -> list[tuple[str, int]]:
     return [(port.host_ip, port.value) for port in resources.ports if not port.ignore_collision]
 

@@ -27,6 +27,7 @@ class Layout:
     memory_mb: tuple[int, ...] | None  # None where it is not tracked by NUMA node
     physical_cores: tuple[tuple[PhysicalCore, ...], ...]  # performance cores first, then by id
     core_ids: tuple[frozenset[int], ...]
+    most_cores: int  # on one NUMA node
     position_of: Mapping[int, int]  # by NUMA id
     position_of_core: Mapping[int, int]
     physical_core_of: Mapping[int, PhysicalCore]
@@ -61,6 +62,7 @@ class Layout:
             memory_mb=memory_mb if as_listed and memory_mb and len(memory_mb) == count else None,
             physical_cores=tuple(map(tuple, physical)),
             core_ids=core_ids,
+            most_cores=max(map(len, core_ids)),
             position_of=position_of,
             position_of_core={core: position for position, ids in enumerate(core_ids) for core in ids},
             physical_core_of={t: core for cores in physical for core in cores for t in core.threads},

@@ -4,14 +4,16 @@ Anyone may read them. Only `Transaction` and what builds a whole state write, th
 here, which keep every index in step.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from sortedcontainers import SortedDict
 
 from corral.fsm.acl import AclTables
 from corral.fsm.fit import Capacity, Usage
-from corral.fsm.records.allocation import Allocation, Slot
+from corral.fsm.records.allocation import Allocation, Slot, slots_of
 from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobKey, JobStatus, JobSummary
@@ -33,6 +35,9 @@ Table = Literal[
 ]  # fmt: skip
 TABLES: tuple[Table, ...] = get_args(Table)
 FIRST_INDEX = 1
+
+_KIND = attrgetter("job", "group", "create_index", "desired_status", "client_status", "is_canary")
+_INDEX, _NODE_ID = attrgetter("index"), attrgetter("node_id")
 
 
 class State:
@@ -199,17 +204,26 @@ class State:
         else:
             self._open_evals_by_job.discard(key, evaluation.id)
 
-    def add_allocs(self, allocs: Sequence[Allocation]) -> None:
+    def add_allocs(self, allocs: Iterable[Allocation]) -> None:
+        for _, run in groupby(allocs, _KIND):
+            self.add_like_allocs(list(run))
+
+    def add_like_allocs(self, allocs: Sequence[Allocation]) -> None:
+        """One at least, and all alike in what `_KIND` reads."""
+        first, ids, usage = allocs[0], [each.id for each in allocs], self.usage
         self.allocs.add(allocs)
+        self._allocs_by_job.extend(first.job.key, ids)
+        self._allocs_by_node.add_each([each.node_id for each in allocs], ids)
+        if not first.live:
+            return
         for alloc in allocs:
-            key = alloc.job.key
-            self._allocs_by_job.add(key, alloc.id)
-            self._allocs_by_node.add(alloc.node_id, alloc.id)
-            if alloc.live:
-                self.usage[alloc.node_id].add(alloc.resources)
-                self._live.setdefault(key, {}).setdefault(alloc.group, {})[alloc.slot] = alloc.id
-                if alloc.client_status == "running":
-                    self._register_services(alloc)
+            usage[alloc.node_id].add(alloc.resources)
+        slots = slots_of(first.job, map(_INDEX, allocs), map(_NODE_ID, allocs), first.is_canary)
+        self._live.setdefault(first.job.key, {}).setdefault(first.group, {}).update(
+            zip(slots, ids, strict=True)
+        )
+        for alloc in allocs if first.client_status == "running" else ():
+            self._register_services(alloc)
 
     def update_alloc(self, old: Allocation, new: Allocation) -> list[Registration]:
         """It keeps its node, index and resources, and never comes back to life. Gives changed services."""

@@ -1,5 +1,6 @@
 """Containers that keep records in the orders in which they are listed."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
@@ -28,7 +29,7 @@ class Ledger(Generic[R]):
     def __init__(self) -> None:
         self._rows: dict[str, R] = {}
         self._by_create_index: SortedDict[int, list[str]] = SortedDict()
-        self._by_prefix: dict[str, list[str]] = {}
+        self._by_prefix: defaultdict[str, list[str]] = defaultdict(list)
 
     @property
     def by_id(self) -> Mapping[str, R]:
@@ -44,16 +45,15 @@ class Ledger(Generic[R]):
         return self._rows.get(record_id)
 
     def add(self, records: Sequence[R]) -> None:
-        rows, by_create_index, by_prefix = self._rows, self._by_create_index, self._by_prefix
+        rows, by_prefix, create_index = self._rows, self._by_prefix, None
         for record in records:
+            if record.create_index != create_index:
+                create_index = record.create_index
+                siblings = self._by_create_index.setdefault(create_index, [])
             record_id = record.id
             rows[record_id] = record
-            if (siblings := by_create_index.get(record.create_index)) is None:
-                siblings = by_create_index[record.create_index] = []
             siblings.append(record_id)
-            if (bucket := by_prefix.get(record_id[:_BUCKET_DIGITS])) is None:
-                bucket = by_prefix[record_id[:_BUCKET_DIGITS]] = []
-            bucket.append(record_id)
+            by_prefix[record_id[:_BUCKET_DIGITS]].append(record_id)
 
     def update(self, record: R) -> None:
         self._rows[record.id] = record
@@ -96,7 +96,7 @@ class Groups(Generic[K]):
     """Ids grouped by a key, each group in the order of insertion."""
 
     def __init__(self) -> None:
-        self._groups: dict[K, dict[str, None]] = {}
+        self._groups: defaultdict[K, dict[str, None]] = defaultdict(dict)
 
     def __getitem__(self, key: K) -> Iterable[str]:
         return self._groups.get(key, ())
@@ -108,9 +108,15 @@ class Groups(Generic[K]):
         return iter(self._groups)
 
     def add(self, key: K, member: str) -> None:
-        if (group := self._groups.get(key)) is None:
-            group = self._groups[key] = {}
-        group[member] = None
+        self._groups[key][member] = None
+
+    def add_each(self, keys: Iterable[K], members: Iterable[str]) -> None:
+        groups = self._groups
+        for key, member in zip(keys, members, strict=True):
+            groups[key][member] = None
+
+    def extend(self, key: K, members: Iterable[str]) -> None:
+        self._groups[key].update(dict.fromkeys(members))
 
     def discard(self, key: K, member: str) -> None:
         if (group := self._groups.get(key)) is not None:

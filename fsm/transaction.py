@@ -1,7 +1,8 @@
 """One command's way to write: it stamps records, and keeps summaries and effects in step."""
 
 import hashlib
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ from corral.fsm.state import TABLES, State
 
 KEPT_VERSIONS = 20  # and any that has a tag, and the last stable one
 
+_UUID_PARTS = re.compile("(.{8})(.{4})(.{4})(.{4})(.{12})")
+
 _SUMMARY_FIELD: dict[ClientStatus, str] = {
     "pending": "starting",
     "running": "running",
@@ -30,6 +33,8 @@ _SUMMARY_FIELD: dict[ClientStatus, str] = {
     "failed": "failed",
     "lost": "lost",
 }
+
+_Tally = defaultdict[tuple[str, str], int]
 
 
 class Transaction:
@@ -43,14 +48,13 @@ class Transaction:
         self._seed = seed
         self._has_version = False
         # The jobs whose summary or status may have changed, each with changes by (group, count).
-        self._tallies: dict[JobKey, Counter[tuple[str, str]]] = {}
+        self._tallies: dict[JobKey, _Tally] = {}
 
     def new_ids(self, count: int) -> list[str]:
         """UUID-shaped, and the same on every server."""
         stream = hashlib.shake_128(self._seed).digest(16 * (count + 1))
         self._seed, text = stream[:16], stream[16:].hex()
-        digits = (text[start : start + 32] for start in range(0, len(text), 32))
-        return [f"{d[:8]}-{d[8:12]}-{d[12:16]}-{d[16:20]}-{d[20:]}" for d in digits]
+        return list(map("-".join, _UUID_PARTS.findall(text)))
 
     def put_namespace(self, namespace: Namespace) -> None:
         self.state.namespaces[namespace.name] = namespace
@@ -179,9 +183,9 @@ class Transaction:
         return evaluation
 
     def add_allocs(self, allocs: Sequence[Allocation]) -> None:
-        """They are new, and of one group."""
+        """They are new, and of one group and version. All are canaries, or none is."""
         if allocs:
-            self.state.add_allocs(allocs)
+            self.state.add_like_allocs(allocs)
             self.effects.allocs.extend(allocs)
             self._count(allocs[0], len(allocs))
 
@@ -241,9 +245,9 @@ class Transaction:
             if getattr(self.effects, table):
                 self.state.table_index[table] = self.index
 
-    def _tally(self, key: JobKey) -> Counter[tuple[str, str]]:
+    def _tally(self, key: JobKey) -> _Tally:
         if (tally := self._tallies.get(key)) is None:
-            tally = self._tallies[key] = Counter()
+            tally = self._tallies[key] = defaultdict(int)
         return tally
 
     def _count(self, alloc: Allocation, change: int) -> None:
@@ -254,7 +258,7 @@ class Transaction:
         if job is not None and job.create_index == alloc.job.create_index:
             tally[alloc.group, _SUMMARY_FIELD[alloc.client_status]] += change
 
-    def _summarise(self, job: Job, tally: Counter[tuple[str, str]]) -> None:
+    def _summarise(self, job: Job, tally: _Tally) -> None:
         old = self.state.summaries[job.key]
         groups = dict(old.summary)
         for (name, count), change in tally.items():

@@ -9,10 +9,9 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
-from msgspec.structs import FieldInfo
 
 from corral.api.findings import Findings, did_you_mean, quoted
 from corral.fsm.records.base import INERT
@@ -51,14 +50,31 @@ def review_config(
     return block
 
 
+class _Hint(NamedTuple):
+    """A field's type, taken apart once."""
+
+    kind: type  # `tuple` or `Mapping` for a container
+    item: "_Hint | None"
+    checks: tuple[Check, ...]
+    is_inert: bool
+
+    @staticmethod
+    def of(hint: Any) -> "_Hint":
+        kind, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+        container = get_origin(kind)
+        item = _Hint.of(get_args(kind)[container is Mapping]) if container else None
+        return _Hint(container or kind, item, tuple(n for n in notes if isinstance(n, Check)), INERT in notes)
+
+
 @cache
-def _fields(shape: type[Block]) -> dict[str, FieldInfo]:
-    return {field.name: field for field in msgspec.structs.fields(shape)}
+def _fields(shape: type[Block]) -> dict[str, tuple[_Hint, object]]:
+    """With their defaults."""
+    return {field.name: (_Hint.of(field.type), field.default) for field in msgspec.structs.fields(shape)}
 
 
-def _split(hint: Any) -> tuple[Any, tuple[Any, ...]]:
-    """The type, and its annotations."""
-    return (get_args(hint)[0], get_args(hint)[1:]) if get_origin(hint) is Annotated else (hint, ())
+@cache
+def _required(shape: type[Block]) -> list[str]:
+    return [field.name for field in msgspec.structs.fields(shape) if field.required]
 
 
 def _as_text(value: object) -> object:
@@ -66,6 +82,8 @@ def _as_text(value: object) -> object:
 
 
 def _merged(value: object) -> dict[str, Any] | None:
+    if type(value) is dict:
+        return value
     maps = value if isinstance(value, list | tuple) else [value]
     merged: dict[str, Any] = {}
     for each in maps:
@@ -75,7 +93,7 @@ def _merged(value: object) -> dict[str, Any] | None:
     return merged
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Reader:
     """Its methods give None for a value that they cannot read."""
 
@@ -90,28 +108,27 @@ class _Reader:
             self.errors.add(path, "must be one block")
             return None
         fields = _fields(shape)
-        values: dict[str, Any] = {name: "" for name, field in fields.items() if field.required}
+        values: dict[str, Any] = dict.fromkeys(_required(shape), "")
         for name in values:
             if given.get(name) in (None, ""):
                 self.errors.add(f"{path}.{name}", "is missing")
         for key, inner in given.items():
             if key not in fields:
-                hint = "" if self.errors.full else did_you_mean(key, fields)
-                self.errors.add(f"{path}[{quoted(key)}]", f"is an unknown key{hint}")
+                advice = "" if self.errors.full else did_you_mean(key, fields)
+                self.errors.add(f"{path}[{quoted(key)}]", f"is an unknown key{advice}")
             elif inner not in (None, ""):
-                read = self._value(fields[key].type, inner, f"{path}.{key}")
+                hint, default = fields[key]
+                read = self._value(hint, inner, f"{path}.{key}")
                 if read is not None:
                     values[key] = read
-                if INERT in _split(fields[key].type)[1] and inner and read != fields[key].default:
+                if hint.is_inert and inner and read != default:
                     self.warnings.add(f"{path}.{key}", f"is stored, but {self.driver} does not act on it")
         return shape(**values)
 
-    def _value(self, hint: Any, value: object, path: str) -> Any:
-        kind, notes = _split(hint)
-        if get_origin(kind) is tuple:
-            return self._list(get_args(kind)[0], value, path)
-        if get_origin(kind) is Mapping:
-            return self._map(get_args(kind)[1], value, path)
+    def _value(self, hint: _Hint, value: object, path: str) -> Any:
+        kind, item, checks, _ = hint
+        if item is not None:
+            return self._list(item, value, path) if kind is tuple else self._map(item, value, path)
         if issubclass(kind, Block):
             return self.block(kind, value, path)
         unknown = not self.filled_in and isinstance(value, str) and "${" in value
@@ -119,16 +136,15 @@ class _Reader:
             return None
         try:
             read = _scalar(kind, value)
-            for note in notes:
-                if isinstance(note, Check) and not unknown:
-                    note.run(read)
+            for check in () if unknown else checks:
+                check.run(read)
         except ValueError as error:
             self.errors.add(path, str(error))
             return None
         return read
 
-    def _list(self, hint: Any, value: object, path: str) -> tuple[Any, ...] | None:
-        of_text = _split(hint)[0] is str
+    def _list(self, hint: _Hint, value: object, path: str) -> tuple[Any, ...] | None:
+        of_text = hint.kind is str
         if isinstance(value, Mapping) and not of_text:
             value = [value]
         if not isinstance(value, list | tuple) or (
@@ -139,7 +155,7 @@ class _Reader:
         items = [self._value(hint, _as_text(each), f"{path}[{n}]") for n, each in enumerate(value)]
         return tuple(each for each in items if each is not None)
 
-    def _map(self, hint: Any, value: object, path: str) -> dict[str, Any] | None:
+    def _map(self, hint: _Hint, value: object, path: str) -> dict[str, Any] | None:
         given = _merged(value)
         if given is None:
             self.errors.add(path, "must be a map")

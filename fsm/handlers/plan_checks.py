@@ -1,12 +1,13 @@
 """The last word on a plan. It was made from a state that may have moved on, so all is checked again."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from corral.fsm.ask import Ask
 from corral.fsm.commands import ApplyPlan, Placements, Refused
-from corral.fsm.fit import Capacity, Pin, Usage, breach, grant, shortfall
+from corral.fsm.fit import Capacity, Pin, Usage, breach, grant, shortfall, times
 from corral.fsm.handlers.batch_plans import breaches
-from corral.fsm.records.allocation import AllocatedResources, Slot, slot_of
+from corral.fsm.records.allocation import AllocatedResources, Slot, slots_of
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job
 from corral.fsm.records.scheduler_config import PREEMPTION_GAP
@@ -18,6 +19,17 @@ class Granted(NamedTuple):
 
     version: Job
     resources: list[AllocatedResources]
+
+
+class _Trial(dict[str, Usage]):
+    """By node, its usage as the plan would leave it. That is copied when it is first asked for."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def __missing__(self, node_id: str) -> Usage:
+        usage = self[node_id] = self._state.usage[node_id].copy()
+        return usage
 
 
 def check_plan(state: State, plan: ApplyPlan, evaluation: Evaluation, job: Job | None) -> list[Granted]:
@@ -61,54 +73,77 @@ def _check_named_allocs(state: State, plan: ApplyPlan, evaluation: Evaluation) -
 
 
 def _check_indexes(state: State, plan: ApplyPlan, job: Job) -> None:
-    placed: set[tuple[str, Slot]] = set()
+    placed: dict[str, set[Slot]] = {}
     for placements in plan.placements:
-        group, canary = job.group(placements.group), placements.canary
-        live = state.live_slots(job.key, placements.group)
-        for index, node_id in zip(placements.indexes, placements.node_ids, strict=False):
-            slot = slot_of(job, index, node_id, canary)
+        name, indexes, canary = placements.group, placements.indexes, placements.canary
+        group, live = job.group(name), state.live_slots(job.key, name)
+        for index in (min(indexes), max(indexes)) if indexes else ():
             if group is None or index < 0 or not (index < group.count or canary):
-                raise _stale(f"the job has no place for {placements.group}[{index}]")
-            if (placements.group, slot) in placed or (slot in live and live[slot] not in plan.stops):
-                raise _stale(f"{placements.group}[{index}] is already filled")
-            placed.add((placements.group, slot))
+                raise _stale(f"the job has no place for {name}[{index}]")
+        taken = placed.setdefault(name, set())
+        for index, slot in zip(indexes, slots_of(job, indexes, placements.node_ids, canary), strict=False):
+            if slot in taken or (slot in live and live[slot] not in plan.stops):
+                raise _stale(f"{name}[{index}] is already filled")
+            taken.add(slot)
 
 
 def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[Granted]:
     """The resources of each placement, once all of them are seen to fit together."""
-    trial: dict[str, Usage] = {}
+    trial = _Trial(state)
     for alloc in map(state.allocs.__getitem__, dict.fromkeys((*plan.stops, *plan.evictions))):
         if alloc.live:
-            if alloc.node_id not in trial:
-                trial[alloc.node_id] = state.usage[alloc.node_id].copy()
             trial[alloc.node_id].remove(alloc.resources)
 
     granted = []
-    for placements in plan.placements:
+    for number, placements in enumerate(plan.placements, 1):
         version = state.allocs[placements.like_alloc].job if placements.like_alloc else job
         if (group := version.group(placements.group)) is None:
             raise _stale(f'the job has no group "{placements.group}"')
         ask = Ask.of(version, group)
         _check_columns(ask, placements)
-        exclusive = ask.exclusive
-        granter = _Granter(ask)
-        column = []
-        for row, node_id in enumerate(placements.node_ids):
-            node = state.nodes.get(node_id)
-            if node is None or not node.accepts_work:
-                raise _stale(f"node {node_id} does not accept work")
-            capacity = state.capacity[node_id]
-            if (usage := trial.get(node_id)) is None:
-                usage = trial[node_id] = state.usage[node_id].copy()
-            resources = ask.base
-            if exclusive:
-                resources = granter.grant(capacity, placements.pins[row], placements.dynamic_ports[row])
-            if dimension := shortfall(capacity, usage, resources):
-                raise _stale(f"node {node_id} is exhausted in {dimension}")
-            usage.add(resources)
-            column.append(resources)
+        if ask.exclusive:
+            column = _grant_each(state, trial, ask, placements)
+        else:
+            _check_amounts(state, trial, ask.base, placements, is_last=number == len(plan.placements))
+            column = [ask.base] * len(placements.indexes)
         granted.append(Granted(version, column))
     return granted
+
+
+def _check_amounts(
+    state: State, trial: _Trial, each: AllocatedResources, placements: Placements, *, is_last: bool
+) -> None:
+    """Where nothing in particular is held, all that goes to one node can be judged as one."""
+    totals = {1: each}
+    for node_id, count in Counter(placements.node_ids).items():
+        if (total := totals.get(count)) is None:
+            total = totals[count] = times(each, count)
+        capacity = _open_capacity(state, node_id)
+        if dimension := shortfall(capacity, trial.get(node_id) or state.usage[node_id], total):
+            raise _stale(f"node {node_id} is exhausted in {dimension}")
+        if not is_last:
+            trial[node_id].add(total)
+
+
+def _grant_each(state: State, trial: _Trial, ask: Ask, placements: Placements) -> list[AllocatedResources]:
+    granter, column = _Granter(ask), []
+    for node_id, pins, ports in zip(
+        placements.node_ids, placements.pins, placements.dynamic_ports, strict=True
+    ):
+        capacity = _open_capacity(state, node_id)
+        resources = granter.grant(capacity, pins, ports)
+        if dimension := shortfall(capacity, trial[node_id], resources):
+            raise _stale(f"node {node_id} is exhausted in {dimension}")
+        trial[node_id].add(resources)
+        column.append(resources)
+    return column
+
+
+def _open_capacity(state: State, node_id: str) -> Capacity:
+    node = state.nodes.get(node_id)
+    if node is None or not node.accepts_work:
+        raise _stale(f"node {node_id} does not accept work")
+    return state.capacity[node_id]
 
 
 class _Granter:

@@ -102,37 +102,40 @@ def _place(
 ) -> list[Allocation]:
     nodes, index, now_ns = txn.state.nodes, txn.index, txn.now_ns
     version, granted = column
+    if not granted:
+        return []
     deployment_id = _deployment_for(txn, job, placements.group) if version is job else ""
-    by_position = job.is_system  # whose allocations all have index 0
-    allocs: list[Allocation] = []
-    for alloc_id, alloc_index, node_id, resources in zip(
-        txn.new_ids(len(granted)), placements.indexes, placements.node_ids, granted, strict=True
-    ):
-        succession = placements.successions.get(len(allocs) if by_position else alloc_index)
-        if succession:
-            txn.update_alloc(succession.alloc_id, next_allocation=alloc_id)
-        allocs.append(
-            Allocation(
-                id=alloc_id,
-                job=version,
-                group=placements.group,
-                index=alloc_index,
-                node_id=nodes[node_id].id,  # the node's own string, not one more copy of it
-                eval_id=evaluation.id,
-                resources=resources,
-                metrics=placements.metrics,
-                create_index=index,
-                modify_index=index,
-                alloc_modify_index=index,
-                create_time=now_ns,
-                modify_time=now_ns,
-                previous_allocation=succession.alloc_id if succession else "",
-                reschedule_events=succession.reschedule_events if succession else (),
-                host_file=hosts,
-                deployment_id=deployment_id,
-                is_canary=placements.canary,
+    common = Allocation(
+        id="",
+        job=version,
+        group=placements.group,
+        index=0,
+        node_id="",
+        eval_id=evaluation.id,
+        resources=granted[0],
+        metrics=placements.metrics,
+        create_index=index,
+        modify_index=index,
+        alloc_modify_index=index,
+        create_time=now_ns,
+        modify_time=now_ns,
+        host_file=hosts,
+        deployment_id=deployment_id,
+        is_canary=placements.canary,
+    )
+    columns = txn.new_ids(len(granted)), placements.indexes, placements.node_ids, granted
+    allocs = [
+        # With the node's own string, not one more copy of it.
+        replace(common, id=alloc_id, index=alloc_index, node_id=nodes[node_id].id, resources=resources)
+        for alloc_id, alloc_index, node_id, resources in zip(*columns, strict=True)
+    ]
+    for position, alloc in enumerate(allocs if placements.successions else ()):
+        # The allocations of a system job all have index 0.
+        if before := placements.successions.get(position if job.is_system else alloc.index):
+            txn.update_alloc(before.alloc_id, next_allocation=alloc.id)
+            allocs[position] = replace(
+                alloc, previous_allocation=before.alloc_id, reschedule_events=before.reschedule_events
             )
-        )
     txn.add_allocs(allocs)
     if deployment_id:
         note_placed(txn, deployment_id, placements.group, [a.id for a in allocs], canary=placements.canary)

@@ -1,5 +1,6 @@
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from operator import invert
 from typing import Annotated, Literal
 
 import msgspec
@@ -111,6 +112,10 @@ Slot = int | str
 def slot_of(job: Job, index: int, node_id: str, is_canary: bool) -> Slot:
     """What only one live allocation of a group may have: an index, its canary's place, or a node."""
     return node_id if job.is_system else ~index if is_canary else index
+
+
+def slots_of(job: Job, indexes: Iterable[int], node_ids: Iterable[str], is_canary: bool) -> Iterable[Slot]:
+    return node_ids if job.is_system else map(invert, indexes) if is_canary else indexes
 
 
 class Allocation(Record, frozen=True):

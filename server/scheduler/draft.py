@@ -54,6 +54,18 @@ class Column:
             placements.dynamic_ports.append(assignment.dynamic_ports)
         self._draft.changes += 1
 
+    def extend(self, indexes: list[int], rows: list[int], assignments: list[Assignment]) -> None:
+        """Of allocations that succeed none."""
+        placements, nodes = self._placements, self._nodes
+        if indexes and not placements.indexes:
+            self._draft.placements.append(placements)
+        placements.indexes.extend(indexes)
+        placements.node_ids.extend([nodes[row].id for row in rows])
+        if self._exclusive:
+            placements.pins.extend([each.pins for each in assignments])
+            placements.dynamic_ports.extend([each.dynamic_ports for each in assignments])
+        self._draft.changes += len(indexes)
+
 
 class Draft:
     def __init__(
@@ -82,6 +94,10 @@ class Draft:
         if self.changes >= MAX_CHANGES or (self.changes and self._budget.is_spent):
             self.partial = True
         return not self.partial
+
+    @property
+    def changes_left(self) -> int:
+        return MAX_CHANGES - self.changes if self.may_change() else 0
 
     def stop(self, allocs: Iterable[Allocation], reason: str) -> None:
         for alloc in allocs:

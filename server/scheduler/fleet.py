@@ -7,6 +7,7 @@ a gang counts as used too, though other work may still be in it.
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -85,11 +86,11 @@ class Fleet:
     @property
     def free(self) -> Amounts:
         """As of the last `refresh`. It can be negative, where a node has shrunk."""
-        return self._free[:, : len(self)]
+        return self._free[:, : len(self.nodes)]
 
     @property
     def fixed(self) -> Amounts:
-        return self._fixed[:, : len(self)]
+        return self._fixed[:, : len(self.nodes)]
 
     def put_node(self, node: Node) -> None:
         if node.id not in self.row_of:
@@ -120,6 +121,18 @@ class Fleet:
         self._claims_by_row[row].append(resources)
         self._claims_by_plan.setdefault(plan, []).append((row, resources))
         self._unwritten.add(row)
+
+    def claim_all(self, plan: int, rows: list[int], resources: AllocatedResources) -> None:
+        """For resources that are only amounts. A row may repeat."""
+        usage, by_row = self.usage, self._claims_by_row
+        for row in rows:
+            usage[row].add(resources)
+            by_row[row].append(resources)
+        self._claims_by_plan.setdefault(plan, []).extend(zip(rows, repeat(resources)))
+        counts = np.bincount(rows)
+        taken = resources.cpu_mhz, resources.memory_mb, resources.disk_mb, resources.seats
+        for column, amount in zip((FREE_CPU, FREE_MEMORY, FREE_DISK, FREE_SEATS), taken, strict=True):
+            self._free[column, : len(counts)] -= amount * counts
 
     def borrow(self, row: int, resources: AllocatedResources) -> None:
         """Count as free what the plan in the making stops, until the next `recount` of its node."""
@@ -163,6 +176,8 @@ class Fleet:
 
     def refresh(self) -> None:
         """Bring usage and columns up to date. It costs only the rows that changed."""
+        if not (self._uncounted or self._unwritten):
+            return
         kept = self.kept.by_node if self.kept and self._counts_kept else {}
         for row in self._uncounted:
             usage = self.usage[row] = self._state.usage.get(self.nodes[row].id, _NO_USAGE).copy()
@@ -171,10 +186,11 @@ class Fleet:
         rows = list(self._uncounted | self._unwritten)
         self._uncounted.clear()
         self._unwritten.clear()
-        if rows:
-            self._free[:, rows] = np.array([self._free_on(row) for row in rows], dtype=np.int64).T
-            for port, mask in self._free_ports.items():
-                mask[rows] = [self._has_port(port, row) for row in rows]
+        free = self._free
+        for row in rows:
+            free[:, row] = self._free_on(row)
+        for port, mask in self._free_ports.items():
+            mask[rows] = [self._has_port(port, row) for row in rows]
 
     def free_port(self, port: StaticPort) -> Mask:
         """Where a static port is free, as of the last `refresh`."""
@@ -211,17 +227,19 @@ class Fleet:
 
     def _free_on(self, row: int) -> tuple[int, ...]:
         has, used = self.capacity[row], self.usage[row]
-        by_numa_node = [len(ids - used.cores) if used.cores else len(ids) for ids in has.layout.core_ids]
-        devices = 0
-        for model, pool in has.devices.items():
+        cores, most_cores, devices = len(has.core_mhz), has.layout.most_cores, 0
+        if used.cores:
+            by_numa_node = [len(ids - used.cores) for ids in has.layout.core_ids]
+            cores, most_cores = sum(by_numa_node), max(by_numa_node)
+        for model, pool in has.devices.items() if has.devices else ():
             devices += sum((model, instance) not in used.devices for instance in pool.instances)
         return (
-            sum(by_numa_node),
+            cores,
             has.cpu_mhz - used.cpu_mhz,
             has.memory_mb - used.memory_mb,
             has.disk_mb - used.disk_mb,
             devices,
-            max(by_numa_node),
+            most_cores,
             SEATS - used.seats,
         )
 

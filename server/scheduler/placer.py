@@ -11,12 +11,13 @@ A node's score is the sum of
 """
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from itertools import repeat
+from itertools import repeat, takewhile
 from math import inf
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ from corral.server.scheduler.balance import Occupancy, balances
 from corral.server.scheduler.feasibility import Requirements, Scores, affinity_scores, feasible
 from corral.server.scheduler.fleet import (
     FREE_CPU,
+    FREE_DISK,
     FREE_MEMORY,
     FREE_SEATS,
     MOST_NUMA_CORES,
@@ -39,6 +41,7 @@ from corral.server.scheduler.fleet import (
     TOTAL_MEMORY,
     Fleet,
 )
+from corral.server.scheduler.greedy import Rows, greedy_picks
 from corral.server.scheduler.need import Need
 
 # For the node on which an allocation has just failed: enough to outweigh bin-packing and affinities.
@@ -50,6 +53,10 @@ EFFORT_PER_TURN = 1000
 EFFORT_FOR_ALIGNMENT = 20_000
 EFFORT_PER_PASS = 200  # of the event loop, to make up for a turn that ran over
 
+MANY = 24  # for fewer picks, it is quicker to make them one by one
+
+_LN_10 = math.log(10)
+
 _Number = TypeVar("_Number", float, Scores)
 T = TypeVar("T")
 P = TypeVar("P")
@@ -57,7 +64,8 @@ P = TypeVar("P")
 
 def bin_packing(cpu_left: _Number, memory_left: _Number) -> _Number:
     """Of the shares that a placement would leave free. Being convex, it favours filling both alike."""
-    score: _Number = (20.0 - 10.0**cpu_left - 10.0**memory_left) / 18.0
+    power: Any = math.exp if type(cpu_left) is float else np.exp  # many times quicker than `10 ** x`
+    score: _Number = (20.0 - power(_LN_10 * cpu_left) - power(_LN_10 * memory_left)) / 18.0
     return score
 
 
@@ -154,6 +162,24 @@ class Placer:
                 self._set_back, self._picked_at = [], assigner.effort
                 return row, answer
         return None
+
+    def place_many(self, count: int) -> tuple[list[int], list[Assignment]]:
+        """The first of the picks that so many calls of `place` would make. It may make fewer, or none."""
+        if count < MANY or self._balances or self.ask.pinned:  # a pick would change more than its own row
+            return [], []
+        fleet = self._fleet
+        fleet.refresh()
+        for _, enough in self._need.checks(fleet.free, fleet.fixed[SLOWEST_CORE], fleet.free_port):
+            self._scores[~enough[: len(self._scores)]] = -inf
+        rows: list[int] = greedy_picks(self._scores, self._scores_after, count).tolist()
+        if self.ask.exclusive:
+            answers = list(takewhile(bool, map(self.place_on, rows)))
+            return rows[: len(answers)], cast(list[Assignment], answers)
+        if rows:
+            self._scores[rows] = self._scores_after(np.array(rows), np.bincount(rows)[rows])
+            self._occupied.update(rows)
+            fleet.claim_all(self._plan, rows, self.ask.base)
+        return rows, [Assignment(self.ask.base)] * len(rows)
 
     def replace(self, old: Allocation) -> tuple[int, Assignment] | None:
         """Place as if `old` were stopped. If even so there is no room, nothing has changed."""
@@ -277,6 +303,28 @@ class Placer:
         if widest := max((self.ask.cores_of(a) for a in self.ask.alignments if a.minds_distance), default=0):
             self._penalties = SPAN_PENALTY * (free[MOST_NUMA_CORES] < widest)
         return scores
+
+    def _scores_after(self, rows: Rows, picks: Rows) -> Scores:
+        """What `_score` would give after one or more picks of each row, or minus infinity once it is full."""
+        need, free, fixed = self._need, self._fleet.free[:, rows], self._fleet.fixed[:, rows]
+        cpu_left = free[FREE_CPU] - (picks + 1) * need.cpu_mhz
+        memory_left = free[FREE_MEMORY] - (picks + 1) * need.memory_mb
+        scores: Scores = bin_packing(
+            cpu_left / np.maximum(fixed[TOTAL_CPU], 1), memory_left / np.maximum(fixed[TOTAL_MEMORY], 1)
+        )
+        if self._spreads_out:
+            scores = 1 - scores
+        siblings = np.zeros(len(self._scores), dtype=np.intp)
+        siblings[list(self._occupied)] = list(self._occupied.values())
+        scores = (scores - (siblings[rows] + picks + 1) / self._count) / 2
+        scores -= self._tenant_penalty * (SEATS - free[FREE_SEATS] + picks * need.seats)
+        if self._affinity is not None:
+            scores += self._affinity[rows]
+        fits = (cpu_left >= 0) & (memory_left >= 0) & (not need.static_ports)
+        fits &= (free[FREE_DISK] >= (picks + 1) * need.disk_mb) & (
+            free[FREE_SEATS] >= (picks + 1) * need.seats
+        )
+        return np.where(fits, scores, -inf)
 
     def _score(self, row: int) -> float:
         fleet, need = self._fleet, self._need

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from functools import partial
-from itertools import repeat
+from itertools import repeat, takewhile
 from random import Random
 
 from corral.fsm.commands import ApplyPlan, Followup, Succession
@@ -25,7 +25,7 @@ from corral.server.scheduler.draft import (
 from corral.server.scheduler.evictor import evictor_for
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.gang import NoRoom, place_gang
-from corral.server.scheduler.placer import Placer, patiently
+from corral.server.scheduler.placer import MANY, Placer, patiently
 from corral.server.scheduler.reconcile import Changes, GroupChanges, Vacancy, reconcile
 from corral.server.scheduler.rollout import is_unproven
 from corral.server.scheduler.system import plan_system
@@ -127,13 +127,14 @@ def _fill(
     draft: Draft, placer: Placer, column: Column, vacancies: Sequence[Vacancy], most: int | None = None
 ) -> Generator[None, None, list[Vacancy]]:
     """Gives those that it filled."""
-    filled: list[Vacancy] = []
     left = len(vacancies) if most is None else min(most, len(vacancies))
     if not left:
-        return filled
+        return []
+    filled = _fill_fresh(placer, column, vacancies[: min(left, draft.changes_left)]) if left >= MANY else []
+    left -= len(filled)
     row_of, is_full = draft.fleet.row_of, False
     evictor = evictor_for(draft, placer)
-    for vacancy in vacancies:
+    for vacancy in vacancies[len(filled) :]:
         index, succession, failed, leaving = vacancy
         if not left or not draft.may_change():
             break
@@ -165,6 +166,15 @@ def _fill(
         draft.fail(placer, placer.explain(draft.queued[placer.group.name]))
     yield from repeat(None, placer.passes_owed)
     return filled
+
+
+def _fill_fresh(placer: Placer, column: Column, vacancies: Sequence[Vacancy]) -> list[Vacancy]:
+    """All at once, the first that take over from no other allocation. Gives those that it filled."""
+    fresh = list(takewhile(lambda each: each.succession is None, vacancies))
+    rows, assignments = placer.place_many(len(fresh))
+    del fresh[len(rows) :]
+    column.extend([each.alloc_index for each in fresh], rows, assignments)
+    return fresh
 
 
 def _plan_gang(draft: Draft, job: Job, changes: Changes, live: list[Allocation]) -> Steps:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
 from math import inf
 from random import Random
@@ -97,6 +98,20 @@ def _amounts(need: Need) -> tuple[int, ...]:
     return need.cores, need.cpu_mhz, need.memory_mb, need.disk_mb, need.devices, 0, need.seats
 
 
+# Some rows; what one allocation takes of each; and how many each could hold.
+_Room = tuple[NDArray[np.intp], Amounts, Amounts]
+
+
+@dataclass(slots=True)
+class _Run:
+    """Room that was found for a run of like demands. What they use of it is subtracted when the run ends."""
+
+    group: GroupDemand
+    room: _Room
+    found: int
+    used: int
+
+
 class FreeRoom:
     """What is free now. Nodes that join later are not part of it."""
 
@@ -111,19 +126,42 @@ class FreeRoom:
         self._free_ports: dict[StaticPort, Mask] = {}
         self._kept = fleet.kept
         self._kept_amounts = fleet.kept_amounts() if fleet.kept else _NOTHING
+        self._run: _Run | None = None
 
     def fits(self, demand: Demand) -> bool:
+        self._end_run()
         with self._as_seen_by(demand) as groups:
             if demand.is_gang:
                 return self._holds_sum(groups) and all(map(self._holds_all, groups))
             return not groups or any(len(self._rows_for(group, 1)) for group in groups)
 
     def take(self, demand: Demand, times: int = 1) -> bool:
+        if len(demand.groups) == 1 and not (demand.is_gang or self._kept):
+            return self._take_in_a_run(demand.groups[0], demand.groups[0].allocations * times)
+        self._end_run()
         if demand.is_gang and not self.fits(demand):
             return False
         with self._as_seen_by(demand) as groups:
-            taken = [self._take(group, group.allocations * times) for group in groups]
-        return not groups or any(taken)
+            found = [self._take(group, group.allocations * times) for group in groups]
+        return not groups or any(found)
+
+    def _take_in_a_run(self, group: GroupDemand, wanted: int) -> bool:
+        """A line of like demands asks again and again, so each search looks further ahead than the last."""
+        run = self._run
+        if run and run.group == group and run.used + wanted <= run.found:
+            run.used += wanted
+            return True
+        ahead = max(wanted, 4 * run.used) if run and run.group == group else wanted
+        self._end_run()
+        room = self._room_for(group, ahead)
+        found = min(ahead, int(room[2].sum()))
+        self._run = _Run(group, room, found, used=min(wanted, found))
+        return found > 0
+
+    def _end_run(self) -> None:
+        if run := self._run:
+            self._run = None
+            self._subtract(run.group, run.room, run.used)
 
     @contextmanager
     def _as_seen_by(self, demand: Demand) -> Iterator[Sequence[GroupDemand]]:
@@ -144,18 +182,20 @@ class FreeRoom:
         return int(held.sum()) >= group.allocations
 
     def _take(self, group: GroupDemand, wanted: int) -> bool:
-        rows, each, held = self._room_for(group, wanted)
-        if not len(rows):
-            return False
-        # Fill the rows in order, until all that is wanted has a place.
-        counts = np.clip(wanted - (np.cumsum(held) - held), 0, held)
-        self._free[:, rows] -= each * counts
-        for port in group.need.static_ports:
-            self._free_port(port)[rows[counts > 0]] = False
-        return True
+        room = self._room_for(group, wanted)
+        self._subtract(group, room, wanted)
+        return len(room[0]) > 0
 
-    def _room_for(self, group: GroupDemand, wanted: int) -> tuple[NDArray[np.intp], Amounts, Amounts]:
-        """Some rows; what one allocation takes of each; and how many each could hold."""
+    def _subtract(self, group: GroupDemand, room: _Room, wanted: int) -> None:
+        """Fill the rows in order, until all that is wanted has a place."""
+        rows, each, held = room
+        if len(rows):
+            counts = np.minimum(np.maximum(wanted - (held.cumsum() - held), 0), held)
+            self._free[:, rows] -= each * counts
+            for port in group.need.static_ports:
+                self._free_port(port)[rows[counts > 0]] = False
+
+    def _room_for(self, group: GroupDemand, wanted: int) -> _Room:
         rows, need = self._rows_for(group, wanted), group.need
         if not len(rows):
             return rows, _NOTHING, _NOTHING
