@@ -5,6 +5,8 @@ The records mark such fields themselves, so to implement one is to remove its ma
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any, NamedTuple
 
 from msgspec import Struct, inspect
@@ -19,12 +21,19 @@ class _Field(NamedTuple):
     inert: bool  # if not, it holds records that have inert fields
 
 
+class _Shape(NamedTuple):
+    fields: tuple[_Field, ...]
+    read: Callable[[Struct], tuple[Any, ...]]  # their values
+    defaults: tuple[Any, ...]
+
+
 def inert_paths(record: Struct, path: str, is_default: Callable[[str, Any], bool]) -> Iterator[str]:
     """`is_default(path, value)` knows the defaults that are filled in on top of the records' own."""
-    for attribute, name, default, inert in _fields(type(record)):
+    fields, read, defaults = _shape(type(record))
+    for attribute, name, _, inert in compress(fields, map(ne, read(record), defaults)):
         value = getattr(record, attribute)
         # Go writes what is unset as false, "" or []. A 0 or a {} in place of null says something.
-        if value == default or value is False or value in ("", [], b""):
+        if value is False or value in ("", [], b""):
             continue
         if inert:
             if not is_default(f"{path}.{name}", value):
@@ -37,14 +46,17 @@ def inert_paths(record: Struct, path: str, is_default: Callable[[str, Any], bool
 
 
 @cache
-def _fields(record: type[Struct]) -> tuple[_Field, ...]:
+def _shape(record: type[Struct]) -> _Shape:
     shape = inspect.type_info(record)
     assert isinstance(shape, inspect.StructType)
-    return tuple(
+    fields = tuple(
         _Field(field.name, field.encode_name, field.default, _is_inert(field.type))
         for field in shape.fields
         if _leads_to_inert(field.type)
     )
+    # With two more, it gives a tuple however few there are.
+    read = attrgetter(*(field.attribute for field in fields), "__class__", "__class__")
+    return _Shape(fields, read, tuple(field.default for field in fields))
 
 
 def _is_inert(shape: inspect.Type) -> bool:

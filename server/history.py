@@ -7,7 +7,7 @@ reader who may never come. A reader is no more than an index into this, so it ca
 import asyncio
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Literal, get_args
 
@@ -65,9 +65,9 @@ class History:
         if done.restored:
             self.restart(state.index)
         elif state.index > since and (batches := _batches(state, since, command, done)):
-            records = sum(len(batch.subjects) for batch in batches)
+            records = sum([len(batch.subjects) for batch in batches])
             size = _BYTES_PER_WRITE + _BYTES_PER_RECORD * records + _BYTES_PER_COMMAND_BYTE * command_bytes
-            self._changes.append(Change(state.index, type(command), batches, size))
+            self._changes.append(Change(state.index, type(command), tuple(batches), size))
             self.size += size
             while self.size > self.max_bytes and len(self._changes) > 1:
                 self._drop_oldest()
@@ -115,30 +115,31 @@ class History:
             self._dropped[batch.topic] = change.index
 
 
-def _batches(state: State, since: int, command: Command, done: Effects) -> tuple[Batch, ...]:
-    batches: list[Batch] = []
-
-    def add(topic: EventTopic, subjects: Iterable[Subject], deleted: bool = False) -> None:
-        if kept := tuple(subjects):
-            batches.append(Batch(topic, kept, deleted))
-
+def _batches(state: State, since: int, command: Command, done: Effects) -> list[Batch]:
+    found: list[tuple[EventTopic, Sequence[Subject], bool]] = []
     if done.node_pools:
-        add("NodePool", filter(None, map(state.node_pools.get, done.node_pools)))
-        add("NodePool", done.deleted_node_pools, deleted=True)
+        pools = list(filter(None, map(state.node_pools.get, done.node_pools)))
+        found += ("NodePool", pools, False), ("NodePool", done.deleted_node_pools, True)
     if done.nodes:
-        add("Node", filter(None, map(state.nodes.get, done.nodes)))
-        add("Node", done.deleted_nodes, deleted=True)
+        nodes = list(filter(None, map(state.nodes.get, done.nodes)))
+        found += ("Node", nodes, False), ("Node", done.deleted_nodes, True)
     if done.jobs:
         # A change to the counts in its summary is not a change to the job.
-        changed = ((key, state.summaries.get(key)) for key in dict.fromkeys(done.jobs))
-        add("Job", [(state.job_versions[k][0], s) for k, s in changed if s and s.status_index > since])
-        add("Job", done.deleted_jobs, deleted=True)
+        jobs = [
+            (state.job_versions[key][0], summary)
+            for key in dict.fromkeys(done.jobs)
+            if (summary := state.summaries.get(key)) and summary.status_index > since
+        ]
+        found += ("Job", jobs, False), ("Job", done.deleted_jobs, True)
     if not isinstance(command, Collect):  # it deletes these long after their last news
-        add("Evaluation", done.evals)
-        add("Deployment", done.deployments)
-        add("Allocation", done.allocs)
+        found += ("Evaluation", done.evals, False), ("Deployment", done.deployments, False)
+        found.append(("Allocation", done.allocs, False))
     if done.services:
         last = {each.id: each for each in done.services}.values()
-        add("Service", (each for each in last if each.id not in state.services.get(each.key, ())), True)
-        add("Service", (each for each in last if each.id in state.services.get(each.key, ())))
-    return tuple(batches)
+        found.append(
+            ("Service", [each for each in last if each.id not in state.services.get(each.key, ())], True)
+        )
+        found.append(
+            ("Service", [each for each in last if each.id in state.services.get(each.key, ())], False)
+        )
+    return [Batch(topic, tuple(subjects), deleted) for topic, subjects, deleted in found if subjects]

@@ -17,6 +17,8 @@ class Metrics:
         self.commit_seconds = self._histogram("raft_commit", "From proposing a command until it is applied")
         self.schedule_seconds = self._histogram("scheduler_plan", "Time to turn an evaluation into a plan")
         self.loop_lag_seconds = self._histogram("loop_lag", "How late the event loop runs a timer")
+        self._longest_lag_s = 0.0
+        self.gauge("loop_lag_longest_seconds", "The longest loop lag so far", lambda: self._longest_lag_s)
         self.plans_failed = Counter(
             "corral_scheduler_plans_failed", "Plans that were refused or timed out", registry=self.registry
         )
@@ -28,7 +30,9 @@ class Metrics:
         while True:
             due = clock.monotonic() + LAG_PROBE_S
             await clock.sleep(LAG_PROBE_S)
-            self.loop_lag_seconds.observe(max(0.0, clock.monotonic() - due))
+            lag_s = max(0.0, clock.monotonic() - due)
+            self.loop_lag_seconds.observe(lag_s)
+            self._longest_lag_s = max(self._longest_lag_s, lag_s)
 
     def _histogram(self, name: str, meaning: str) -> Histogram:
         return Histogram(f"corral_{name}_seconds", meaning, buckets=_SECONDS, registry=self.registry)

@@ -59,9 +59,11 @@ def _stale(cause: str) -> Refused:
 
 def _check_named_allocs(state: State, plan: ApplyPlan, evaluation: Evaluation) -> None:
     named = [*plan.stops, *plan.updates]
-    named += (alloc_id for followup in plan.followups for alloc_id in followup.alloc_ids)
-    named += (each.alloc_id for placements in plan.placements for each in placements.successions.values())
-    named += filter(None, (placements.like_alloc for placements in plan.placements))
+    for followup in plan.followups:
+        named += followup.alloc_ids
+    for placements in plan.placements:
+        named += [each.alloc_id for each in placements.successions.values()]
+        named += [placements.like_alloc] if placements.like_alloc else ()
     for alloc_id in named:
         alloc = state.allocs.get(alloc_id)
         if alloc is None or alloc.job.key != evaluation.job_key:

@@ -35,14 +35,14 @@ class Requirements(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, group: TaskGroup) -> Self:
-        ports = (port for each in group.networks for port in (*each.reserved_ports, *each.dynamic_ports))
+        ports = [port for each in group.networks for port in (*each.reserved_ports, *each.dynamic_ports)]
         return cls(
             job.node_pool,
             job.datacenters,
             tuple(sorted({task.driver for task in group.tasks})),
-            tuple(sorted({port.host_network for port in ports})),
-            tuple(each for each in job.constraints_on(group) if not each.counts_allocations),
-            tuple(request for task in group.tasks for request in task.resources.devices),
+            tuple(sorted({port.host_network for port in ports})) if ports else (),
+            tuple([each for each in job.constraints_on(group) if not each.counts_allocations]),
+            tuple([request for task in group.tasks for request in task.resources.devices]),
         )
 
 
@@ -53,6 +53,7 @@ class Feasible:
     metrics: PlacementMetrics
     class_eligibility: Mapping[str, bool]
     escaped: bool
+    has_open: bool
 
 
 def feasible(fleet: Fleet, requirements: Requirements) -> Feasible:
@@ -71,8 +72,10 @@ def rule_masks(fleet: Fleet, wanted: Requirements) -> Iterator[tuple[str, Mask]]
 
 def affinity_scores(fleet: Fleet, job: Job, group: TaskGroup) -> Scores | None:
     """From -1 to 1: the weights that a node matches, as a share of all weights."""
-    affinities = (*job.affinities, *group.affinities, *(a for task in group.tasks for a in task.affinities))
-    requests = tuple(each for task in group.tasks for each in task.resources.devices if each.affinities)
+    affinities = (*job.affinities, *group.affinities, *[a for task in group.tasks for a in task.affinities])
+    requests = tuple([each for task in group.tasks for each in task.resources.devices if each.affinities])
+    if not (affinities or requests):
+        return None
     total = sum(abs(each.weight) for each in (*affinities, *(a for r in requests for a in r.affinities)))
 
     def build() -> Scores:
@@ -129,7 +132,8 @@ def _judge(fleet: Fleet, wanted: Requirements) -> Feasible:
     )
     eligibility = dict(zip(map(str, classes.values), eligible_classes.tolist(), strict=True))
     eligibility.pop(VACANT.computed_class, None)
-    return Feasible(suitable, suitable & accepts_work, metrics, eligibility, escaped)
+    is_open = suitable & accepts_work
+    return Feasible(suitable, is_open, metrics, eligibility, escaped, bool(is_open.any()))
 
 
 def _scope(fleet: Fleet, wanted: Requirements) -> tuple[Mask, Mask]:

@@ -5,9 +5,10 @@ need not wait for one plan before it makes the next, and its plans never collide
 a gang counts as used too, though other work may still be in it.
 """
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from itertools import repeat
+from itertools import islice, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,6 +32,8 @@ FREE_CORES, FREE_CPU, FREE_MEMORY, FREE_DISK, FREE_DEVICES, MOST_NUMA_CORES, FRE
 TOTAL_CPU, TOTAL_MEMORY, SLOWEST_CORE, ACCEPTS_WORK = range(4)
 
 MAX_CACHED = 256  # of each kind; the oldest makes way
+MAX_SCORED = 16
+FEW_ROWS = 12  # for more, it is quicker to work on whole columns
 
 VACANT = Node(status="down")  # in no pool
 _NO_CAPACITY = Capacity.of(VACANT)
@@ -70,6 +73,9 @@ class Fleet:
         self._attributes: dict[Hashable, Attribute] = {}
         self._free_ports: dict[StaticPort, Mask] = {}
         self._derived: dict[Hashable, Any] = {}
+        self._scored: dict[Hashable, Any] = {}
+        self.writes = 0  # to rows of `free`
+        self._last_written: deque[int] = deque(maxlen=FEW_ROWS)
         self.failures: dict[Hashable, str] = {}  # for each `assign.Budget` in turn
         self.kept: Kept | None = None
         self._counts_kept = True
@@ -109,6 +115,7 @@ class Fleet:
         self._fixed[:, row] = capacity.cpu_mhz, capacity.memory_mb, slowest_core, node.accepts_work
         self._uncounted.add(row)
         self._derived.clear()
+        self._scored.clear()
         for attribute in (self.classes, *self._attributes.values()):
             attribute.put(row, self.nodes)
 
@@ -133,6 +140,7 @@ class Fleet:
         taken = resources.cpu_mhz, resources.memory_mb, resources.disk_mb, resources.seats
         for column, amount in zip((FREE_CPU, FREE_MEMORY, FREE_DISK, FREE_SEATS), taken, strict=True):
             self._free[column, : len(counts)] -= amount * counts
+        self._note_written(rows)
 
     def borrow(self, row: int, resources: AllocatedResources) -> None:
         """Count as free what the plan in the making stops, until the next `recount` of its node."""
@@ -189,8 +197,18 @@ class Fleet:
         free = self._free
         for row in rows:
             free[:, row] = self._free_on(row)
+        self._note_written(rows)
         for port, mask in self._free_ports.items():
             mask[rows] = [self._has_port(port, row) for row in rows]
+
+    def written_since(self, writes: int) -> Iterable[int] | None:
+        """The rows of `free` that have changed since `writes` had that value. None unless they are few."""
+        count = self.writes - writes
+        return islice(reversed(self._last_written), count) if count <= FEW_ROWS else None
+
+    def _note_written(self, rows: list[int]) -> None:
+        self.writes += len(rows)
+        self._last_written.extend(rows[-FEW_ROWS:])
 
     def free_port(self, port: StaticPort) -> Mask:
         """Where a static port is free, as of the last `refresh`."""
@@ -212,6 +230,11 @@ class Fleet:
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """Cache what depends on the nodes but not on their usage, until a node changes."""
         value: T = _cached(self._derived, key, build)
+        return value
+
+    def scored(self, key: Hashable, build: Callable[[], T]) -> T:
+        """As `derived`, for what has a number for each node and is seldom wanted again unless it is soon."""
+        value: T = _cached(self._scored, key, build, MAX_SCORED)
         return value
 
     def _append_row(self) -> int:
@@ -249,9 +272,9 @@ class Fleet:
         return port_is_free(capacity, self.usage[row], capacity.addresses.get(network, ""), number)
 
 
-def _cached(cache: dict[K, T], key: K, build: Callable[[], T]) -> T:
+def _cached(cache: dict[K, T], key: K, build: Callable[[], T], most: int | None = None) -> T:
     if (value := cache.get(key)) is None:
-        if len(cache) >= MAX_CACHED:
+        if len(cache) >= (most or MAX_CACHED):
             del cache[next(iter(cache))]
         value = cache[key] = build()
     return value

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from corral.fsm import fit
 from corral.fsm.ask import Ask
+from corral.fsm.records.allocation import SEATS
 from corral.fsm.records.resources import SINGLE_NUMA_NODE
 from corral.server.scheduler.attributes import Mask
 from corral.server.scheduler.fleet import (
@@ -32,8 +33,8 @@ class Need(NamedTuple):
 
     @classmethod
     def of(cls, ask: Ask) -> Self:
-        ports = tuple((p.host_network, p.value) for p in ask.static_ports if not p.ignore_collision)
-        together = max((ask.cores_of(a) for a in ask.alignments if a.policy == SINGLE_NUMA_NODE), default=0)
+        ports = tuple([(p.host_network, p.value) for p in ask.static_ports if not p.ignore_collision])
+        together = max([0] + [ask.cores_of(a) for a in ask.alignments if a.policy == SINGLE_NUMA_NODE])
         base = ask.base
         return cls(
             ask.core_count,
@@ -44,6 +45,19 @@ class Need(NamedTuple):
             ask.device_count,
             together,
             base.seats,
+        )
+
+    @property
+    def is_amounts(self) -> bool:
+        return not (self.cores or self.devices or self.static_ports)
+
+    def has_amounts(self, has: fit.Capacity, used: fit.Usage) -> bool:
+        """`checks`, for one node and a need that is only amounts."""
+        return (
+            used.cpu_mhz + self.cpu_mhz <= has.cpu_mhz
+            and used.memory_mb + self.memory_mb <= has.memory_mb
+            and used.disk_mb + self.disk_mb <= has.disk_mb
+            and (not self.seats or used.seats + self.seats <= SEATS)
         )
 
     def least_mhz(self, slowest_core: Amounts) -> Amounts | int:

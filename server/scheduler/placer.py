@@ -11,42 +11,35 @@ A node's score is the sum of
 """
 
 import asyncio
-import math
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from itertools import repeat, takewhile
 from math import inf
 from random import Random
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from corral.fsm.ask import Ask
 from corral.fsm.fit import Usage
-from corral.fsm.records.allocation import SEATS, AllocatedResources, Allocation
+from corral.fsm.records.allocation import AllocatedResources, Allocation
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.server.scheduler.assign import SPAN_PENALTY, Assigner, Assignment, Budget
 from corral.server.scheduler.balance import Occupancy, balances
 from corral.server.scheduler.feasibility import Requirements, Scores, affinity_scores, feasible
 from corral.server.scheduler.fleet import (
-    FREE_CPU,
-    FREE_DISK,
-    FREE_MEMORY,
-    FREE_SEATS,
     MOST_NUMA_CORES,
     SLOWEST_CORE,
-    TOTAL_CPU,
-    TOTAL_MEMORY,
     Fleet,
 )
-from corral.server.scheduler.greedy import Rows, greedy_picks
+from corral.server.scheduler.greedy import greedy_picks
 from corral.server.scheduler.need import Need
+from corral.server.scheduler.scoring import Scorer
 
 # For the node on which an allocation has just failed: enough to outweigh bin-packing and affinities.
 RESCHEDULE_PENALTY = 3.5
-TENANT_PENALTY = 3.0
 
 # In `Assigner.effort`: before a Pause, and before a pick stops looking for a better aligned node.
 EFFORT_PER_TURN = 1000
@@ -55,18 +48,8 @@ EFFORT_PER_PASS = 200  # of the event loop, to make up for a turn that ran over
 
 MANY = 24  # for fewer picks, it is quicker to make them one by one
 
-_LN_10 = math.log(10)
-
-_Number = TypeVar("_Number", float, Scores)
 T = TypeVar("T")
 P = TypeVar("P")
-
-
-def bin_packing(cpu_left: _Number, memory_left: _Number) -> _Number:
-    """Of the shares that a placement would leave free. Being convex, it favours filling both alike."""
-    power: Any = math.exp if type(cpu_left) is float else np.exp  # many times quicker than `10 ** x`
-    score: _Number = (20.0 - power(_LN_10 * cpu_left) - power(_LN_10 * memory_left)) / 18.0
-    return score
 
 
 class Pause(Exception):
@@ -88,12 +71,9 @@ class Placer:
         """It claims room in `fleet` for `plan`, and keeps `occupancy` up to date. `bias` adds to scores."""
         self.ask = Ask.of(job, group)
         self._bias = bias
-        self._spreads_out = fleet.spreads_out
-        self._tenant_penalty = TENANT_PENALTY if job.sole_tenancy == "prefer" else 0.0
         self._fleet = fleet
         self._plan = plan
         self.job, self.group, self._occupancy = job, group, occupancy
-        self._count = max(group.count, 1)
         self._need = Need.of(self.ask)
         self._assigner = Assigner(self.ask, random, budget)
         self._pause_at = EFFORT_PER_TURN
@@ -106,16 +86,21 @@ class Placer:
         fleet, job, group = self._fleet, self.job, self.group
         fleet.refresh()
         self.feasible = feasible(fleet, Requirements.of(job, group))
-        self._has_nodes = bool(self.feasible.open.any())
         self._balances = list(balances(fleet, job, group, self._occupancy))
-        self._affinity = affinity_scores(fleet, job, group)
+        affinity = affinity_scores(fleet, job, group)
         if self._bias is not None:
-            self._affinity = self._bias if self._affinity is None else self._affinity + self._bias
+            affinity = self._bias if affinity is None else affinity + self._bias
+        alone = job.sole_tenancy == "prefer"
+        self._scorer = Scorer(
+            fleet, self._need, group.count, self._occupied, affinity, prefers_no_tenants=alone
+        )
         self._exhausted: dict[int, str] = {}  # rows that were tried, and what they lacked
         self._penalties: Scores | None = None  # by row, the least that it is known to be
         self._set_back: list[int] = []  # for their alignment, since the last pick
         self._picked_at = self._assigner.effort
-        self._scores = self._score_all()
+        self._scores = self._scorer.of_all(self.feasible.open)
+        if widest := max([0] + [self.ask.cores_of(a) for a in self.ask.alignments if a.minds_distance]):
+            self._penalties = SPAN_PENALTY * (fleet.free[MOST_NUMA_CORES] < widest)
 
     @property
     def passes_owed(self) -> int:
@@ -171,12 +156,12 @@ class Placer:
         fleet.refresh()
         for _, enough in self._need.checks(fleet.free, fleet.fixed[SLOWEST_CORE], fleet.free_port):
             self._scores[~enough[: len(self._scores)]] = -inf
-        rows: list[int] = greedy_picks(self._scores, self._scores_after, count).tolist()
+        rows: list[int] = greedy_picks(self._scores, self._scorer.after, count).tolist()
         if self.ask.exclusive:
             answers = list(takewhile(bool, map(self.place_on, rows)))
             return rows[: len(answers)], cast(list[Assignment], answers)
         if rows:
-            self._scores[rows] = self._scores_after(np.array(rows), np.bincount(rows)[rows])
+            self._scores[rows] = self._scorer.after(np.array(rows), np.bincount(rows)[rows])
             self._occupied.update(rows)
             fleet.claim_all(self._plan, rows, self.ask.base)
         return rows, [Assignment(self.ask.base)] * len(rows)
@@ -184,7 +169,11 @@ class Placer:
     def replace(self, old: Allocation) -> tuple[int, Assignment] | None:
         """Place as if `old` were stopped. If even so there is no room, nothing has changed."""
         row = self._fleet.row_of.get(old.node_id)
-        if row is None or not self._has_nodes or (self._in_vain and (row, old.resources) in self._in_vain):
+        if (
+            row is None
+            or not self.feasible.has_open
+            or (self._in_vain and (row, old.resources) in self._in_vain)
+        ):
             return None
         self.lift(old)
         pick = None
@@ -279,67 +268,7 @@ class Placer:
         for balance in self._balances:
             balance.count(row, change)
         if self.feasible.open[row]:
-            self._scores[row] = self._score(row)
-
-    def _score_all(self) -> Scores:
-        fleet, need = self._fleet, self._need
-        free, fixed = fleet.free, fleet.fixed
-        candidates = self.feasible.open
-        for _, enough in need.checks(free, fixed[SLOWEST_CORE], fleet.free_port):
-            candidates = candidates & enough
-        scores: Scores = bin_packing(
-            (free[FREE_CPU] - need.least_mhz(fixed[SLOWEST_CORE])) / np.maximum(fixed[TOTAL_CPU], 1),
-            (free[FREE_MEMORY] - need.memory_mb) / np.maximum(fixed[TOTAL_MEMORY], 1),
-        )
-        if self._spreads_out:
-            scores = 1 - scores
-        if self._affinity is not None:
-            scores += self._affinity
-        if self._tenant_penalty:
-            scores -= self._tenant_penalty * (SEATS - free[FREE_SEATS])
-        for row in self._occupied:
-            scores[row] = self._score(row)
-        scores[~candidates] = -inf
-        if widest := max((self.ask.cores_of(a) for a in self.ask.alignments if a.minds_distance), default=0):
-            self._penalties = SPAN_PENALTY * (free[MOST_NUMA_CORES] < widest)
-        return scores
-
-    def _scores_after(self, rows: Rows, picks: Rows) -> Scores:
-        """What `_score` would give after one or more picks of each row, or minus infinity once it is full."""
-        need, free, fixed = self._need, self._fleet.free[:, rows], self._fleet.fixed[:, rows]
-        cpu_left = free[FREE_CPU] - (picks + 1) * need.cpu_mhz
-        memory_left = free[FREE_MEMORY] - (picks + 1) * need.memory_mb
-        scores: Scores = bin_packing(
-            cpu_left / np.maximum(fixed[TOTAL_CPU], 1), memory_left / np.maximum(fixed[TOTAL_MEMORY], 1)
-        )
-        if self._spreads_out:
-            scores = 1 - scores
-        siblings = np.zeros(len(self._scores), dtype=np.intp)
-        siblings[list(self._occupied)] = list(self._occupied.values())
-        scores = (scores - (siblings[rows] + picks + 1) / self._count) / 2
-        scores -= self._tenant_penalty * (SEATS - free[FREE_SEATS] + picks * need.seats)
-        if self._affinity is not None:
-            scores += self._affinity[rows]
-        fits = (cpu_left >= 0) & (memory_left >= 0) & (not need.static_ports)
-        fits &= (free[FREE_DISK] >= (picks + 1) * need.disk_mb) & (
-            free[FREE_SEATS] >= (picks + 1) * need.seats
-        )
-        return np.where(fits, scores, -inf)
-
-    def _score(self, row: int) -> float:
-        fleet, need = self._fleet, self._need
-        has, used = fleet.capacity[row], fleet.usage[row]
-        mhz = need.cpu_mhz + (need.cores * int(fleet.fixed[SLOWEST_CORE, row]) if need.cores else 0)
-        score = bin_packing(
-            (has.cpu_mhz - used.cpu_mhz - mhz) / (has.cpu_mhz or 1),
-            (has.memory_mb - used.memory_mb - need.memory_mb) / (has.memory_mb or 1),
-        )
-        if self._spreads_out:
-            score = 1 - score
-        if siblings := self._occupied[row]:
-            score = (score - (siblings + 1) / self._count) / 2
-        score -= self._tenant_penalty * used.seats
-        return score if self._affinity is None else score + float(self._affinity[row])
+            self._scores[row] = self._scorer.of_row(row)
 
 
 def patiently(placer: Placer, pick: Callable[[T], P], argument: T) -> Generator[None, None, P]:

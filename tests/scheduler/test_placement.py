@@ -17,7 +17,7 @@ from corral.fsm.records.node import (
 from corral.fsm.records.resources import Network, Port
 from corral.fsm.records.rules import Affinity, Constraint, Spread, SpreadTarget
 from corral.fsm.records.task import Lifecycle
-from corral.server.scheduler import draft, feasibility, placer
+from corral.server.scheduler import draft, feasibility
 from support.builders import make_group, make_job, make_node, make_task
 from support.machine import Machine
 
@@ -198,7 +198,7 @@ def test_values_without_a_target_share_what_is_left():
 def test_p2_a_spread_over_5000_nodes_is_even_and_scores_each_node_once(monkeypatch):
     machine = Machine(*racks(50, 100))
     work = Counter()
-    for module, name in ((placer, "bin_packing"), (feasibility, "holds")):
+    for module, name in ((scoring, "bin_packing"), (feasibility, "holds")):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, f=original, n=name: work.update([n]) or f(*a))
     rules = {"constraints": (Constraint("${meta.rack}", "is_set"),), "spreads": (Spread("${meta.rack}"),)}

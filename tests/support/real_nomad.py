@@ -27,12 +27,14 @@ LOCAL_FINGERPRINTS = "arch,cgroup,cpu,host,memory,network,nomad,signal,storage"
 class RealNomad:
     """An async context manager, with a client named node-N for each of `datacenters`."""
 
-    def __init__(self, root, datacenters):
+    def __init__(self, root, datacenters, **server_settings):
         self._root = root
+        self._server_settings = server_settings
         self._datacenters = datacenters
         self._ports = [address.port for address in free_addresses(3 + len(datacenters))]
         self._processes = []
         self.url = f"http://{LOOPBACK}:{self._ports[0]}"
+        self.rpc_port = self._ports[1]
 
     async def __aenter__(self):
         try:
@@ -44,7 +46,8 @@ class RealNomad:
 
     async def __aexit__(self, *_):
         try:
-            await self._stop_jobs()
+            if self._datacenters:
+                await self._stop_jobs()
         finally:
             self._kill()
 
@@ -56,7 +59,7 @@ class RealNomad:
 
     async def _start(self):
         http, rpc, serf, *client_ports = self._ports
-        server = {"enabled": True, "bootstrap_expect": 1}
+        server = {"enabled": True, "bootstrap_expect": 1, **self._server_settings}
         self._spawn("server-0", ports={"http": http, "rpc": rpc, "serf": serf}, server=server)
         # A node that registers before the leader has its keyring backs off for 15 s. A variable needs it too.
         probe = {"Items": {"keyring": "ready"}}

@@ -1,0 +1,130 @@
+"""Three real servers with default settings, and what the benchmarks do to them."""
+
+import asyncio
+import gc
+import multiprocessing
+import sys
+import tempfile
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import aiohttp
+import msgspec
+import uvloop
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from corral.cli.lifetime import raise_open_file_limit
+from corral.client.simulated.fleet import run_fleet
+from corral.client.simulated.layouts import simulated_node
+from support.processes import Cluster
+
+
+def run(main):
+    raise_open_file_limit()
+    gc.set_threshold(50_000, 20, 100)  # or this process would measure its own pauses
+    return uvloop.run(main)
+
+
+def count_of(job):
+    return sum(group["Count"] for group in job["TaskGroups"])
+
+
+class Rig:
+    def __init__(self, cluster, http, leader):
+        self.cluster, self.http, self.leader = cluster, http, leader
+
+    async def call(self, method, path, body=None, *, server=None):
+        url, data = f"{(server or self.leader).url}/v1/{path}", body and msgspec.json.encode(body)
+        while True:
+            async with self.http.request(method, url, data=data) as reply:
+                if reply.status != 429:
+                    reply.raise_for_status()
+                    return msgspec.json.decode(await reply.read())
+            await asyncio.sleep(float(reply.headers["Retry-After"]))
+
+    async def put_all(self, path, bodies, connections):
+        async def put_each():
+            for body in left:
+                await self.call("PUT", path, body)
+
+        left = iter(bodies)
+        await asyncio.gather(*(put_each() for _ in range(connections)))
+
+    async def register(self, nodes, connections=32):
+        await self.put_all("nodes", ({"Node": node} for node in nodes), connections)
+
+    async def submit(self, jobs, connections):
+        await self.put_all("jobs", ({"Job": job} for job in jobs), connections)
+
+    async def await_job(self, job, states=("Starting", "Running")):
+        index = 0
+        while True:
+            summary = await self.call("GET", f"job/{job['ID']}/summary?index={index}")
+            if sum(group[state] for group in summary["Summary"].values() for state in states) == count_of(
+                job
+            ):
+                return
+            index = summary["ModifyIndex"]
+
+    async def await_allocs(self, total):
+        """It reads one counter, so that watching costs the same at any size."""
+        while (await self.metrics())["state_allocs"] < total:
+            await asyncio.sleep(0.02)
+
+    async def check_placed(self, jobs):
+        """After the clock has stopped: each job has just what it asked for."""
+        summaries = {row["ID"]: row["JobSummary"]["Summary"] for row in await self.call("GET", "jobs")}
+        for job in jobs:
+            assert sum(g["Starting"] + g["Running"] for g in summaries[job["ID"]].values()) == count_of(job)
+
+    async def metrics(self, server=None):
+        gauges = (await self.call("GET", "metrics", server=server))["Gauges"]
+        return {each["Name"].removeprefix("corral_"): each["Value"] for each in gauges}
+
+    async def of_each_server(self, name):
+        return [(await self.metrics(server))[name] for server in self.cluster.live_servers]
+
+    def memory_mb(self, server=None, *, peak=False):
+        status = Path(f"/proc/{(server or self.leader).pid}/status").read_text()
+        return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
+
+    def nodes_marked_down(self):
+        return sum(server.log.count("is marked down") for server in self.cluster.servers)
+
+    @asynccontextmanager
+    async def simulating(self, count, *, take_work):
+        """Nodes that heartbeat through any server, from a process of their own."""
+        before, urls = (await self.metrics())["state_nodes"], [server.url for server in self.cluster.servers]
+        with _process(_simulate, count, urls, take_work):
+            while (await self.metrics())["state_nodes"] < before + count:
+                await asyncio.sleep(0.5)
+            yield
+
+
+@asynccontextmanager
+async def running_rig(heartbeat_ttl="10s"):
+    """Nodes that are only registered need a long TTL."""
+    with tempfile.TemporaryDirectory() as root:
+        async with (
+            Cluster(Path(root), heartbeat_ttl=heartbeat_ttl, print_logs=False) as cluster,
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=900)) as http,
+        ):
+            yield Rig(cluster, http, await cluster.leader())
+
+
+@contextmanager
+def _process(target, *args):
+    process = multiprocessing.get_context("spawn").Process(target=target, args=args, daemon=True)
+    process.start()
+    try:
+        yield
+        assert process.is_alive()
+    finally:
+        process.kill()
+        process.join()
+
+
+def _simulate(count, urls, take_work):
+    nodes = (simulated_node(number, "bench") for number in range(count))
+    run(run_fleet(nodes, urls, take_work=take_work, batch_runs_s=3600))

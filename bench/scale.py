@@ -1,0 +1,118 @@
+"""Two million allocations on 6,100 nodes that heartbeat: `.venv/bin/python bench/scale.py`
+
+place   2,000 services of 1,000 fill most of the cluster. Then, at that size: a page of each list, a saved
+        snapshot, a follower's restart, a follower that has lost its data, and the death of the leader
+run     a tenth as many, which the nodes also fetch and report running
+
+It needs about 8 GB of memory. It fails if a node is marked down, or if there is an election that it did not cause.
+"""
+
+import argparse
+import asyncio
+import shutil
+import time
+from contextlib import contextmanager, suppress
+
+import aiohttp
+from rig import run, running_rig
+from workloads import rate_of
+
+from support.api import job_json
+
+NODES, JOBS, COUNT = 6100, 2000, 1000
+LISTS = "jobs", "nodes", "allocations", "evaluations", "deployments"
+
+
+def services(count, each=COUNT, name="service"):
+    task = {"Resources": {"CPU": 250, "MemoryMB": 256}}
+    return [job_json(f"{name}-{number}", count=each, task=task) for number in range(count)]
+
+
+@contextmanager
+def timed(what):
+    started = time.monotonic()
+    yield
+    print(f"{what:44} {time.monotonic() - started:8.3f} s", flush=True)
+
+
+async def report_health(rig, term):
+    peaks = [round(rig.memory_mb(server, peak=True)) for server in rig.cluster.live_servers]
+    lags = [round(1000 * each) for each in await rig.of_each_server("loop_lag_longest_seconds")]
+    elections, down = max(await rig.of_each_server("raft_term")) - term, rig.nodes_marked_down()
+    print(f"  peak MB {peaks}, longest lag {lags} ms, {elections:.0f} elections, {down} nodes marked down")
+    assert (elections, down) == (0, 0)
+
+
+async def place(share):
+    async with running_rig() as rig, rig.simulating(round(NODES * share), take_work=False):
+        term, jobs = (await rig.metrics())["raft_term"], services(round(JOBS * share))
+        with timed(f"placing {len(jobs) * COUNT:,}"):
+            await rate_of(rig, jobs, rig.submit(jobs, 4))
+        await report_health(rig, term)
+
+        for name in LISTS:
+            with timed(f"a page of 100 {name}"):
+                await rig.call("GET", f"{name}?per_page=100")
+        with timed("saving a snapshot"):
+            async with rig.http.get(f"{rig.leader.url}/v1/operator/snapshot", raise_for_status=True) as reply:
+                size = sum([len(piece) async for piece in reply.content.iter_any()])
+        print(f"  {size / 2**20:.0f} MB")
+
+        follower = next(server for server in rig.cluster.servers if server is not rig.leader)
+        await follower.kill()
+        with timed("a follower's restart"):
+            await rejoin(rig, follower)
+        await follower.kill()
+        shutil.rmtree(follower.data_dir)
+        follower.args += "--join", ",".join(rig.cluster.by_raft_address)
+        with timed("a follower catching up from nothing"):
+            await rejoin(rig, follower)
+        await report_health(rig, term)
+
+        await rig.leader.kill()
+        with timed("from the leader's death to a new placement"):
+            rig.leader, [job] = follower, services(1, 1, "after")
+            await rig.submit([job], 1)
+            await rig.await_job(job)
+        await asyncio.sleep(30)  # in which a node that had lost touch would be marked down
+        await report_health(rig, (await rig.metrics())["raft_term"])
+
+
+async def rejoin(rig, server):
+    """Until it has all that the leader had, and votes."""
+    index = (await rig.metrics())["state_index"]
+    server.spawn()
+    while True:
+        with suppress(aiohttp.ClientError):
+            if (await rig.metrics(server))["state_index"] >= index:
+                members = (await rig.call("GET", "operator/raft/configuration"))["Servers"]
+                if all(each["Voter"] for each in members):
+                    return
+        await asyncio.sleep(0.1)
+
+
+async def run_on_nodes(share):
+    async with running_rig() as rig, rig.simulating(round(NODES * share), take_work=True):
+        term, jobs = (await rig.metrics())["raft_term"], services(round(JOBS * share / 10))
+        started = time.monotonic()
+        await rig.submit(jobs, 4)
+        for job in jobs:
+            await rig.await_job(job, states=["Running"])
+        seconds = time.monotonic() - started
+        print(
+            f"{len(jobs) * COUNT:,} were running after {seconds:.0f} s: {len(jobs) * COUNT / seconds:,.0f}/s"
+        )
+        await report_health(rig, term)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["place", "run"])
+    parser.add_argument("--share", type=float, default=1, help="of the nodes and jobs")
+    args = parser.parse_args()
+    for part in args.parts:
+        run({"place": place, "run": run_on_nodes}[part](args.share))
+
+
+if __name__ == "__main__":
+    main()
