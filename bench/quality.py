@@ -1,8 +1,8 @@
 """How full a cluster gets before a job first blocks: `.venv/bin/python bench/quality.py`
 
-Seeded services of mixed sizes and counts go, one after another, to 60 nodes of mixed sizes. The figure is the
-share of the cluster's CPU and memory held by the jobs that were placed whole. If Nomad is at hand, on PATH or as
-NOMAD_BIN, it gets the same nodes and jobs.
+Seeded services of mixed sizes and counts go, one after another, to 60 nodes of mixed sizes. The figure is
+the share of the cluster's CPU and memory held by the jobs that were placed whole. If Nomad is at hand, on
+PATH or as NOMAD_BIN, it gets the same nodes and jobs.
 """
 
 import argparse
@@ -33,8 +33,9 @@ def nodes_of(seed):
                 "ReservableCpuCores": list(range(cores)),
             }
         }
-        # Nomad refuses a node without these, and places nothing on one that gives no version.
-        known = {"Datacenter": "dc1", "Status": "ready", "Attributes": {"nomad.version": "1.11.3"}}
+        # Nomad has no defaults for these.
+        known = {"Datacenter": "dc1", "Status": "ready", "SchedulingEligibility": "eligible"}
+        known |= {"NodePool": "default", "Attributes": {"nomad.version": "1.11.3"}, "ReservedResources": {}}
         yield node_json(
             f"n{number}", memory_mb=cores * random.choice((2048, 4096, 8192)), resources=has, **known
         )
@@ -56,6 +57,7 @@ async def fill(call, nodes, seed):
             index = evaluation["ModifyIndex"]
         assert evaluation["Status"] == "complete", evaluation
         if evaluation.get("FailedTGAllocs"):
+            assert cpu, evaluation
             break
         [group] = job["TaskGroups"]
         cpu += group["Count"] * group["Tasks"][0]["Resources"]["CPU"]

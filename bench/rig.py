@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import multiprocessing
 import sys
 import tempfile
@@ -126,5 +127,6 @@ def _process(target, *args):
 
 
 def _simulate(count, urls, take_work):
+    logging.disable(logging.WARNING)  # each node would say that a server has gone
     nodes = (simulated_node(number, "bench") for number in range(count))
     run(run_fleet(nodes, urls, take_work=take_work, batch_runs_s=3600))

@@ -4,7 +4,7 @@ place   2,000 services of 1,000 fill most of the cluster. Then, at that size: a 
         snapshot, a follower's restart, a follower that has lost its data, and the death of the leader
 run     a tenth as many, which the nodes also fetch and report running
 
-It needs about 8 GB of memory. It fails if a node is marked down, or if there is an election that it did not cause.
+It needs about 8 GB of memory. It fails on a node marked down, or an election that it did not cause.
 """
 
 import argparse
