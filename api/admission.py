@@ -7,6 +7,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
+from corral.api.pacing import Turnstile
 from corral.server.clock import Clock
 from corral.server.errors import Busy
 
@@ -40,8 +41,8 @@ class Admission:
         self._clock = clock
         self._under_way = under_way
         self._waiting: deque[tuple[float, asyncio.Future[bool]]] = deque()  # with the time to give each up
-        self._refused: deque[asyncio.Future[None]] = deque()  # at most one for each connection
-        self._this_turn = self._refused_this_turn = 0
+        self._refusals = Turnstile(REFUSALS_PER_TURN)
+        self._this_turn = 0
         self._is_ticking = False
 
     async def enter(self) -> None:
@@ -50,7 +51,7 @@ class Admission:
             self._is_ticking = True
             asyncio.get_running_loop().call_soon(self._tick)
         if len(self._waiting) >= MAX_WAITING:
-            await self._turn_to_refuse()
+            await self._refusals.enter()
             raise Busy(f"this server is overloaded: the limit of {MAX_WAITING} waiting writes is reached")
         if not self._waiting and self._has_room():
             self._this_turn += 1
@@ -59,13 +60,6 @@ class Admission:
         self._waiting.append((self._clock.monotonic() + MAX_WAIT_S, admitted))
         if not await admitted:
             raise Busy(f"this server is overloaded: the write waited for the limit of {MAX_WAIT_S:g} s")
-
-    async def _turn_to_refuse(self) -> None:
-        if not self._refused and self._refused_this_turn < REFUSALS_PER_TURN:
-            self._refused_this_turn += 1
-        else:
-            self._refused.append(turn := asyncio.get_running_loop().create_future())
-            await turn
 
     def _has_room(self) -> bool:
         return self._this_turn < WRITES_PER_TURN and self._under_way() + self._this_turn < MAX_UNDER_WAY
@@ -77,11 +71,7 @@ class Admission:
             if not admitted.done():  # or else its client has left
                 admitted.set_result(has_room)
                 self._this_turn += has_room
-        self._refused_this_turn = min(len(self._refused), REFUSALS_PER_TURN)
-        for _ in range(self._refused_this_turn):
-            if not (turn := self._refused.popleft()).done():
-                turn.set_result(None)
-        if self._this_turn or self._refused_this_turn:
+        if self._this_turn:
             asyncio.get_running_loop().call_soon(self._tick)
         elif waiting:
             self._clock.call_later(_LOOK_AGAIN_S, self._tick)

@@ -13,6 +13,7 @@ from corral.api.admission import NEVER_HELD, Admission
 from corral.api.call import Call, Doors
 from corral.api.connections import BoundedServer
 from corral.api.findings import invalid
+from corral.api.pacing import Lanes
 from corral.api.relay import cut_off
 from corral.api.replies import HttpError, text_reply
 from corral.api.routes.table import ROUTER
@@ -41,7 +42,7 @@ async def serve_http(
     """Listen while the block lasts, and give the port. Raises OSError if it cannot bind."""
     doors, revocation = doors or Doors(join_key), Revocation(server)
     admission = Admission(server.clock, lambda: server.writes_under_way)
-    http = BoundedServer(partial(_answer, server, doors, revocation, admission))
+    http = BoundedServer(partial(_answer, server, doors, revocation, admission, Lanes()))
     runner = web.ServerRunner(http, shutdown_timeout=SHUTDOWN_GRACE_S)
     await runner.setup()
     revoking = asyncio.create_task(revocation.run()) if doors.acl else None
@@ -56,14 +57,19 @@ async def serve_http(
 
 
 async def _answer(
-    server: Server, doors: Doors, revocation: Revocation, admission: Admission, request: web.BaseRequest
+    server: Server,
+    doors: Doors,
+    revocation: Revocation,
+    admission: Admission,
+    lanes: Lanes,
+    request: web.BaseRequest,
 ) -> web.StreamResponse:
     try:
         check_origin(request, doors.allowed_hosts)
         route, record_id = ROUTER.find(request.method, request.rel_url.raw_path)
         if route.method != "GET" and (route.method, route.path) not in NEVER_HELD:
             await admission.enter()
-        call = Call(server, doors, request, route.permission, record_id)
+        call = Call(server, doors, request, route.permission, record_id, lanes)
         await _admit(call)
         if call.is_rehearsal:
             return web.Response(status=204)

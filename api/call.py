@@ -11,6 +11,7 @@ from corral.api.access.identity import REHEARSAL_HEADER, denied, rights_of, secr
 from corral.api.access.rights import EVERYTHING, Rights
 from corral.api.bodies import body_chunks, parsed_body
 from corral.api.findings import invalid, quoted
+from corral.api.pacing import Lanes
 from corral.config.tls import Tls
 from corral.fsm.records.job import JobKey
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE
@@ -52,6 +53,7 @@ class Call:
         "_is_current",
         "doors",
         "id",
+        "lanes",
         "namespace",
         "permission",
         "query",
@@ -61,10 +63,17 @@ class Call:
     )
 
     def __init__(
-        self, server: Server, doors: Doors, request: web.BaseRequest, permission: Permission, record_id: str
+        self,
+        server: Server,
+        doors: Doors,
+        request: web.BaseRequest,
+        permission: Permission,
+        record_id: str,
+        lanes: Lanes | None = None,
     ) -> None:
         self.server = server
         self.doors = doors
+        self.lanes = lanes or Lanes()
         self.request = request
         self.permission = permission
         self.query = request.query

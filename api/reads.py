@@ -82,6 +82,7 @@ def read(of_state: Reader) -> Handler:
         after_index, wait_s = call.number("index"), _wait_s(call)
         expression = parse(source) if (source := call.text("filter").strip()) else None
         await call.catch_up()
+        await call.lanes.reads.enter()
         reading = reader(call, call.server.state)
         if expression and not isinstance(reading.result, Listing | Rows | list | Missing):
             call.refuse_filter()
@@ -111,8 +112,10 @@ async def _wait_for_change(
             while reading.index <= after_index:
                 # Nothing is awaited between a reading and the watch on it, so no change is missed.
                 await _next_change(server.watchers, reading)
+                await call.lanes.woken.enter()
                 reading = reader(call, server.state)
     except TimeoutError:
+        await call.lanes.woken.enter()
         return reader(call, server.state)
     return reading
 

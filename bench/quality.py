@@ -31,7 +31,9 @@ def nodes_of(seed):
                 "CpuShares": 2000 * cores,
                 "TotalCpuCores": cores,
                 "ReservableCpuCores": list(range(cores)),
-            }
+            },
+            "Networks": [{"Mode": "host", "Device": "lo", "CIDR": f"{LOOPBACK}/32", "IP": LOOPBACK}],
+            "NodeNetworks": [{"Mode": "host", "Addresses": [{"Alias": "default", "Address": LOOPBACK}]}],
         }
         # Nomad has no defaults for these.
         known = {"Datacenter": "dc1", "Status": "ready", "SchedulingEligibility": "eligible"}

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from aiohttp import web
@@ -13,6 +13,7 @@ from corral.api.replies import json_reply, write_reply
 from corral.api.views.allocations import alloc_view
 from corral.api.views.nodes import node_stub, node_view
 from corral.fsm.commands import (
+    Command,
     DrainNode,
     EvaluateNode,
     PurgeNode,
@@ -41,7 +42,7 @@ _ELIGIBILITY, _DRAIN = Decoder(_EligibilityRequest), Decoder(_DrainRequest)
 
 
 async def register(call: Call) -> web.Response:
-    receipt = await call.server.write(RegisterNode(await call.body(read_node)))
+    receipt = await _write_in_turn(call, lambda body: RegisterNode(read_node(body)))
     return write_reply(receipt, **_lease(call))
 
 
@@ -55,8 +56,15 @@ def _lease(call: Call) -> dict[str, object]:
 
 
 async def report_allocs(call: Call) -> web.Response:
-    secret_id, reports = await call.body(read_reports)
-    return write_reply(await call.server.write(ReportAllocs(call.id, secret_id, reports)))
+    return write_reply(await _write_in_turn(call, lambda body: ReportAllocs(call.id, *read_reports(body))))
+
+
+async def _write_in_turn(call: Call, read: Callable[[bytes], Command]) -> Receipt:
+    """Nodes are never refused for overload. They wait, and heartbeats go past them."""
+    await call.lanes.node_writes.enter()
+    command = await call.body(read)
+    async with call.lanes.node_writes_under_way:
+        return await call.server.write(command)
 
 
 async def set_eligibility(call: Call) -> web.Response:

@@ -66,11 +66,13 @@ class SimulatedNode:
     async def heartbeat(self) -> NoReturn:
         """Once in each TTL, where an agent has time for three."""
         path, body = f"/v1/node/{self.node.id}/heartbeat", {"SecretID": self.node.secret_id}
-        await asyncio.sleep(random.uniform(0, self._ttl_s))
+        now = asyncio.get_running_loop().time
+        due = now() + random.uniform(0, self._ttl_s)
         while True:
+            await asyncio.sleep(due - now())
+            due = now() + self._ttl_s
             if (await self._servers.call("PUT", path, body)).status == 404:
                 await self.register()
-            await asyncio.sleep(self._ttl_s)
 
     async def work(self) -> None:
         await asyncio.gather(self._follow(), self._reporter.run())

@@ -1,0 +1,48 @@
+"""Keeps each turn of the event loop short, however many requests are ready at once.
+
+A heartbeat, an election and a commit each take several turns. One write can wake thousands of blocking
+queries, and if they were all answered in one turn, those would take seconds.
+"""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass, field
+
+
+class Turnstile:
+    """Lets so many through in each turn, in order of arrival. At most one waits for each connection."""
+
+    def __init__(self, per_turn: int) -> None:
+        self._per_turn = per_turn
+        self._passed = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    async def enter(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self._passed < self._per_turn:
+            if not self._passed:
+                loop.call_soon(self._next_turn)
+            self._passed += 1
+        else:
+            self._waiting.append(turn := loop.create_future())
+            await turn
+
+    def _next_turn(self) -> None:
+        self._passed = 0
+        while self._waiting and self._passed < self._per_turn:
+            if not (turn := self._waiting.popleft()).done():  # or else its client has left
+                turn.set_result(None)
+                self._passed += 1
+        if self._passed:
+            asyncio.get_running_loop().call_soon(self._next_turn)
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    """One server's. Each kind has its own, so that a read does not wait behind all that a plan has woken."""
+
+    reads: Turnstile = field(default_factory=lambda: Turnstile(16))
+    woken: Turnstile = field(default_factory=lambda: Turnstile(4))
+    # More than `woken`, since each of those answers brings a report, and a report that waits is sent again.
+    node_writes: Turnstile = field(default_factory=lambda: Turnstile(8))
+    node_writes_under_way: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(64))
