@@ -25,6 +25,7 @@ from corral.server.scheduler.greedy import Rows
 from corral.server.scheduler.need import Need
 
 TENANT_PENALTY = 3.0
+SHAPE_WEIGHT = 0.25  # more would pack tighter still, but the penalties must outweigh this and bin-packing
 
 _LN_10 = math.log(10)
 _Number = TypeVar("_Number", float, Scores)
@@ -37,46 +38,70 @@ def bin_packing(cpu_left: _Number, memory_left: _Number) -> _Number:
     return score
 
 
+def shape_match(cpu_left: _Number, memory_left: _Number, cpu: _Number, memory: _Number) -> _Number:
+    """How far taking those shares evens out what is left. A node with only one of the two left is no use."""
+    gap = cpu_left - memory_left
+    score: _Number = SHAPE_WEIGHT * (abs(gap + cpu - memory) - abs(gap)) / (cpu + memory + 1e-15)
+    return score
+
+
 class _Packing:
-    """Each node's score for one need. It outlasts a plan, so the next pays only for rows that changed."""
+    """Each node's bin-packing and shape for one need. The next like plan pays only for rows that changed."""
 
     def __init__(self, fleet: Fleet, need: Need, spreads_out: bool) -> None:
         self._fleet, self._need, self._spreads_out = fleet, need, spreads_out
-        self._scores: Scores = np.zeros(0)
+        self._packing: Scores = np.zeros(0)
+        self._shape: Scores = np.zeros(0)
         self._seen: int | None = None
 
-    def of_all(self) -> Scores:
-        """Minus infinity where the need rules a node out. Do not change it."""
+    def of_all(self) -> tuple[Scores, Scores]:
+        """The first is minus infinity where the need rules a node out. Do not change them."""
         fleet, need = self._fleet, self._need
         rows = fleet.written_since(self._seen) if self._seen is not None and need.is_amounts else None
         self._seen = fleet.writes
         if rows is not None:
             for row in rows:
-                fits = need.has_amounts(fleet.capacity[row], fleet.usage[row])
-                self._scores[row] = self.of_row(row) if fits else -inf
-            return self._scores
+                packing, self._shape[row] = self.of_row(row)
+                self._packing[row] = (
+                    packing if need.has_amounts(fleet.capacity[row], fleet.usage[row]) else -inf
+                )
+            return self._packing, self._shape
         free, fixed = fleet.free, fleet.fixed
-        cpu_left = free[FREE_CPU] - need.least_mhz(fixed[SLOWEST_CORE])
-        self._scores = self.of_amounts(cpu_left, free[FREE_MEMORY] - need.memory_mb, fixed)
+        mhz = need.least_mhz(fixed[SLOWEST_CORE])
+        self._packing, self._shape = self.of_columns(free[FREE_CPU], free[FREE_MEMORY], mhz, fixed)
         for _, enough in need.checks(free, fixed[SLOWEST_CORE], fleet.free_port):
-            self._scores[~enough] = -inf
-        return self._scores
+            self._packing[~enough] = -inf
+        return self._packing, self._shape
 
-    def of_amounts(self, cpu_left: Amounts, memory_left: Amounts, fixed: Amounts) -> Scores:
-        scores: Scores = bin_packing(
-            cpu_left / np.maximum(fixed[TOTAL_CPU], 1), memory_left / np.maximum(fixed[TOTAL_MEMORY], 1)
+    def of_columns(
+        self, cpu: Amounts, memory: Amounts, mhz: Amounts | int, fixed: Amounts
+    ) -> tuple[Scores, Scores]:
+        """For nodes that have so much free."""
+        all_cpu, all_memory = np.maximum(fixed[TOTAL_CPU], 1), np.maximum(fixed[TOTAL_MEMORY], 1)
+        mb = self._need.memory_mb
+        return self._of_shares(
+            (cpu - mhz) / all_cpu, (memory - mb) / all_memory, mhz / all_cpu, mb / all_memory
         )
-        return 1 - scores if self._spreads_out else scores
 
-    def of_row(self, row: int) -> float:
+    def of_row(self, row: int) -> tuple[float, float]:
         fleet, need = self._fleet, self._need
         has, used = fleet.capacity[row], fleet.usage[row]
         mhz = need.cpu_mhz + (need.cores * int(fleet.fixed[SLOWEST_CORE, row]) if need.cores else 0)
-        score = bin_packing(
-            (has.cpu_mhz - used.cpu_mhz - mhz) / (has.cpu_mhz or 1),
-            (has.memory_mb - used.memory_mb - need.memory_mb) / (has.memory_mb or 1),
+        all_cpu, all_memory = has.cpu_mhz or 1, has.memory_mb or 1
+        return self._of_shares(
+            (has.cpu_mhz - used.cpu_mhz - mhz) / all_cpu,
+            (has.memory_mb - used.memory_mb - need.memory_mb) / all_memory,
+            mhz / all_cpu,
+            need.memory_mb / all_memory,
         )
-        return 1 - score if self._spreads_out else score
+
+    def _of_shares(
+        self, cpu_left: _Number, memory_left: _Number, cpu: _Number, memory: _Number
+    ) -> tuple[_Number, _Number]:
+        packing = bin_packing(cpu_left, memory_left)
+        if self._spreads_out:
+            return 1 - packing, 0 * packing
+        return packing, shape_match(cpu_left, memory_left, cpu, memory)
 
 
 class Scorer:
@@ -100,11 +125,13 @@ class Scorer:
         self._packing = fleet.scored((need, spreads_out), lambda: _Packing(fleet, need, spreads_out))
 
     def of_all(self, among: Mask) -> Scores:
-        scores: Scores = np.where(among, self._packing.of_all(), -inf)
+        packing, shape = self._packing.of_all()
+        scores: Scores = np.where(among, packing, -inf)
         if self._occupied:
             rows, siblings = self._siblings()
             rows, siblings = rows[siblings > 0], siblings[siblings > 0]
             scores[rows] = (scores[rows] - (siblings + 1) / self._count) / 2
+        scores += shape
         if self._tenant_penalty:
             scores -= self._tenant_penalty * (SEATS - self._fleet.free[FREE_SEATS])
         if self._affinity is not None:
@@ -113,25 +140,28 @@ class Scorer:
 
     def of_row(self, row: int) -> float:
         """Whether or not it has room."""
-        score = self._packing.of_row(row)
+        score, shape = self._packing.of_row(row)
         if siblings := self._occupied[row]:
             score = (score - (siblings + 1) / self._count) / 2
-        score -= self._tenant_penalty * self._fleet.usage[row].seats
+        score += shape - self._tenant_penalty * self._fleet.usage[row].seats
         return score if self._affinity is None else score + float(self._affinity[row])
 
     def after(self, rows: Rows, picks: Rows) -> Scores:
         """After one or more picks of each row, for a need without cores. Minus infinity once it is full."""
         need, free = self._need, self._fleet.free[:, rows]
-        cpu_left = free[FREE_CPU] - (picks + 1) * need.cpu_mhz
-        memory_left = free[FREE_MEMORY] - (picks + 1) * need.memory_mb
-        scores = self._packing.of_amounts(cpu_left, memory_left, self._fleet.fixed[:, rows])
+        cpu, memory = free[FREE_CPU] - picks * need.cpu_mhz, free[FREE_MEMORY] - picks * need.memory_mb
+        packing, shape = self._packing.of_columns(cpu, memory, need.cpu_mhz, self._fleet.fixed[:, rows])
         siblings = np.bincount(*self._siblings(), minlength=len(self._fleet))[rows] + picks
-        scores = (scores - (siblings + 1) / self._count) / 2
+        scores = (packing - (siblings + 1) / self._count) / 2 + shape
         if self._tenant_penalty:
             scores -= self._tenant_penalty * (SEATS - free[FREE_SEATS] + picks * need.seats)
         if self._affinity is not None:
             scores += self._affinity[rows]
-        fits = (cpu_left >= 0) & (memory_left >= 0) & (free[FREE_DISK] >= (picks + 1) * need.disk_mb)
+        fits = (
+            (cpu >= need.cpu_mhz)
+            & (memory >= need.memory_mb)
+            & (free[FREE_DISK] >= (picks + 1) * need.disk_mb)
+        )
         fits &= (free[FREE_SEATS] >= (picks + 1) * need.seats) & (not need.static_ports)
         return np.where(fits, scores, -inf)
 
