@@ -65,7 +65,7 @@ def rule_masks(fleet: Fleet, wanted: Requirements) -> Iterator[tuple[str, Mask]]
     in_pool, in_datacenters = _scope(fleet, wanted)
     yield f'node pool "{wanted.node_pool}"', in_pool[fleet.classes.codes]
     yield f"datacenters {', '.join(wanted.datacenters)}", in_datacenters[fleet.classes.codes]
-    yield "node is ready and eligible", fleet.fixed[ACCEPTS_WORK] > 0
+    yield "being down or ineligible", fleet.fixed[ACCEPTS_WORK] > 0
     for rule in _rules(fleet, wanted):
         yield rule.label, rule.attribute.verdicts(rule.key, rule.judge)[rule.attribute.codes]
 

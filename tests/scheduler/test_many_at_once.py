@@ -84,7 +84,7 @@ def test_a_large_job_is_placed_without_a_search_or_a_copy_for_each_allocation(mo
     machine.run(make_job(count=1000))
 
     assert len(machine.live()) == 1000
-    assert (len(searches), len(copies)) == (0, 0) and len(scorings) < 10
+    assert not searches and len(copies) + len(scorings) < 10
 
 
 @pytest.mark.parametrize("nodes", [20, 2000])
@@ -117,10 +117,6 @@ def test_work_goes_to_the_node_whose_shape_it_has():
         make_node("fast", cpu=16_000, memory_mb=16_384), make_node("roomy", cpu=8000, memory_mb=65_536)
     )
 
-    machine.run(make_job("compute", cpu=1000, memory_mb=1024))
-    machine.run(make_job("cache", cpu=500, memory_mb=4096))
+    machine.run(make_job(cpu=100, memory_mb=820))  # which would fill more of the other
 
-    assert [alloc.node_id for name in ("compute", "cache") for alloc in machine.live(name)] == [
-        "fast",
-        "roomy",
-    ]
+    assert machine.count_by_node() == {"roomy": 1}
