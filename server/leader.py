@@ -119,21 +119,27 @@ class Leader:
                 self.heartbeats.node_changed(node)
             else:
                 self.fleet.remove_node(node_id)
-        for key in (*effects.jobs, *(each.job_key for each in effects.deployments)):
+        if effects.nodes:
+            self.fleet.refresh()  # or the next plan would pay for all the nodes that have joined
+        for key in effects.jobs:
             self._alarms.job_changed(key)
+        for deployment in effects.deployments:
+            self._alarms.job_changed(deployment.job_key)
         self._drains.on_effects(effects)
         if effects.scheduler_config:
             self.worker.config_changed()
             # Some may now preempt.
             self._route(each for each in state.open_evals() if each.status == "blocked")
             self.blocked.capacity_changed(None, state.index)
-        self.fleet.recount(effects.freed_nodes)
+        if effects.freed_nodes:
+            self.fleet.recount(effects.freed_nodes)
         if effects.plan_token is not None:
             self.worker.plan_applied(effects.plan_token, effects.allocs)
-        changed = filter(None, map(state.nodes.get, (*effects.nodes, *effects.freed_nodes)))
-        for computed_class in dict.fromkeys(node.computed_class for node in changed):
-            self.blocked.capacity_changed(computed_class, state.index)
-        self._route(each for each in effects.evals if each.id in state.evals.by_id)  # not the deleted
+        if effects.nodes or effects.freed_nodes:
+            changed = filter(None, map(state.nodes.get, (*effects.nodes, *effects.freed_nodes)))
+            for computed_class in dict.fromkeys(node.computed_class for node in changed):
+                self.blocked.capacity_changed(computed_class, state.index)
+        self._route([each for each in effects.evals if state.evals.get(each.id)])  # not the deleted
 
     def check_room_for_a_job(self) -> None:
         """Raises Overloaded. Whoever pauses the scheduler means evaluations to pile up."""

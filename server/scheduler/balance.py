@@ -45,7 +45,7 @@ class Balance:
         bucket = int(self._buckets[row])
         self._counts[bucket] += change
         if bucket not in self._members:
-            self._members[bucket] = np.flatnonzero(self._buckets == bucket)
+            self._members[bucket] = (self._buckets == bucket).nonzero()[0]
         self.scores[self._members[bucket]] = self._score(bucket, self._counts[bucket])
 
     def allows_staying(self, row: int) -> bool:

@@ -81,6 +81,8 @@ class Fleet:
         self._counts_kept = True
         for node in state.nodes.values():
             self.put_node(node)
+        for target in ("${node.datacenter}", "${node.class}"):  # every plan's metrics count by these
+            self.target(target)
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -154,8 +156,9 @@ class Fleet:
     def settle(self, plan: int, *, applied: bool) -> list[int]:
         """Drop a plan's claims, and return their rows. If it was applied, the state holds them now."""
         claims = self._claims_by_plan.pop(plan, [])
+        by_row = self._claims_by_row
         for row, resources in claims:
-            self._claims_by_row[row].remove(resources)
+            by_row[row].remove(resources)
         rows = [row for row, _ in claims]
         if not applied:
             self._uncounted.update(rows)
