@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test simulate chaos lint
+.PHONY: run test simulate chaos bench lint
 
 # Three servers and a node, running an example. For another port: make run ARGS="--http 127.0.0.1:5646"
 run: .venv/.installed
@@ -20,6 +20,13 @@ simulate: .venv/.installed-dev
 # Faults on real servers, for a few minutes. For fewer: make chaos ARGS="--kills 30 --others 1"
 chaos: .venv/.installed-dev
 	PYTHONPATH=tests exec $(BIN)/python -m chaos $(ARGS)
+
+# The scale, growth and packing figures of docs/performance.md, in about 25 minutes. Run nothing else meanwhile.
+bench: .venv/.installed-dev
+	$(BIN)/python bench/workloads.py
+	$(BIN)/python bench/scale.py
+	$(BIN)/python bench/growth.py
+	$(BIN)/python bench/quality.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
