@@ -69,13 +69,14 @@ async def place(share):
             await rejoin(rig, follower)
         await report_health(rig, term)
 
-        await rig.leader.kill()
         with timed("from the leader's death to a new placement"):
+            await rig.leader.kill()  # a process of this size takes a while to end
             rig.leader, [job] = follower, services(1, 1, "after")
             await rig.submit([job], 1)
             await rig.await_job(job)
+        term = max(await rig.of_each_server("raft_term"))
         await asyncio.sleep(30)  # in which a node that had lost touch would be marked down
-        await report_health(rig, (await rig.metrics())["raft_term"])
+        await report_health(rig, term)
 
 
 async def rejoin(rig, server):
