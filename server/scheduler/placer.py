@@ -1,8 +1,8 @@
 """Picks nodes for one group: score all of them once, then again only what each pick changed.
 
 A node's score is the sum of
-  - bin-packing, from 0 when empty to 1 when full. Where the group already runs, this is averaged
-    with a penalty that grows with the share of the group that is there;
+  - bin-packing, from 0 when empty to 1 when full. Where the group already runs, this is halved,
+    less a penalty that grows with the share of the group that is there;
   - its shape, from -0.25 to 0.25: whether the placement evens out its free CPU and memory;
   - its affinities, from -1 to 1;
   - a penalty if its cores, memory and devices would span NUMA nodes. That is costly to find out, so it

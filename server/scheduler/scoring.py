@@ -26,6 +26,7 @@ from corral.server.scheduler.need import Need
 
 TENANT_PENALTY = 3.0
 SHAPE_WEIGHT = 0.25  # more would pack tighter still, but the penalties must outweigh this and bin-packing
+SIBLING_PENALTY = 0.5 + 2 * SHAPE_WEIGHT  # for a whole group on one node: it outweighs any fill and shape
 
 _LN_10 = math.log(10)
 _Number = TypeVar("_Number", float, Scores)
@@ -130,7 +131,7 @@ class Scorer:
         if self._occupied:
             rows, siblings = self._siblings()
             rows, siblings = rows[siblings > 0], siblings[siblings > 0]
-            scores[rows] = (scores[rows] - (siblings + 1) / self._count) / 2
+            scores[rows] = scores[rows] / 2 - SIBLING_PENALTY * (siblings + 1) / self._count
         scores += shape
         if self._tenant_penalty:
             scores -= self._tenant_penalty * (SEATS - self._fleet.free[FREE_SEATS])
@@ -142,7 +143,7 @@ class Scorer:
         """Whether or not it has room."""
         score, shape = self._packing.of_row(row)
         if siblings := self._occupied[row]:
-            score = (score - (siblings + 1) / self._count) / 2
+            score = score / 2 - SIBLING_PENALTY * (siblings + 1) / self._count
         score += shape - self._tenant_penalty * self._fleet.usage[row].seats
         return score if self._affinity is None else score + float(self._affinity[row])
 
@@ -152,7 +153,7 @@ class Scorer:
         cpu, memory = free[FREE_CPU] - picks * need.cpu_mhz, free[FREE_MEMORY] - picks * need.memory_mb
         packing, shape = self._packing.of_columns(cpu, memory, need.cpu_mhz, self._fleet.fixed[:, rows])
         siblings = np.bincount(*self._siblings(), minlength=len(self._fleet))[rows] + picks
-        scores = (packing - (siblings + 1) / self._count) / 2 + shape
+        scores = packing / 2 - SIBLING_PENALTY * (siblings + 1) / self._count + shape
         if self._tenant_penalty:
             scores -= self._tenant_penalty * (SEATS - free[FREE_SEATS] + picks * need.seats)
         if self._affinity is not None:

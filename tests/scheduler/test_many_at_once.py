@@ -120,3 +120,12 @@ def test_work_goes_to_the_node_whose_shape_it_has():
     machine.run(make_job(cpu=100, memory_mb=820))  # which would fill more of the other
 
     assert machine.count_by_node() == {"roomy": 1}
+
+
+def test_the_shape_of_a_node_does_not_draw_both_of_a_pair_to_it():
+    machine = Machine(*(make_node(name, cpu=16_000, memory_mb=16_384) for name in "ab"))
+    machine.run(make_job("other", cpu=10_000, memory_mb=2048))
+
+    machine.run(make_job(count=2, cpu=100, memory_mb=2048))
+
+    assert machine.count_by_node() == {"a": 1, "b": 1}
