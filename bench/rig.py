@@ -70,8 +70,9 @@ class Rig:
 
     async def await_allocs(self, total):
         """It reads one counter, so that watching costs the same at any size."""
-        while (await self.metrics())["state_allocs"] < total:
-            await asyncio.sleep(0.02)
+        async with asyncio.timeout(900):
+            while (await self.metrics())["state_allocs"] < total:
+                await asyncio.sleep(0.02)
 
     async def check_placed(self, jobs):
         """After the clock has stopped: each job has just what it asked for."""

@@ -59,5 +59,6 @@ def _reachable(state: State, node_id: str) -> Node:
     if node.status == "down":
         raise HttpError(503, f"{describe_node(node)} is down")
     if not node.http_addr:
-        raise HttpError(503, f"{describe_node(node)} has no HTTP address")
+        cause = "is simulated, and " if "corral.simulated" in node.attributes else ""
+        raise HttpError(503, f"{describe_node(node)} {cause}has no HTTP address")
     return node
