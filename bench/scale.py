@@ -52,7 +52,7 @@ async def place(share):
 
         for name in LISTS:
             with timed(f"a page of 100 {name}"):
-                await rig.call("GET", f"{name}?per_page=100")
+                assert len(await rig.call("GET", f"{name}?per_page=100")) == 100
         with timed("saving a snapshot"):
             async with rig.http.get(f"{rig.leader.url}/v1/operator/snapshot", raise_for_status=True) as reply:
                 size = sum([len(piece) async for piece in reply.content.iter_any()])
