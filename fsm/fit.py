@@ -227,7 +227,9 @@ def shortfall(capacity: Capacity, usage: Usage, resources: AllocatedResources) -
         return TENANCY
     cores = resources.cores
     if cores and (
-        len(set(cores)) < len(cores) or any(c in usage.cores or c not in capacity.core_mhz for c in cores)
+        len(wanted := set(cores)) < len(cores)
+        or not usage.cores.isdisjoint(wanted)
+        or not capacity.core_mhz.keys() >= wanted
     ):
         return CORES
     if usage.cpu_mhz + resources.cpu_mhz > capacity.cpu_mhz:

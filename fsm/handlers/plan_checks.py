@@ -21,15 +21,31 @@ class Granted(NamedTuple):
     resources: list[AllocatedResources]
 
 
-class _Trial(dict[str, Usage]):
-    """By node, its usage as the plan would leave it. That is copied when it is first asked for."""
+class _Trial:
+    """Each node's usage as the plan would leave it. Most are asked for once, and those are never copied."""
 
     def __init__(self, state: State) -> None:
-        self._state = state
+        self._stored = state.usage
+        self._copies: dict[str, Usage] = {}
+        self._not_yet_added: dict[str, AllocatedResources] = {}
 
-    def __missing__(self, node_id: str) -> Usage:
-        usage = self[node_id] = self._state.usage[node_id].copy()
-        return usage
+    def usage_of(self, node_id: str) -> Usage:
+        """Do not change it."""
+        if node_id in self._not_yet_added:
+            self._copy_of(node_id).add(self._not_yet_added.pop(node_id))
+        return self._copies.get(node_id) or self._stored[node_id]
+
+    def add(self, node_id: str, resources: AllocatedResources) -> None:
+        """Each call follows a `usage_of` of that node."""
+        self._not_yet_added[node_id] = resources
+
+    def remove(self, node_id: str, resources: AllocatedResources) -> None:
+        self._copy_of(node_id).remove(resources)
+
+    def _copy_of(self, node_id: str) -> Usage:
+        if node_id not in self._copies:
+            self._copies[node_id] = self._stored[node_id].copy()
+        return self._copies[node_id]
 
 
 def check_plan(state: State, plan: ApplyPlan, evaluation: Evaluation, job: Job | None) -> list[Granted]:
@@ -94,10 +110,10 @@ def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[Granted]:
     trial = _Trial(state)
     for alloc in map(state.allocs.__getitem__, dict.fromkeys((*plan.stops, *plan.evictions))):
         if alloc.live:
-            trial[alloc.node_id].remove(alloc.resources)
+            trial.remove(alloc.node_id, alloc.resources)
 
     granted = []
-    for number, placements in enumerate(plan.placements, 1):
+    for placements in plan.placements:
         version = state.allocs[placements.like_alloc].job if placements.like_alloc else job
         if (group := version.group(placements.group)) is None:
             raise _stale(f'the job has no group "{placements.group}"')
@@ -106,25 +122,22 @@ def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[Granted]:
         if ask.exclusive:
             column = _grant_each(state, trial, ask, placements)
         else:
-            _check_amounts(state, trial, ask.base, placements, is_last=number == len(plan.placements))
+            _check_amounts(state, trial, ask.base, placements)
             column = [ask.base] * len(placements.indexes)
         granted.append(Granted(version, column))
     return granted
 
 
-def _check_amounts(
-    state: State, trial: _Trial, each: AllocatedResources, placements: Placements, *, is_last: bool
-) -> None:
+def _check_amounts(state: State, trial: _Trial, each: AllocatedResources, placements: Placements) -> None:
     """Where nothing in particular is held, all that goes to one node can be judged as one."""
     totals = {1: each}
     for node_id, count in Counter(placements.node_ids).items():
         if (total := totals.get(count)) is None:
             total = totals[count] = times(each, count)
         capacity = _open_capacity(state, node_id)
-        if dimension := shortfall(capacity, trial.get(node_id) or state.usage[node_id], total):
+        if dimension := shortfall(capacity, trial.usage_of(node_id), total):
             raise _stale(f"node {node_id} is exhausted in {dimension}")
-        if not is_last:
-            trial[node_id].add(total)
+        trial.add(node_id, total)
 
 
 def _grant_each(state: State, trial: _Trial, ask: Ask, placements: Placements) -> list[AllocatedResources]:
@@ -134,9 +147,9 @@ def _grant_each(state: State, trial: _Trial, ask: Ask, placements: Placements) -
     ):
         capacity = _open_capacity(state, node_id)
         resources = granter.grant(capacity, pins, ports)
-        if dimension := shortfall(capacity, trial[node_id], resources):
+        if dimension := shortfall(capacity, trial.usage_of(node_id), resources):
             raise _stale(f"node {node_id} is exhausted in {dimension}")
-        trial[node_id].add(resources)
+        trial.add(node_id, resources)
         column.append(resources)
     return column
 

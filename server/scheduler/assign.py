@@ -11,7 +11,7 @@ from corral.fsm.ask import Ask
 from corral.fsm.fit import Capacity, Pin, Usage, grant, port_is_free, shortfall
 from corral.fsm.layout import LOCAL_DISTANCE
 from corral.fsm.records.allocation import SEATS, AllocatedResources
-from corral.server.scheduler.numa.allocator import Allocator, spread_of
+from corral.server.scheduler.numa.allocator import Allocator, situation_of, spread_of
 from corral.server.scheduler.numa.hints import total_distance
 
 # For spanning NUMA nodes at all: enough to outweigh bin-packing. Up to 1 more is for how far apart they are.
@@ -66,7 +66,8 @@ class Assigner:
             return shortfall(capacity, usage, ask.base) or self._plain
         if ask.base.seats and usage.seats + ask.base.seats > SEATS:
             return fit.TENANCY
-        if ask.core_count and len(capacity.core_mhz.keys() - usage.cores) < ask.core_count:
+        may_lack_cores = len(capacity.core_mhz) - len(usage.cores) < ask.core_count
+        if may_lack_cores and len(capacity.core_mhz.keys() - usage.cores) < ask.core_count:
             return fit.CORES
         if dimension := shortfall(capacity, usage, ask.base):
             return dimension
@@ -82,6 +83,10 @@ class Assigner:
     def _pinned(self, capacity: Capacity, usage: Usage) -> Assignment | str:
         """Without its ports."""
         ask = self._ask
+        known = None if ask.device_count else self._known.get(situation_of(capacity, usage))
+        if isinstance(known, Assignment) and usage.cpu_mhz + known.resources.cpu_mhz <= capacity.cpu_mhz:
+            self.effort += 1
+            return known
         allocator = Allocator(ask, capacity, usage, may_solve=not self._budget.is_spent)
         situation = allocator.situation()
         if (answer := self._known.get(situation)) is None:

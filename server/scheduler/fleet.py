@@ -255,7 +255,7 @@ class Fleet:
         has, used = self.capacity[row], self.usage[row]
         cores, most_cores, devices = len(has.core_mhz), has.layout.most_cores, 0
         if used.cores:
-            by_numa_node = [len(ids - used.cores) for ids in has.layout.core_ids]
+            by_numa_node = [len(ids) - len(ids & used.cores) for ids in has.layout.core_ids]
             cores, most_cores = sum(by_numa_node), max(by_numa_node)
         for model, pool in has.devices.items() if has.devices else ():
             devices += sum((model, instance) not in used.devices for instance in pool.instances)

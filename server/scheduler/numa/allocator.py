@@ -41,6 +41,10 @@ Request = tuple[int, int]  # a task, and the position of one of its device reque
 Pools = Mapping[Request, Sequence[DevicePool]]
 
 
+def situation_of(capacity: Capacity, usage: Usage, devices: Hashable = ()) -> Hashable:
+    return capacity.layout, frozenset(usage.cores), frozenset(usage.numa_memory_mb.items()), devices
+
+
 class Allocator:
     """For one ask on one machine."""
 
@@ -75,7 +79,7 @@ class Allocator:
             for request, pools in self._pools.items()
             for pool in pools
         )
-        return self.capacity.layout, frozenset(usage.cores), frozenset(usage.numa_memory_mb.items()), devices
+        return situation_of(self.capacity, usage, devices)
 
     def allocate(self, *, within_mhz: int | None = None) -> tuple[Pin, ...] | str:
         """A pin for each task, or else the dimension that is exhausted.
