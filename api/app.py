@@ -11,7 +11,7 @@ from corral.api.access.origins import check_origin
 from corral.api.access.revocation import Revocation
 from corral.api.admission import NEVER_HELD, Admission
 from corral.api.call import Call, Doors
-from corral.api.connections import BoundedServer
+from corral.api.connections import BoundedServer, listening
 from corral.api.findings import invalid
 from corral.api.pacing import Lanes
 from corral.api.relay import cut_off
@@ -23,8 +23,6 @@ from corral.server.server import Server
 
 # Enough for a write that is about to commit. Blocking queries are cut off, and their clients retry.
 SHUTDOWN_GRACE_S = 0.1
-# Every node of a cluster reconnects at once when the server that it used goes away.
-LISTEN_BACKLOG = 2048
 
 _STATUS: dict[RefusalKind, int] = {
     "invalid": 400,
@@ -47,9 +45,8 @@ async def serve_http(
     await runner.setup()
     revoking = asyncio.create_task(revocation.run()) if doors.acl else None
     try:
-        https = doors.tls.https if doors.tls else None
-        await web.TCPSite(runner, host, port, backlog=LISTEN_BACKLOG, ssl_context=https).start()
-        yield runner.addresses[0][1]
+        async with listening(http, host, port, doors.tls.https if doors.tls else None) as bound:
+            yield bound
     finally:
         if revoking:
             revoking.cancel()

@@ -1,8 +1,13 @@
 """How many connections an HTTP port keeps, and for how long when they say nothing."""
 
 import asyncio
+import os
 import resource
-from collections.abc import Awaitable, Callable
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, closing
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -11,6 +16,10 @@ from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
 MAX_CONNECTIONS = 100_000
 # Until a request's headers are complete. Go's clients keep an idle connection for 90 s.
 MAX_IDLE_S = 120.0
+# Every node of a cluster reconnects at once when the server that it used goes away.
+LISTEN_BACKLOG = 2048
+# uvloop accepts one connection for each listener in a turn, and a busy server has only tens of turns a second.
+ACCEPTS_PER_TURN = 16
 MAX_HEADERS = 128
 MAX_LINE_BYTES = 8190
 
@@ -19,6 +28,19 @@ def connection_limit() -> int:
     """Some files must be left to open, or a crowd of connections would keep Raft from its own log."""
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return MAX_CONNECTIONS if files == resource.RLIM_INFINITY else min(MAX_CONNECTIONS, files - files // 8)
+
+
+@asynccontextmanager
+async def listening(
+    server: web.Server, host: str, port: int, tls: ssl.SSLContext | None
+) -> AsyncIterator[int]:
+    """Gives the port. Raises OSError."""
+    listen = partial(asyncio.get_running_loop().create_server, server, backlog=LISTEN_BACKLOG, ssl=tls)
+    with ExitStack() as open_now:
+        first = open_now.enter_context(closing(await listen(host, port)))
+        for each in [*first.sockets] * (ACCEPTS_PER_TURN - 1):
+            open_now.enter_context(closing(await listen(sock=socket.socket(fileno=os.dup(each.fileno())))))
+        yield first.sockets[0].getsockname()[1]
 
 
 class _Connection(web.RequestHandler):

@@ -2,14 +2,28 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import aiohttp
 
-from corral.client.servers import Servers
+from corral.client.servers import Answer, Servers
 from corral.client.simulated.node import BATCH_RUNS_S, SimulatedNode
 from corral.fsm.records.node import Node
 
 REGISTERING_AT_ONCE = 32
+REPORTING_AT_ONCE = 96
+
+
+class _InTurn(Servers):
+    """The nodes share one pool of connections. Their reports must not take all that heartbeats would use."""
+
+    def __init__(self, turns: asyncio.Semaphore, *args: Any) -> None:
+        super().__init__(*args)
+        self._turns = turns
+
+    async def call(self, *args: Any, **options: Any) -> Answer:
+        async with self._turns:
+            return await super().call(*args, **options)
 
 
 async def run_fleet(
@@ -21,7 +35,7 @@ async def run_fleet(
     batch_runs_s: float = BATCH_RUNS_S,
 ) -> None:
     """Until it is cancelled. Each node that takes work holds one connection. Raises ExceptionGroup."""
-    turns = asyncio.Semaphore(REGISTERING_AT_ONCE)
+    turns, reporting = asyncio.Semaphore(REGISTERING_AT_ONCE), asyncio.Semaphore(REPORTING_AT_ONCE)
 
     async def run(node: SimulatedNode) -> None:
         async with turns:
@@ -37,6 +51,6 @@ async def run_fleet(
         asyncio.TaskGroup() as fleet,
     ):
         for node in nodes:
-            fleet.create_task(
-                run(SimulatedNode(node, Servers(http, urls, join_key, node.secret_id), batch_runs_s))
-            )
+            servers = Servers(http, urls, join_key, node.secret_id)
+            report_to = _InTurn(reporting, http, urls, join_key, node.secret_id)
+            fleet.create_task(run(SimulatedNode(node, servers, report_to, batch_runs_s)))

@@ -47,11 +47,13 @@ _LIST = msgspec.json.Decoder(list[_Alloc])
 class SimulatedNode:
     """Its tasks start at once and are healthy. Those of a batch job succeed after `batch_runs_s`."""
 
-    def __init__(self, node: Node, servers: Servers, batch_runs_s: float = BATCH_RUNS_S) -> None:
+    def __init__(
+        self, node: Node, servers: Servers, report_to: Servers, batch_runs_s: float = BATCH_RUNS_S
+    ) -> None:
         self.node = node
         self._servers = servers
         self._batch_runs_s = batch_runs_s
-        self._reporter = Reporter(servers, Identity(node.id, node.secret_id))
+        self._reporter = Reporter(report_to, Identity(node.id, node.secret_id))
         self._running: dict[str, Mapping[str, TaskState]] = {}
         self._ttl_s = 0.0
 

@@ -1,0 +1,24 @@
+import asyncio
+import socket
+
+import uvloop
+
+from corral.api import connections
+from support.api import LOOPBACK
+
+
+def test_a_busy_server_accepts_many_connections_in_each_turn():
+    async def turns_to_accept(count):
+        accepted, turns = [], 0
+        async with connections.listening(
+            lambda: accepted.append(1) or asyncio.Protocol(), LOOPBACK, 0, None
+        ) as port:
+            clients = [socket.create_connection((LOOPBACK, port)) for _ in range(count)]
+            while len(accepted) < count:
+                turns += 1
+                await asyncio.sleep(0)
+        for each in clients:
+            each.close()
+        return turns
+
+    assert uvloop.run(turns_to_accept(160)) < 20
