@@ -2,7 +2,7 @@
 
 place   2,000 services of 1,000 fill most of the cluster. Then, at that size: a page of each list, a saved
         snapshot, a follower's restart, a follower that has lost its data, and the death of the leader
-run     a tenth as many, which the nodes also fetch and report running
+run     60 such services, ten at a time, which the nodes also fetch and report running
 
 It needs about 8 GB of memory. It fails on a node marked down, or an election that it did not cause.
 """
@@ -94,11 +94,17 @@ async def rejoin(rig, server):
 
 async def run_on_nodes(share):
     async with running_rig() as rig, rig.simulating(round(NODES * share), take_work=True):
-        term, jobs = (await rig.metrics())["raft_term"], services(round(JOBS * share / 10))
-        started = time.monotonic()
-        await rig.submit(jobs, 4)
-        for job in jobs:
-            await rig.await_job(job, states=["Running"])
+        term, jobs = (await rig.metrics())["raft_term"], services(round(60 * share))
+        while sum(await rig.of_each_server("blocking_queries")) < round(NODES * share):
+            await asyncio.sleep(0.5)
+
+        async def run_in_turn():
+            for job in left:
+                await rig.submit([job], 1)
+                await rig.await_job(job, states=["Running"])
+
+        left, started = iter(jobs), time.monotonic()
+        await asyncio.gather(*(run_in_turn() for _ in range(10)))
         seconds = time.monotonic() - started
         print(
             f"{len(jobs) * COUNT:,} were running after {seconds:.0f} s: {len(jobs) * COUNT / seconds:,.0f}/s"
