@@ -18,7 +18,7 @@ MAX_CONNECTIONS = 100_000
 MAX_IDLE_S = 120.0
 # Every node of a cluster reconnects at once when the server that it used goes away.
 LISTEN_BACKLOG = 2048
-# uvloop accepts one connection for each listener in a turn, and a busy server has only tens of turns a second.
+# uvloop accepts one connection for each listener in a turn, and a busy server has few turns a second.
 ACCEPTS_PER_TURN = 16
 MAX_HEADERS = 128
 MAX_LINE_BYTES = 8190
