@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from corral import __version__
 from corral.client.drivers.driver import Health
-from corral.client.hardware import SIMULATED, read_hardware
+from corral.client.hardware import read_hardware
 from corral.client.store import Identity
 from corral.config.settings import ClientSettings
 from corral.fsm.fixups import canonical_resources
 from corral.fsm.records.node import (
+    SIMULATED,
     Disk,
     DriverInfo,
     Memory,

@@ -11,10 +11,9 @@ from corral.client.sysfs import Sysfs, read_pci_devices, read_topology
 from corral.config.devices import Device
 from corral.config.settings import DEFAULT_SYSFS, ClientSettings
 from corral.fsm.idset import format_idset, parse_idset
-from corral.fsm.records.node import Core, DeviceGroup, DeviceInstance, DeviceLocality, Topology
+from corral.fsm.records.node import SIMULATED, Core, DeviceGroup, DeviceInstance, DeviceLocality, Topology
 
 GUESSED_MHZ = 1000  # many ARM machines and virtual ones do not tell
-SIMULATED = "corral.simulated"  # an attribute: the layout is another machine's, so tasks are not pinned
 _MB = 2**20
 
 

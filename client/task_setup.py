@@ -14,12 +14,12 @@ from corral.client.confined import Owner
 from corral.client.drivers.driver import Launch
 from corral.client.environment import Environment
 from corral.client.errors import Escape, StartError
-from corral.client.hardware import SIMULATED
 from corral.client.host import Host
 from corral.client.interfaces import Limits
 from corral.client.logs import LogSpec
 from corral.client.templates.files import template_variables, write_rendered
 from corral.client.users import other_user
+from corral.fsm.records.node import SIMULATED
 from corral.fsm.records.task import Task, Template
 
 _MB = 2**20

@@ -9,7 +9,7 @@ from corral.api.findings import invalid
 from corral.api.metadata_requests import read_metadata_change
 from corral.api.relay import MAX_RELAYED_BODY_BYTES, MISDIRECTED, NODE_HEADER, describe_node, relay
 from corral.api.replies import HttpError
-from corral.fsm.records.node import Node
+from corral.fsm.records.node import SIMULATED, Node
 from corral.fsm.state import State
 
 
@@ -59,6 +59,6 @@ def _reachable(state: State, node_id: str) -> Node:
     if node.status == "down":
         raise HttpError(503, f"{describe_node(node)} is down")
     if not node.http_addr:
-        cause = "is simulated, and " if "corral.simulated" in node.attributes else ""
+        cause = "is simulated, and " if SIMULATED in node.attributes else ""
         raise HttpError(503, f"{describe_node(node)} {cause}has no HTTP address")
     return node

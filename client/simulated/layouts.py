@@ -4,9 +4,16 @@ import hashlib
 import uuid
 from typing import NamedTuple
 
-from corral.client.hardware import SIMULATED
 from corral.fsm.records import node as records
-from corral.fsm.records.node import Core, DeviceGroup, DeviceInstance, DeviceLocality, Node, NodeResources
+from corral.fsm.records.node import (
+    SIMULATED,
+    Core,
+    DeviceGroup,
+    DeviceInstance,
+    DeviceLocality,
+    Node,
+    NodeResources,
+)
 
 RACKS = 10
 _MHZ = 2500

@@ -109,12 +109,8 @@ def pack_task_states(states: Mapping[str, TaskState]) -> bytes:
 Slot = int | str
 
 
-def slot_of(job: Job, index: int, node_id: str, is_canary: bool) -> Slot:
-    """What only one live allocation of a group may have: an index, its canary's place, or a node."""
-    return node_id if job.is_system else ~index if is_canary else index
-
-
 def slots_of(job: Job, indexes: Iterable[int], node_ids: Iterable[str], is_canary: bool) -> Iterable[Slot]:
+    """What only one live allocation of a group may have: an index, its canary's place, or a node."""
     return node_ids if job.is_system else map(invert, indexes) if is_canary else indexes
 
 
@@ -160,7 +156,8 @@ class Allocation(Record, frozen=True):
 
     @property
     def slot(self) -> Slot:
-        return slot_of(self.job, self.index, self.node_id, self.is_canary)
+        [slot] = slots_of(self.job, (self.index,), (self.node_id,), self.is_canary)
+        return slot
 
     @property
     def healthy(self) -> bool | None:

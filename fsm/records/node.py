@@ -7,6 +7,7 @@ from corral.fsm.records.base import Amount, Index, PortNumber, Record
 from corral.fsm.records.resources import DEFAULT_HOST_NETWORK, Network
 
 MAX_CORES = 65536
+SIMULATED = "corral.simulated"  # an attribute: the layout is another machine's, so tasks are not pinned
 
 NodeStatus = Literal["initializing", "ready", "down"]
 Eligibility = Literal["eligible", "ineligible"]

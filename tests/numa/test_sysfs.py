@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from corral.client.errors import AgentError
-from corral.client.hardware import SIMULATED, read_hardware
+from corral.client.hardware import read_hardware
 from corral.client.sysfs import Sysfs, read_pci_devices, read_topology
 from corral.config.load import load
 from corral.config.settings import ClientSettings, SettingsError
+from corral.fsm.records.node import SIMULATED
 from support.machines import sample_machines
 from support.outside import SAMPLES, needs_outside_files
 
