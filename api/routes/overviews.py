@@ -14,14 +14,19 @@ from corral.api.access.permissions import FILTERED, NODE_READ, OPERATOR_READ, RE
 from corral.api.call import Call
 from corral.api.decoding import Json
 from corral.api.events.selection import may_follow_any
+from corral.api.findings import invalid
 from corral.api.replies import json_reply
 from corral.api.router import Route
 from corral.api.views import overviews as views
 from corral.fsm.commands import Refused
 from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.job import Job
 
 ROWS_PER_PAGE = 50
 KEYS_PER_SLICE = 1000
+MOST_FAILURES = 5
+# The list of jobs looks at no more of each job, or one page of it could go through every allocation.
+NEWEST_PER_LISTED_JOB = 1000
 
 K = TypeVar("K")
 
@@ -153,26 +158,86 @@ async def node(call: Call) -> web.Response:
 
 async def allocs_on_node(call: Call) -> web.Response:
     await call.catch_up()
-    return await _alloc_page(call, [alloc.id for alloc in call.server.state.allocs_on_node(call.id)])
+    ids = [alloc.id for alloc in call.server.state.allocs_on_node(call.id)]
+    return await _alloc_page(call, ids, lambda alloc: views.alloc_row(call.server.state.nodes, alloc))
 
 
 async def allocs_of_job(call: Call) -> web.Response:
     await call.catch_up()
     state = call.server.state
     job = state.job(call.job_key)
-    return await _alloc_page(call, state.alloc_ids_of_job(call.job_key), job.create_index if job else 0)
+    now_ns = call.server.clock.time_ns()
+    return await _alloc_page(
+        call,
+        state.alloc_ids_of_job(call.job_key),
+        lambda alloc: views.job_alloc_row(call.server.state.nodes, job, alloc, now_ns),
+        job.create_index if job else 0,
+    )
 
 
-async def _alloc_page(call: Call, ids: list[str], least_index: int = 0) -> web.Response:
+async def health_of_job(call: Call) -> web.Response:
+    """What is failing, and whose logs to show: the newest that fails, or else runs, or else the newest."""
+    await call.catch_up()
+    if (job := call.server.state.job(call.job_key)) is None:
+        raise Refused("not-found", "job not found")
+    now_ns = call.server.clock.time_ns()
+    failing: list[Allocation] = []
+    running = newest = None
+    async for allocs in _newest_first(call, job):
+        failing += (alloc for alloc in allocs if views.is_failing(job, alloc, now_ns))
+        running = running or next((alloc for alloc in allocs if alloc.client_status == "running"), None)
+        newest = newest or next(iter(allocs), None)
+    suggested = failing[0] if failing else running or newest
+    failed = sum(alloc.ended for alloc in failing)
+
+    def row(alloc: Allocation) -> Json:
+        return views.job_alloc_row(call.server.state.nodes, job, alloc, now_ns)
+
+    return json_reply(
+        {
+            "Restarting": len(failing) - failed,
+            "Failed": failed,
+            "Failing": [row(alloc) for alloc in failing[:MOST_FAILURES]],
+            "Suggested": row(suggested) if suggested else None,
+            "MayReadLogs": call.rights.allows("namespace", "read-logs", "read-fs", name=job.namespace),
+        }
+    )
+
+
+async def failing_jobs(call: Call) -> web.Response:
+    """Those of the jobs, each given as ?job=NAMESPACE/ID, that are failing and that the token may read."""
+    if len(names := call.request.query.getall("job", [])) > ROWS_PER_PAGE:
+        raise invalid(f"Ask about at most {ROWS_PER_PAGE} jobs at a time")
+    await call.catch_up()
+    now_ns = call.server.clock.time_ns()
+    found = []
+    for name in names:
+        namespace, _, job_id = name.partition("/")
+        job = call.server.state.job((namespace, job_id))
+        if job and call.rights.allows("namespace", "read-job", name=namespace):
+            newest = [each async for some in _newest_first(call, job, NEWEST_PER_LISTED_JOB) for each in some]
+            if any(views.is_failing(job, alloc, now_ns) for alloc in newest):
+                found.append(name)
+    return json_reply(found)
+
+
+async def _newest_first(call: Call, job: Job, most: int | None = None) -> AsyncIterator[list[Allocation]]:
+    async for ids in _slices(call.server.state.alloc_ids_of_job((job.namespace, job.id))[::-1][:most]):
+        allocs = filter(None, map(call.server.state.allocs.get, ids))
+        yield [alloc for alloc in allocs if alloc.job.create_index >= job.create_index]
+
+
+async def _alloc_page(
+    call: Call, ids: list[str], view: Callable[[Allocation], Json], least_index: int = 0
+) -> web.Response:
     """Newest first. Those from before `least_index` were left by a purged job of the same name."""
     status = call.text("status")
 
     def row_of(alloc_id: str) -> Callable[[], Json] | None:
-        state = call.server.state
-        alloc = state.allocs.get(alloc_id)
+        alloc = call.server.state.allocs.get(alloc_id)
         if alloc is None or status not in ("", alloc.client_status) or alloc.job.create_index < least_index:
             return None
-        return (lambda: views.alloc_row(state.nodes, alloc)) if _may_read(call, alloc) else None
+        return (lambda: view(alloc)) if _may_read(call, alloc) else None
 
     return await _page(call, ids[::-1], row_of)
 
@@ -188,4 +253,6 @@ ROUTES = (
     Route("GET", "/v1/ui/node/{id}", node, NODE_READ),
     Route("GET", "/v1/ui/node/{id}/allocations", allocs_on_node, NODE_READ),
     Route("GET", "/v1/ui/job/{id}/allocations", allocs_of_job, READ_JOB),
+    Route("GET", "/v1/ui/job/{id}/health", health_of_job, READ_JOB),
+    Route("GET", "/v1/ui/failing", failing_jobs, FILTERED),
 )

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 
 from corral.api.decoding import Json
 from corral.fsm.fit import Capacity, Usage
-from corral.fsm.records.allocation import Allocation
-from corral.fsm.records.node import Node
+from corral.fsm.records.allocation import Allocation, TaskEvent, TaskState
+from corral.fsm.records.base import SECOND
+from corral.fsm.records.job import Job
+from corral.fsm.records.node import SIMULATED, Node
 from corral.fsm.state import State
 from corral.server.membership import PeerHealth
 
 RESOURCES = ("CPU", "MemoryMB", "DiskMB", "Cores", "Devices")
+# A task in a crash loop is up for part of the time, so it counts as failing for this long after a crash.
+FAILING_FOR_NS = 300 * SECOND
+MOST_CAUSE_CHARACTERS = 500
 
 
 def offered(capacity: Capacity) -> tuple[int, ...]:
@@ -61,6 +66,83 @@ def alloc_row(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
         "LastEvent": (latest.display_message or latest.type) if latest else alloc.client_description,
         "ModifyTime": alloc.modify_time,
     }
+
+
+def is_failing(job: Job, alloc: Allocation, now_ns: int) -> bool:
+    """A failure is past once the job has changed, or a replacement has stood in for a while."""
+    if alloc.client_status == "failed":
+        is_past = alloc.next_allocation and now_ns - (alloc.end_time or alloc.modify_time) > FAILING_FOR_NS
+        return alloc.job.version == job.version and not is_past
+    # The search of the bytes spares decoding the states of the many that have never restarted.
+    return (
+        b"Restarting" in alloc.packed_task_states
+        and alloc.live
+        and any(_is_crashing(task, now_ns) for task in alloc.task_states().values())
+    )
+
+
+def _is_crashing(task: TaskState, now_ns: int) -> bool:
+    if task.state == "dead" or not task.restarts or (cause := _cause(task)) is None:
+        return False
+    return task.state == "pending" or now_ns - cause.time < FAILING_FOR_NS
+
+
+def _cause(task: TaskState) -> TaskEvent | None:
+    """What ended its last run, unless a user or a template asked for that."""
+    cause = signal = None
+    for event in task.events:
+        if event.type == "Restart Signaled":
+            signal = event
+        elif event.type == "Restarting":
+            if signal:
+                cause = signal if _is_failed_check(signal) else None
+            signal = None
+        elif event.fails_task and event.type != "Not Restarting":
+            return event
+        elif event.type == "Terminated" or "Fail" in event.type:
+            cause = event
+    return signal if _is_failed_check(signal) else cause
+
+
+def _is_failed_check(signal: TaskEvent | None) -> bool:
+    return signal is not None and signal.display_message.startswith("healthcheck")
+
+
+def failure(alloc: Allocation, now_ns: int) -> Json:
+    """Of an allocation that is failing: which task, and why."""
+    tasks = alloc.task_states()
+    failed = [name for name, task in tasks.items() if task.failed]
+    name = next(iter(failed or [name for name, task in tasks.items() if _is_crashing(task, now_ns)]), "")
+    task = tasks.get(name, TaskState())
+    cause = _cause(task) or TaskEvent(message=alloc.client_description, time=alloc.modify_time)
+    return {
+        "Task": name,
+        "Restarts": task.restarts,
+        "Event": cause.type,
+        "Message": (cause.display_message or cause.message)[:MOST_CAUSE_CHARACTERS],
+        "ExitCode": cause.exit_code if cause.type == "Terminated" else None,
+        "Time": cause.time,
+    }
+
+
+def job_alloc_row(nodes: Mapping[str, Node], job: Job | None, alloc: Allocation, now_ns: int) -> Json:
+    """With what a job's view needs to show its failure and its logs. Main tasks come first."""
+    tasks = next(group.tasks for group in alloc.job.task_groups if group.name == alloc.group)
+    return alloc_row(nodes, alloc) | {
+        "Tasks": [task.name for task in sorted(tasks, key=lambda task: task.lifecycle is not None)],
+        "Failure": failure(alloc, now_ns) if job and is_failing(job, alloc, now_ns) else None,
+        "NoLogs": _why_no_logs(nodes.get(alloc.node_id), alloc),
+    }
+
+
+def _why_no_logs(node: Node | None, alloc: Allocation) -> str:
+    if node is None or node.status == "down":
+        return "down"
+    if not node.http_addr and SIMULATED in node.attributes:
+        return "simulated"
+    if not alloc.packed_task_states:
+        return "unstarted"
+    return "" if node.http_addr else "unreachable"
 
 
 def holding(alloc: Allocation, *, is_named: bool) -> Json:

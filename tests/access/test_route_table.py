@@ -44,6 +44,7 @@ TABLE = {
         * var/""",
     KNOWN: """
         GET namespaces node/pools vars acl/token/self acl/policies acl/policy/self ui/access ui/cluster
+        GET ui/failing
         PUT search search/fuzzy""",
     "joiner": "PUT nodes node/ID/heartbeat node/ID/allocations",
     READERS: """
@@ -52,7 +53,7 @@ TABLE = {
         GET deployments deployment/ID deployment/allocations/ID services service/ID scaling/policies
         GET evaluations evaluation/ID evaluation/ID/allocations allocations allocation/ID
         GET allocation/ID/services client/allocation/ID/stats client/allocation/ID/checks
-        GET ui/job/ID/allocations""",
+        GET ui/job/ID/allocations ui/job/ID/health""",
     f"{READERS} elsewhere": """
         GET scaling/policy/ID
         PUT validate/job""",

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from pathlib import Path
 
 import aiohttp
@@ -97,6 +98,68 @@ async def test_a_token_sees_that_cores_are_held_but_not_by_another_namespaces_jo
         assert await viewer.get(f"ui/node/{node.id}/allocations") == []
         assert (await viewer.get("ui/cluster"))["Jobs"] is None
         assert (nothing["Servers"], nothing["Capacity"], nothing["Jobs"]) == (None, None, None)
+
+
+def task_state(state, *events, age_s=0):
+    """An event is a type, or a type and a message."""
+    at = time.time_ns() - age_s * 10**9
+    parts = [each.partition(": ") for each in events]
+    return {
+        "State": state,
+        "Restarts": events.count("Restarting"),
+        "Events": [{"Type": kind, "DisplayMessage": words, "Time": at} for kind, _, words in parts],
+    }
+
+
+async def test_what_counts_as_failing(api):
+    crash = ("Terminated: boom", "Restarting")
+    ordered, checked = "Restart Signaled: User requested", "Restart Signaled: healthcheck: down"
+    cases = {
+        "waits-to-restart": (task_state("pending", *crash, age_s=900), "boom"),
+        "up-between-crashes": (task_state("running", *crash, "Started", age_s=240), "boom"),
+        "recovered": (task_state("running", *crash, "Started", age_s=301), None),
+        "restarted-by-hand": (task_state("running", ordered, *crash, "Started"), None),
+        "crashed-after-that": (task_state("pending", ordered, *crash, "Started", *crash), "boom"),
+        "fails-its-check": (task_state("pending", checked, *crash), "healthcheck: down"),
+        "cannot-start": (task_state("pending", "Driver Failure: no image", "Restarting"), "no image"),
+    }
+    node = await api.add_node()
+    causes = {}
+    for name, (state, _) in cases.items():
+        await api.run_job(name)
+        [alloc_id] = await api.ids(f"job/{name}/allocations")
+        await api.report(node, alloc_id, state["State"], TaskStates={"t": state})
+        failure = (await api.get(f"ui/job/{name}/health"))["Suggested"]["Failure"]
+        causes[name] = failure and failure["Message"]
+
+    assert causes == {name: cause for name, (_, cause) in cases.items()}
+    listed = await api.get("ui/failing?job=none&" + "&".join(f"job=default/{name}" for name in cases))
+    assert listed == [f"default/{name}" for name, cause in causes.items() if cause]
+    assert (await api.call("GET", "ui/failing?" + "job=a&" * 51)).status == 400
+
+
+async def test_logs_are_suggested_from_the_newest_failing_then_running_then_any(tmp_path, monkeypatch):
+    monkeypatch.setattr(overviews, "KEYS_PER_SLICE", 1)
+    async with guarded_api(tmp_path) as root:
+        node = await root.add_node()
+        await root.run_job(count=3, group={"ReschedulePolicy": {"Attempts": 0, "Unlimited": False}})
+        newest, middle, oldest = await root.ids("ui/job/web/allocations")
+        lister = await root.holder_of('namespace "default" { capabilities = ["list-jobs"] }')
+
+        async def health():
+            answer = await root.get("ui/job/web/health")
+            return answer["Suggested"]["ID"], answer["Failed"]
+
+        assert await health() == (newest, 0)
+        await root.report(node, middle, "running")
+        assert await health() == (middle, 0)
+        await root.report(node, oldest, "failed")
+        assert await health() == (oldest, 1)
+        assert await root.get("ui/failing?job=default/web") == ["default/web"]
+        assert await lister.get("ui/failing?job=default/web") == []
+
+        await root.run_job(count=3, task={"Env": {"FIXED": "yes"}})
+        assert (await health())[1] == 0
 
 
 async def test_a_brief_stream_names_each_topic_of_a_write_once(api):
