@@ -15,7 +15,7 @@ export class ApiError extends Error {
   }
 }
 
-/** Resolves once the answer has begun. Empty parameters are left out. */
+/** Resolves once the answer has begun. Empty parameters are left out, and a list repeats its name. */
 export async function open(path, parameters, signal, secret = token.get()) {
   const headers = secret ? { "X-Nomad-Token": secret } : {};
   const response = await fetch(`../v1/${path}?${query(parameters)}`, { headers, signal, cache: "no-store" });
@@ -24,7 +24,8 @@ export async function open(path, parameters, signal, secret = token.get()) {
 }
 
 export const query = (parameters) =>
-  new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
+  new URLSearchParams(Object.entries(parameters)
+    .flatMap(([name, values]) => [values].flat().filter(Boolean).map((value) => [name, value]))).toString();
 
 const patiently = (signal) => AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
 

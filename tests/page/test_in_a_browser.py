@@ -10,7 +10,8 @@ from playwright.async_api import expect
 
 from corral.api.app import serve_http
 from corral.fsm.commands import RegisterNode
-from support.api import LOOPBACK, Api, job_json, running_api, running_server
+from corral.fsm.records.node import SIMULATED
+from support.api import LOOPBACK, Api, eventually, job_json, running_api, running_server
 from support.browser import needs_chromium, open_tab, running_browser
 from support.builders import make_node
 from support.guarded import guarded_api
@@ -47,10 +48,17 @@ async def test_a_blocked_job_says_why_and_then_shows_its_place_on_the_numa_map(b
         await expect(tab.rows("Jobs")).to_contain_text(["blocked"])
         await tab.link("train").click()
         await expect(tab.card("Why it waits")).to_contain_text("narrow has 4 + 4 free")
+        panels = tab.card("Why it waits").locator(".panel")
+        await expect(panels.get_by_role("heading")).to_have_text(
+            ["What rules nodes out", "Nodes that come closest"]
+        )
+        await expect(panels.last).to_have_css("border-left-style", "solid")
+        await expect(tab.card("Logs")).to_contain_text("this job has no allocations")
 
         await api.server.write(RegisterNode(numa_node("wide", (8, 8), smt=2, devices=[gpus(1)])))
         await expect(tab.card("Why it waits")).to_have_count(0)
         await expect(tab.card("Deployment")).to_contain_text("0 of 1")
+        await expect(tab.card("Logs")).to_contain_text("has not started")
         await tab.link("wide").click()
 
         free, taken = (tab.page.get_by_role("group", name=f"NUMA node {each}") for each in (0, 1))
@@ -109,6 +117,7 @@ async def test_it_asks_for_a_token_and_shows_what_that_allows(browser, tmp_path)
         await page.reload()
         await tab.link("mine").click()
         await expect(tab.rows("Allocations")).to_contain_text(["n1"])
+        await expect(tab.card("Logs")).to_contain_text("Your token does not allow reading logs.")
         await tab.go("cluster")
         await expect(tab.card("Jobs")).to_contain_text("1 running")
         await expect(tab.card("Capacity in use")).to_have_count(0)
@@ -172,6 +181,7 @@ async def test_markup_stays_text_in_names_meta_events_and_followed_logs(browser,
         await tab.link(name).click()
         await page.locator("summary").click()
         await shows_as_text(tab.rows("Meta"), MARKUP * 2)
+        await shows_as_text(tab.card("Log output"), MARKUP)
         await tab.link(f"{name}.g[0]").click()
         await shows_as_text(tab.card("Log output"), MARKUP)
         go_on.touch()
@@ -179,7 +189,7 @@ async def test_markup_stays_text_in_names_meta_events_and_followed_logs(browser,
         await shows_as_text(tab.card("Task broken"), MARKUP)
 
 
-async def test_a_task_that_waits_to_be_restarted_shows_its_logs(browser, tmp_path):
+async def test_tasks_that_crash_show_their_cause_and_their_logs(browser, tmp_path):
     policy = {"Attempts": 1, "Delay": 600 * 10**9, "Interval": 3600 * 10**9}
     job = job_json("crashing", group={"RestartPolicy": policy})
     job["TaskGroups"][0]["Tasks"][0]["Config"] = {"command": "/bin/sh", "args": ["-c", "echo oops; exit 3"]}
@@ -189,9 +199,72 @@ async def test_a_task_that_waits_to_be_restarted_shows_its_logs(browser, tmp_pat
         await cluster.call("PUT", "/v1/jobs", {"Job": job})
         await tab.go("jobs/default/crashing")
         await expect(tab.page.locator("main")).to_contain_text("Task restarting")
+        await expect(tab.card("Log output")).to_contain_text("oops")  # since stderr is empty
         await tab.link("crashing.g[0]").click()
 
         await expect(tab.card("Log output")).to_contain_text("oops")
+
+        await follow_a_job_that_begins_to_crash(cluster, tab, tmp_path)
+
+
+async def follow_a_job_that_begins_to_crash(cluster, tab, folder):
+    """Index 0 crashes when told to, and index 1 runs on."""
+    script = f"""seq 200; echo "out $NOMAD_ALLOC_INDEX"; echo "err $NOMAD_ALLOC_INDEX" >&2
+        until [ -e {folder}/crash$NOMAD_ALLOC_INDEX ]; do sleep 0.05; done; echo last; exit 7"""
+    policy = {"Attempts": 1, "Delay": 600 * 10**9, "Interval": 3600 * 10**9}
+    config = {"command": "/bin/sh", "args": ["-c", script]}
+    job = job_json("pair", count=2, group={"RestartPolicy": policy}, task={"Config": config})
+    page, log, status = tab.page, tab.card("Log output"), tab.page.locator(".heading .badge")
+    allocation, stream = (page.get_by_label(each, exact=True) for each in ("Allocation", "Stream"))
+    streams = set()
+    page.on("request", lambda request: "fs/logs" in request.url and streams.add(request))
+    page.on("requestfailed", lambda request: streams.discard(request))
+    page.on("requestfinished", lambda request: streams.discard(request))
+
+    await cluster.call("PUT", "/v1/jobs", {"Job": job})
+    await tab.go("jobs/default/pair")
+    await expect(allocation.locator("option")).to_contain_text(["running", "running"])
+    await expect(log).to_contain_text("out ")
+    await expect(status).to_have_text("running")
+
+    (folder / "crash0").touch()
+    await expect(status).to_have_text("failing")
+    await expect(tab.rows("Failing tasks")).to_contain_text(["Terminated · Exit Code: 7"])
+    await expect(log).to_have_text("err 0")
+
+    await allocation.focus()
+    await page.keyboard.press("ArrowUp")
+    await expect(log).to_contain_text("out 1")
+    for name in ("Task", "Stream", "Log output"):
+        await page.keyboard.press("Tab")
+        await expect(page.locator(":focus")).to_have_accessible_name(name)
+    await log.evaluate("log => log.scrollTop = 100")
+    asked = len(tab.asked_for("client/fs/logs"))
+    (folder / "crash1").touch()
+    await expect(tab.card("Failing tasks")).to_contain_text("2 allocations are restarting.")
+    await expect(log).to_contain_text("last")
+    await expect(log).to_be_focused()
+    await expect(stream).to_have_value("stdout")
+    assert (await log.evaluate("log => log.scrollTop"), len(tab.asked_for("client/fs/logs"))) == (100, asked)
+
+    await stream.press("ArrowDown")
+    await expect(log).to_have_text("err 1")
+    await eventually(lambda: len(streams) == 1)
+    await tab.link("Jobs").click()
+    await expect(tab.rows("Jobs").locator(".badge")).to_have_text(["failing", "failing"])
+    await eventually(lambda: not streams)
+
+
+async def test_a_simulated_node_is_not_asked_for_logs(browser, api):
+    node = await api.add_node(Attributes={SIMULATED: "true"})
+    await api.run_job()
+    [alloc_id] = await api.ids("allocations")
+    await api.report(node, alloc_id, "running", TaskStates={"t": {"State": "running"}})
+    async with open_tab(browser, api.url) as tab:
+        await tab.go("jobs/default/web")
+
+        await expect(tab.card("Logs")).to_contain_text("on a simulated node")
+        assert tab.asked_for("client/") == []
 
 
 async def test_rows_and_requests_do_not_grow_with_the_cluster(browser, api):

@@ -4,17 +4,19 @@ import { allocLink, nodeLink } from "../links.js";
 import { list } from "./list.js";
 import { badge, quiet, table } from "./widgets.js";
 
-export function allocStatus({ ClientStatus, DesiredStatus }) {
+export function allocStatus({ ClientStatus, DesiredStatus, Failure }) {
   const isActive = ClientStatus === "pending" || ClientStatus === "running";
+  if (isActive && Failure) return "restarting";
   return isActive && DesiredStatus !== "run" ? "stopping" : ClientStatus;
 }
 
 /** Those of a job, if its namespace is given, or else of a node. */
-export function allocationsCard(view, path, namespace) {
+export function allocationsCard(view, path, namespace, onRows) {
   const { controls, element } = list(view, {
     noun: "allocations",
     path,
     ask: ({ status }) => ({ status, namespace }),
+    onRows,
     topics: ["Allocation"],
     statuses: ["pending", "running", "complete", "failed", "lost"],
     nothing: "No allocations.",

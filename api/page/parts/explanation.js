@@ -16,13 +16,15 @@ export function explanationCard({ Reason, Groups }, access) {
     waiting.map(([name, group]) => [
       h("h3", null, `Group ${name}: room on ${count(group.NodesWithRoom)} of ${plural(group.Nodes, "node")}`),
       h("div", { class: "columns" },
-        group.Removed.length > 0 && table("Rules", group.Removed, {
-          "Ruled out by": (each) => each.Rule,
+        group.Removed.length > 0 && panel("What rules nodes out", table("Rules", group.Removed, {
+          Rule: (each) => each.Rule,
           "#Nodes": (each) => count(each.Nodes),
-        }),
-        group.Closest.length > 0 && table("Closest nodes", group.Closest, {
-          "Closest node": (each) => (access.Nodes ? nodeLink(each.NodeID, each.NodeName) : each.NodeName),
-          Lacks: (each) => each.Lacks,
         })),
+        group.Closest.length > 0 && panel("Nodes that come closest", table("Closest nodes", group.Closest, {
+          Node: (each) => (access.Nodes ? nodeLink(each.NodeID, each.NodeName) : each.NodeName),
+          Lacks: (each) => each.Lacks,
+        }))),
     ]));
 }
+
+const panel = (title, content) => h("div", { class: "panel" }, h("h4", null, title), content);

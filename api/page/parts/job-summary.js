@@ -7,8 +7,9 @@ export const STAGES = ["Running", "Starting", "Queued", "Complete", "Failed", "L
 export const inStage = (summary, stage) =>
   sum(Object.values(summary.Summary ?? {}).map((group) => group[stage]));
 
-export function jobStatus(job, summary) {
+export function jobStatus(job, summary, isFailing) {
   if (job.Stop) return "stopped";
+  if (isFailing && !job.Outcome && job.Status !== "dead") return "failing";
   return job.Outcome || (job.Status === "pending" && inStage(summary, "Queued") ? "blocked" : job.Status);
 }
 

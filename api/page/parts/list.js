@@ -8,8 +8,12 @@ import { choice, empty, quiet } from "./widgets.js";
 
 const TYPING_MS = 200;
 
-/** `ask` turns the filters, `search` and `status`, into parameters. `nothing` stands in for an empty list. */
-export function list(view, { noun, path, ask = (same) => same, topics, statuses, hint, draw, nothing }) {
+/**
+ * `ask` turns the filters, `search` and `status`, into parameters. `onRows` is awaited with each page that
+ * is read, before that is drawn. `nothing` stands in for an empty list.
+ */
+export function list(view, options) {
+  const { noun, path, ask = (same) => same, onRows, topics, statuses, hint, draw, nothing } = options;
   const given = (name) => view.parameters.get(name) ?? "";
   const filters = { search: given("search"), status: given("status") };
   let tokens = []; // of each page after the first, up to this one
@@ -19,7 +23,9 @@ export function list(view, { noun, path, ask = (same) => same, topics, statuses,
     topics,
     load: async (signal) => {
       const trail = tokens;
-      return { trail, ...(await getPage(path, { ...ask(filters), next_token: trail.at(-1) }, signal)) };
+      const page = await getPage(path, { ...ask(filters), next_token: trail.at(-1) }, signal);
+      await onRows?.(page.rows, signal);
+      return { trail, ...page };
     },
     draw: ({ rows, next, trail }) => [
       rows.length ? draw(rows) : empty(filters.search || filters.status ? `No ${noun} match.` : nothing),
@@ -54,10 +60,10 @@ export function list(view, { noun, path, ask = (same) => same, topics, statuses,
     typing = setTimeout(() => filter("search", target.value.trim()), TYPING_MS);
   }
 
-  const options = [["", "Any status"], ...statuses.map((each) => [each, each])];
+  const choices = [["", "Any status"], ...statuses.map((each) => [each, each])];
   const search = { type: "search", "aria-label": `Search ${noun}`, maxlength: 255, value: filters.search };
   const controls = h("div", { class: "controls" },
     hint && h("input", { ...search, placeholder: hint, oninput }),
-    choice(`Status of ${noun}`, options, filters.status, ({ target }) => filter("status", target.value)));
+    choice(`Status of ${noun}`, choices, filters.status, ({ target }) => filter("status", target.value)));
   return { controls, element };
 }

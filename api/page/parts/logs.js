@@ -4,7 +4,7 @@ import { describe, open, textOf } from "../api.js";
 import { h } from "../dom.js";
 import { segment } from "../links.js";
 import { sleep, visible } from "../time.js";
-import { choice } from "./widgets.js";
+import { choice, offer } from "./widgets.js";
 
 const TAIL = { origin: "end", offset: 50_000, follow: true, plain: true };
 const MOST_CHARACTERS = 200_000;
@@ -12,54 +12,92 @@ const DRAW_MS = 100;
 const RETRY_MS = 5_000;
 const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
-export function logsCard(view, allocId, tasks) {
+export const NOT_ALLOWED = "Your token does not allow reading logs.";
+
+/** Gives the element, `watch`, which follows an allocation, and `explain`, which says why there is no log. */
+export function logsCard(view, moreControls) {
   const output = h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Log output" });
   const status = h("p", { class: "quiet", role: "status" });
-  const asked = { ...TAIL, task: tasks[0], type: "stdout" };
-  let reading;
+  const chosen = {}; // by the reader, and kept from one allocation to the next
+  const choose = (name) => ({ target }) => {
+    asked[name] = chosen[name] = target.value;
+    restart();
+  };
+  const taskChoice = choice("Task", [], null, choose("task"));
+  const typeChoice = choice("Stream", [["stdout", "stdout"], ["stderr", "stderr"]], null, choose("type"));
+  let path, asked, reading;
 
   async function follow() {
     reading?.abort();
+    if (!path) return;
     reading = new AbortController();
     const signal = AbortSignal.any([view.signal, reading.signal]);
     await visible();
     while (!signal.aborted) {
       try {
-        const response = await open(`client/fs/logs/${segment(allocId)}`, asked, signal);
-        status.textContent = "Following.";
-        await show(response, output, signal);
-        if (!signal.aborted) status.textContent = "The task has ended.";
+        typeChoice.value = asked.type ??= await tellingStream(path, asked.task, signal);
+        const response = await open(path, { ...TAIL, ...asked }, signal);
+        status.textContent = `Following. Nothing on ${asked.type} yet.`;
+        const hasText = await show(response, output, signal, () => (status.textContent = "Following."));
+        if (signal.aborted) return;
+        status.textContent = `The task has ended.${hasText ? "" : ` It wrote nothing to ${asked.type}.`}`;
         return;
       } catch (error) {
         if (signal.aborted) return;
-        status.textContent =
-          error.status === 403 ? "Your token does not allow reading logs." : describe(error);
+        status.textContent = error.status === 403 ? NOT_ALLOWED : describe(error);
         if (error.status < 500) return;
         await sleep(RETRY_MS, signal);
       }
     }
   }
 
-  const choose = (name) => ({ target }) => {
-    asked[name] = target.value;
+  function restart() {
     output.textContent = "";
+    status.textContent = "Loading…";
     follow();
-  };
+  }
+
+  function watch(allocId, tasks, failingTask) {
+    path = `client/fs/logs/${segment(allocId)}`;
+    asked = {
+      task: [chosen.task, failingTask, tasks[0]].find((each) => tasks.includes(each)),
+      type: chosen.type ?? (failingTask ? null : "stdout"),
+    };
+    offer(taskChoice, tasks.map((each) => [each, each]), asked.task);
+    typeChoice.value = asked.type ?? "stderr";
+    output.hidden = taskChoice.hidden = typeChoice.hidden = false;
+    restart();
+  }
+
+  function explain(words) {
+    path = null;
+    reading?.abort();
+    output.hidden = taskChoice.hidden = typeChoice.hidden = true;
+    status.textContent = words;
+  }
+
   // A hidden tab gives its connection back.
   document.addEventListener("visibilitychange", follow, { signal: view.signal });
-  follow();
-  return h("section", { class: "card", "aria-label": "Logs" },
-    h("div", { class: "apart" }, h("h2", null, "Logs"), h("div", { class: "controls" },
-      choice("Task", tasks.map((each) => [each, each]), asked.task, choose("task")),
-      choice("Stream", [["stdout", "stdout"], ["stderr", "stderr"]], asked.type, choose("type")))),
+  const element = h("section", { class: "card", "aria-label": "Logs" },
+    h("div", { class: "apart" },
+      h("h2", null, "Logs"), h("div", { class: "controls" }, moreControls, taskChoice, typeChoice)),
     output,
     status);
+  return { element, output, watch, explain };
 }
 
-async function show(response, output, signal) {
+/** A task that fails usually says why on stderr, if it writes there at all. */
+async function tellingStream(path, task, signal) {
+  const lastByte = await open(path, { task, type: "stderr", origin: "end", offset: 1, plain: true }, signal);
+  return (await lastByte.text()) ? "stderr" : "stdout";
+}
+
+/** Resolves when the log ends, to whether there was anything in it. */
+async function show(response, output, signal, onFirstText) {
   const text = new Text();
   output.replaceChildren(text);
   let fresh = "";
+  let hasText = false;
   let timer;
 
   function draw() {
@@ -73,7 +111,10 @@ async function show(response, output, signal) {
   }
 
   for await (const piece of textOf(response)) {
+    if (!hasText) onFirstText();
+    hasText = true;
     fresh = (fresh + piece).slice(-MOST_CHARACTERS);
     timer ??= setTimeout(draw, DRAW_MS);
   }
+  return hasText;
 }

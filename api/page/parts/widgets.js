@@ -1,13 +1,13 @@
 // What the views are made of.
 
-import { h } from "../dom.js";
+import { h, patch } from "../dom.js";
 import { count, megabytes, megahertz } from "../format.js";
 
 const TONES = {
   accent: ["starting"],
   good: ["running", "ready", "successful", "succeeded", "healthy", "leader"],
   warn: ["pending", "queued", "blocked", "stopping", "paused", "draining", "ineligible", "behind"],
-  bad: ["failed", "lost", "down", "unreachable"],
+  bad: ["failed", "lost", "down", "unreachable", "failing", "restarting"],
   info: ["complete", "canary"],
 };
 const MOST_PAIRS = 200;
@@ -80,3 +80,9 @@ export const meters = ({ Used, Total }) =>
 export const choice = (label, options, chosen, onchange) =>
   h("select", { "aria-label": label, onchange }, options.map(([value, words]) =>
     h("option", { value, selected: value === chosen }, words)));
+
+/** Changes a choice's options in place, so that it keeps the focus. */
+export function offer(select, options, chosen) {
+  patch(select, options.map(([value, words]) => h("option", { value, "data-key": value }, words)));
+  if (select.value !== chosen) select.value = chosen;
+}

@@ -18,7 +18,9 @@ export function allocationView(view, id) {
     // its task waits to be restarted, and then its logs say why.
     const isKnown = alloc.ClientStatus !== "pending" || Object.keys(alloc.TaskStates ?? {}).length > 0;
     if (!logs.hasChildNodes() && isKnown) {
-      logs.append(logsCard(view, id, tasks.map(([name]) => name)));
+      const { element, watch } = logsCard(view);
+      watch(id, tasks.map(([name]) => name));
+      logs.append(element);
     }
     return [
       heading(alloc.Name, {

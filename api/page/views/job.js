@@ -6,6 +6,8 @@ import { live } from "../live.js";
 import { allocationsCard } from "../parts/allocations.js";
 import { deploymentCard } from "../parts/deployment.js";
 import { explanationCard } from "../parts/explanation.js";
+import { failuresCard } from "../parts/failures.js";
+import { jobLogsCard } from "../parts/job-logs.js";
 import { STAGES, inStage, jobStatus } from "../parts/job-summary.js";
 import { badge, card, empty, facts, heading, pairs, quiet, table } from "../parts/widgets.js";
 
@@ -26,29 +28,35 @@ export function jobView(view, namespace, id) {
     draw: (answer) => answer && explanationCard(answer, view.access),
   });
   const progress = h("div", { class: "stack" });
+  const logs = jobLogsCard(view);
   const below = h("div", { class: "stack", hidden: true },
-    explanation.element, progress, allocationsCard(view, `ui/${path}/allocations`, namespace));
+    explanation.element, progress, logs.element,
+    allocationsCard(view, `ui/${path}/allocations`, namespace, logs.offer));
 
   function load(signal) {
-    return Promise.all(["", "/summary", "/deployment"].map((part) => read(part, signal))).catch((error) => {
+    const parts = ["", "/summary", "/deployment"].map((part) => read(part, signal));
+    return Promise.all([...parts, get(`ui/${path}/health`, { namespace }, signal)]).catch((error) => {
       below.hidden ||= error.status === 403 || error.status === 404; // or each part would say so again
       throw error;
     });
   }
 
-  function draw([job, summary, deployment]) {
+  function draw([job, summary, deployment, health]) {
+    const isFailing = health.Failing.length > 0 && !job.Stop && job.Outcome !== "succeeded";
     const waiting = !job.Stop && inStage(summary, "Queued") ? job.Version : null;
     if (waiting !== waitingVersion) {
       waitingVersion = waiting;
       explanation.reload();
     }
     below.hidden = false;
+    logs.advise(health);
     patch(progress,
       h("div", { class: "columns" }, groupsCard(job, summary), deployment && deploymentCard(deployment)),
       pairs("Meta", job.Meta));
     return [
-      heading(id, { above: ["Job in ", namespace], beside: badge(jobStatus(job, summary)) }),
+      heading(id, { above: ["Job in ", namespace], beside: badge(jobStatus(job, summary, isFailing)) }),
       h("div", { class: "card", "data-key": "facts" }, about(job)),
+      isFailing && failuresCard(health),
     ];
   }
 
