@@ -37,11 +37,15 @@ def tell_placement(api: Client, evaluation: Json) -> bool:
     if evaluation["Status"] == "failed":
         raise click.ClickException(f"{job} could not be evaluated: {evaluation.get('StatusDescription', '')}")
 
-    placed = api.get(f"/v1/evaluation/{evaluation['ID']}/allocations", namespace=evaluation["Namespace"])
+    allocs = api.get(f"/v1/evaluation/{evaluation['ID']}/allocations", namespace=evaluation["Namespace"])
+    # An evaluation also lists what it updated in place, which is older than it is.
+    placed = [alloc for alloc in allocs if alloc["CreateIndex"] > evaluation["CreateIndex"]]
     for alloc in placed[:SHOWN_ALLOCATIONS]:
         say(f"  {alloc['Name']} is allocation {alloc['ID'][:8]} on {alloc['NodeName']}")
     if len(placed) > SHOWN_ALLOCATIONS:
         say(f"  and {len(placed) - SHOWN_ALLOCATIONS} more")
+    if updated := len(allocs) - len(placed):
+        say(f"  {count(updated, 'allocation')} updated in place")
 
     failures = evaluation.get("FailedTGAllocs") or {}
     for group, metrics in failures.items():

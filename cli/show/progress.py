@@ -30,7 +30,10 @@ def goal(group: Json) -> tuple[int, str]:
 def tally(group: Json) -> str:
     wanted, what = goal(group)
     unhealthy = f", {group['UnhealthyAllocs']} unhealthy" if group["UnhealthyAllocs"] else ""
-    return f"{group['HealthyAllocs']} of {wanted} {what}, {group['PlacedAllocs']} placed{unhealthy}"
+    # PlacedAllocs also counts those updated in place, so it is not shown as placed.
+    undecided = group["PlacedAllocs"] - group["HealthyAllocs"] - group["UnhealthyAllocs"]
+    under_way = f", {undecided} under way" if undecided > 0 else ""
+    return f"{group['HealthyAllocs']} of {wanted} {what}{under_way}{unhealthy}"
 
 
 @contextmanager

@@ -98,6 +98,17 @@ def test_the_manuals_first_steps_and_the_life_of_a_job(run, tmp_path):
     run("job stop -purge example")
 
 
+def test_only_new_allocations_are_reported_as_placed(run, tmp_path):
+    run(f"job run {service(tmp_path, 'scaled')}")
+
+    grown, shrunk = run("job scale scaled 2"), run("job scale scaled 1")
+    run("job stop scaled")
+
+    assert re.findall(r"(\S+) is allocation", grown) == ["scaled.g[1]"]
+    assert "1 allocation updated in place" in grown and "2 placed" not in grown
+    assert "is allocation" not in shrunk and "needs no new allocation" in shrunk
+
+
 def test_every_read_works_as_text_and_as_json(run, tmp_path):
     task = {"Services": [{"Name": "echo", "Provider": "nomad"}], "Resources": {"Cores": 1, "MemoryMB": 16}}
     file = service(tmp_path, "reads", task=task)
