@@ -89,6 +89,14 @@ class Client:
         """A blocking query: answers once the index has passed `after`, or with no news after `wait_s`."""
         return self._call("GET", path, {**query, "index": str(after), "wait": f"{wait_s}s"}, wait_s=wait_s)
 
+    def page(self, path: str, query: Query) -> tuple[Any, str]:
+        """A list, and the token of its next page, or "" if there is none."""
+
+        def read(response: http.client.HTTPResponse) -> tuple[Any, str]:
+            return _read(response, None).body, response.headers.get("X-Nomad-NextToken", "")
+
+        return self._exchange("GET", path, query, None, 0, read)
+
     def put(self, path: str, body: object, **query: str) -> Any:
         return self._call("PUT", path, query, json.dumps(body).encode()).body
 

@@ -12,6 +12,10 @@ class Allocations(Part):
     def list(self, prefix: str = "") -> Sequence[r.AllocationStub]:
         return cast(Sequence[r.AllocationStub], self._get("allocations", prefix=prefix))
 
+    def page(self, per_page: int, token: str = "") -> tuple[Sequence[r.AllocationStub], str]:
+        """Newest first, and the token of the next page, or "" after the last."""
+        return self._page("allocations", per_page, token)
+
     def get(self, alloc_id: str) -> r.Allocation:
         return cast(r.Allocation, self._get(f"allocation/{segment(alloc_id)}"))
 

@@ -9,6 +9,10 @@ class Deployments(Part):
     def list(self, prefix: str = "") -> Sequence[r.Deployment]:
         return cast(Sequence[r.Deployment], self._get("deployments", prefix=prefix))
 
+    def page(self, per_page: int, token: str = "") -> tuple[Sequence[r.Deployment], str]:
+        """Newest first, and the token of the next page, or "" after the last."""
+        return self._page("deployments", per_page, token)
+
     def get(self, deployment_id: str) -> r.Deployment:
         return cast(r.Deployment, self._get(f"deployment/{segment(deployment_id)}"))
 

@@ -34,6 +34,10 @@ class Part:
     def _get(self, path: str, /, **query: object) -> Any:
         return self._send("GET", path, None, **query)
 
+    def _page(self, path: str, per_page: int, token: str, **query: object) -> tuple[Any, str]:
+        asked = self._query(per_page=per_page, next_token=token, reverse=True, **query)
+        return self._transport.page(f"/v1/{path}", asked)
+
     def _put(self, path: str, body: object = None, **query: object) -> Any:
         return self._send("PUT", path, body, **query)
 

@@ -9,6 +9,7 @@ from corral.api.sdk import Client, ClientError
 from corral.cli import ids
 from corral.cli.ids import find, id_argument
 from corral.cli.nouns.alloc_files import fs, logs, task_argument
+from corral.cli.nouns.paging import page_options, paged
 from corral.cli.show import causes, listings
 from corral.cli.show.tables import (
     Columns,
@@ -67,12 +68,14 @@ def alloc() -> None:
 
 @alloc.command("status")
 @id_argument(ids.ALLOC, required=False)
+@page_options
 @reads
-def show_status(api: Client, prefix: str | None) -> Report:
+def show_status(api: Client, prefix: str | None, per_page: int | None, page_token: str) -> Report:
     """List the allocations, or show one, with why it fails."""
     if prefix is None:
-        every = listings.newest_first(api.allocations.list())
-        return Report(every, table(every, listings.scoped(api, listings.ALLOCS), most=50))
+        return paged(api, api.allocations.page, listings.ALLOCS, per_page, page_token)
+    if per_page is not None or page_token:
+        raise click.UsageError("only the list has pages, so name no allocation", click.get_current_context())
     found = api.allocations.get(find(api, ids.ALLOC, prefix)["ID"])
     return Report(found, _lines(api, found))
 

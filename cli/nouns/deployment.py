@@ -7,6 +7,7 @@ import click
 from corral.api.sdk import Client
 from corral.cli import ids
 from corral.cli.ids import find, id_argument
+from corral.cli.nouns.paging import page_options, paged
 from corral.cli.show import causes, listings
 from corral.cli.show.tables import (
     Json,
@@ -35,11 +36,11 @@ def deployment() -> None:
 
 
 @deployment.command("list")
+@page_options
 @reads
-def list_deployments(api: Client) -> Report:
+def list_deployments(api: Client, per_page: int | None, page_token: str) -> Report:
     """List the deployments, newest first."""
-    found = listings.newest_first(api.deployments.list())
-    return Report(found, table(found, listings.scoped(api, listings.DEPLOYMENTS)))
+    return paged(api, api.deployments.page, listings.DEPLOYMENTS, per_page, page_token)
 
 
 @deployment.command("status")

@@ -1,12 +1,15 @@
 """`corral eval ...`"""
 
+from functools import partial
+
 import click
 
 from corral.api.sdk import Client
 from corral.cli import ids
 from corral.cli.ids import find, id_argument
+from corral.cli.nouns.paging import page_options, paged
 from corral.cli.show import listings
-from corral.cli.show.tables import Columns, Json, ago, command, fields, heading, short, table
+from corral.cli.show.tables import Columns, Json, ago, command, fields, heading, short
 from corral.cli.submission import reasons
 from corral.cli.verbs import Report, reads
 
@@ -29,11 +32,14 @@ def evaluation() -> None:
 @evaluation.command("list")
 @click.option("--job", default="", metavar="ID", help="Only this job's.")
 @click.option("--status", type=click.Choice(["pending", "blocked", "complete", "failed", "canceled"]))
+@page_options
 @reads
-def list_evaluations(api: Client, job: str, status: str | None) -> Report:
+def list_evaluations(
+    api: Client, job: str, status: str | None, per_page: int | None, page_token: str
+) -> Report:
     """List the evaluations, newest first."""
-    found = listings.newest_first(api.evaluations.list(job=job, status=status or ""))
-    return Report(found, table(found, listings.scoped(api, listings.EVALS), most=50))
+    fetch = partial(api.evaluations.page, job=job, status=status or "")
+    return paged(api, fetch, listings.EVALS, per_page, page_token)
 
 
 @evaluation.command("status")

@@ -239,6 +239,51 @@ def test_ids_and_namespaces(run, tmp_path):
     assert re.search("team +the team +a=b", run("namespace list"))
 
 
+@pytest.fixture(scope="module")
+def three_jobs(env, tmp_path_factory):
+    """In a namespace of their own, and at rest."""
+    api = Client(env["CORRAL_ADDR"].split(",")[1], token=env["CORRAL_TOKEN"], namespace="paged")
+    api.request("PUT", "/v1/namespace/paged", {"Name": "paged"})
+    for name in "abc":
+        job = json.loads(service(tmp_path_factory.mktemp("job"), name).read_text())
+        api.evaluations.wait(api.jobs.run(job)["EvalID"])
+    for name in "abc":
+        api.jobs.stop(name)
+    until(lambda: all(each["ClientStatus"] == "complete" for each in api.allocations.list()))
+    until(lambda: not api.evaluations.list(status="pending"))
+
+
+@pytest.mark.parametrize("listing", ["alloc status", "eval list", "eval list -job a", "deployment list"])
+def test_a_listing_fetches_one_page_and_leads_to_the_next(run, three_jobs, monkeypatch, listing):
+    def ids(output):
+        return re.findall(r"^([0-9a-f]{8})\b", output, re.MULTILINE)
+
+    monkeypatch.setenv("CORRAL_NAMESPACE", "paged")
+    monkeypatch.setattr("corral.cli.nouns.paging.PER_PAGE", 1)
+    every = [each["ID"][:8] for each in run(f"{listing} -json")]
+
+    pages = [run(listing)]
+    while more := re.search(r"add (--page-token \S+)", pages[-1]):
+        pages.append(run(f"{listing} {more[1]}"))
+
+    assert len(every) > 1
+    assert sorted(map(ids, pages)) == sorted([each] for each in every)
+    assert ids(run(f"{listing} -verbose")) == ids(run(f"{listing} -per-page 0")) == every
+    assert ids(run(f"{listing} -per-page=2")) == ids(pages[0] + pages[1])
+
+
+def test_a_page_of_json_is_a_list_and_its_token_goes_to_stderr(run, three_jobs):
+    listing = "alloc status -namespace paged -json -per-page 2"
+
+    first = CliRunner().invoke(main, listing.split())
+    rest = run(f"{listing} -page-token {first.stderr.split()[-1]}")
+
+    assert [[each["JobID"] for each in page] for page in (json.loads(first.stdout), rest)] == [
+        ["c", "b"],
+        ["a"],
+    ]
+
+
 def test_variables(run):
     run("var put app/db user=app password=-", stdin="hunter2")
 
@@ -295,6 +340,9 @@ def test_looking_after_nodes_and_the_scheduler(run):
         ("job scale web many", 2),
         ("job run -detach=perhaps x", 2),
         ("alloc status zz", 1),
+        ("alloc status -per-page 5 zz", 2),
+        ("eval list -per-page=-1", 2),
+        ("eval list -page-token nonsense", 1),
         ("var put a novalue", 2),
         ("var put a b=@missing", 1),
         ("var put a b=\udcff", 1),
