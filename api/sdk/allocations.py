@@ -2,10 +2,10 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from corral.api.sdk import records as r
+from corral.api.sdk.logs import FollowedLog
 from corral.api.sdk.part import Part, segment
 
 _CHUNK_BYTES = 2**16
-_QUIET_S = 365 * 86400  # a task may print nothing for as long as it likes
 
 
 class Allocations(Part):
@@ -38,16 +38,13 @@ class Allocations(Part):
         follow: bool = False,
         last_bytes: int | None = None,
     ) -> Iterator[bytes]:
-        """In pieces of any size. With `follow`, until the task is dead."""
-        query = self._query(
-            task=task,
-            type="stderr" if stderr else "stdout",
-            follow=follow,
-            plain=True,
-            origin="start" if last_bytes is None else "end",
-            offset=last_bytes,
-        )
-        return self._chunks(f"logs/{segment(alloc_id)}", query, _QUIET_S if follow else 0)
+        """In pieces of any size. With `follow`, until the task is dead, whichever servers fail."""
+        path = f"logs/{segment(alloc_id)}"
+        query = self._query(task=task, type="stderr" if stderr else "stdout")
+        if follow:
+            return iter(FollowedLog(self._transport, f"/v1/client/fs/{path}", query, last_bytes))
+        origin = "start" if last_bytes is None else "end"
+        return self._chunks(path, query | self._query(plain=True, origin=origin, offset=last_bytes))
 
     def files(self, alloc_id: str, path: str = "/") -> Sequence[r.File]:
         return cast(Sequence[r.File], self._get(f"client/fs/ls/{segment(alloc_id)}", path=path))
@@ -56,10 +53,10 @@ class Allocations(Part):
         return cast(r.File, self._get(f"client/fs/stat/{segment(alloc_id)}", path=path))
 
     def read(self, alloc_id: str, path: str) -> Iterator[bytes]:
-        return self._chunks(f"cat/{segment(alloc_id)}", self._query(path=path), 0)
+        return self._chunks(f"cat/{segment(alloc_id)}", self._query(path=path))
 
-    def _chunks(self, path: str, query: dict[str, str], wait_s: int) -> Iterator[bytes]:
-        with self._transport.stream(f"/v1/client/fs/{path}", query, wait_s=wait_s) as response:
+    def _chunks(self, path: str, query: dict[str, str]) -> Iterator[bytes]:
+        with self._transport.stream(f"/v1/client/fs/{path}", query) as response:
             while chunk := response.read1(_CHUNK_BYTES):
                 yield chunk
             if response.length:  # `read1` is silent about an answer that is shorter than it said
