@@ -13,7 +13,7 @@ _CONSEQUENCES = ("Restarting", "Not Restarting", "Killing", "Killed", "Alloc Unh
 
 def closest_nodes(explanation: Json) -> Iterator[Line]:
     for name, group in explanation["Groups"].items():
-        if group["Queued"]:
+        if group["Queued"] and group["Nodes"]:  # the reason says so if there are none
             yield from (
                 "",
                 f"Group {name}: room on {group['NodesWithRoom']} of {count(group['Nodes'], 'node')}",

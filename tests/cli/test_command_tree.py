@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from corral.cli.main import main
+from corral.cli.show.causes import closest_nodes
 from corral.cli.show.listings import newest_first
 from corral.cli.tree import _respelt
 from support.commands import CHECKOUT
@@ -71,6 +72,13 @@ def test_numbers_in_names_are_sorted_by_value():
     rows = [{"CreateIndex": 1, "Name": f"web.g[{index}]"} for index in (10, 2, 1)]
 
     assert [row["Name"] for row in newest_first(rows)] == ["web.g[1]", "web.g[2]", "web.g[10]"]
+
+
+@pytest.mark.parametrize(("nodes", "lines"), [(0, []), (1, ["", "Group g: room on 0 of 1 node"])])
+def test_nodes_are_counted_only_if_there_are_any(nodes, lines):
+    group = {"Queued": 1, "Nodes": nodes, "NodesWithRoom": 0, "Removed": [], "Closest": []}
+
+    assert list(closest_nodes({"Groups": {"g": group}})) == lines
 
 
 def test_a_shell_is_told_to_complete_every_path():
