@@ -58,7 +58,7 @@ def why_it_waits(job: Job, groups: dict[str, GroupExplanation], *, overdue_gang:
                 cause = f"{group.nodes_with_room} of {group.nodes} nodes have room for a member"
             else:
                 cause = "there is room now" if group.nodes else "there are no nodes"
-            never_fits = group.could_ever_fit is False  # None if the search gave up
+            never_fits = group.nodes > 0 and group.could_ever_fit is False  # None if the search gave up
             beside = " beside the groups before it" if name != job.task_groups[0].name else ""
             ever = f" An empty cluster would hold {group.empty_cluster_holds}{beside}." if never_fits else ""
             reasons.append(f'Group "{name}" waits for {group.queued} of {group.count}: {cause}.{ever}')

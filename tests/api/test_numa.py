@@ -155,3 +155,12 @@ async def test_explain_serves_any_job_and_knows_that_it_would_fit_an_empty_clust
     assert group["Closest"][0]["Lacks"].startswith(lacks) and group["CouldEverFit"]
     assert (await api.get("job/other/explain"))["Reason"] == "Nothing waits for room."
     assert (await api.call("GET", "job/nope/explain")).status == 404
+
+
+async def test_with_no_nodes_nothing_is_said_of_an_empty_cluster(api):
+    await api.run_job()
+
+    answer = await api.get("job/web/explain")
+
+    assert answer["Reason"].endswith(": there are no nodes.")
+    assert answer["Groups"]["g"]["CouldEverFit"] is False
