@@ -58,6 +58,9 @@ def explained() -> Iterator[None]:
             f"{error}.\nCORRAL_ADDR says where the servers are. `corral dev` starts a local cluster."
         ) from None
     except (ClientError, SettingsError) as error:
-        denied = isinstance(error, ApiError) and error.status == 403 and "Permission denied" in str(error)
-        advice = "\nCORRAL_TOKEN must hold a token that allows this." if denied else ""
-        raise click.ClickException(f"{error}{advice}") from None
+        raise click.ClickException(with_advice(error)) from None
+
+
+def with_advice(error: Exception) -> str:
+    denied = isinstance(error, ApiError) and error.status == 403 and "Permission denied" in str(error)
+    return f"{error}\nCORRAL_TOKEN must hold a token that allows this." if denied else str(error)

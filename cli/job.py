@@ -1,6 +1,5 @@
 """The `corral job` commands that take a job file."""
 
-import shlex
 from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
@@ -13,7 +12,7 @@ from corral.cli.completion import complete_path
 from corral.cli.connection import connect, explained
 from corral.cli.job_file import load_job_file, read_job_file, variable_options
 from corral.cli.show.diff import job_diff
-from corral.cli.show.tables import Json, count, heading
+from corral.cli.show.tables import Json, command, count, heading
 from corral.cli.submission import reasons, submit
 from corral.cli.terminal import Line, Styled, say, say_json
 from corral.cli.verbs import Report, acts, detach_option, index_option, reads
@@ -41,7 +40,7 @@ def init(file: str, short: bool) -> None:
             out.write(text)
     except FileExistsError:
         raise click.ClickException(f"{file} exists already. Give another name") from None
-    say(f"Wrote {file}", ["Run it: ", Styled(f"corral job run {shlex.quote(file)}", "cyan")])
+    say(f"Wrote {file}", ["Run it: ", command("job run", file)])
 
 
 @click.command()
@@ -71,23 +70,29 @@ def run(api: Client, file: str, detach: bool, check_index: int | None, **variabl
 @variable_options
 @click.argument("file", shell_complete=complete_path)
 @reads
-def plan(api: Client, file: str, diff: bool, **variables: Any) -> Report:
+def plan(
+    api: Client, file: str, diff: bool, variables: tuple[str, ...], variable_files: tuple[str, ...]
+) -> Report:
     """Show what running a job file would change.
 
     Exits 0 if no allocation would be made or stopped, 1 if some would, and 255 on an error.
     """
     try:
         with explained():
-            answer = api.jobs.plan(_job(read_job_file(file, **variables)))
+            answer = api.jobs.plan(_job(read_job_file(file, variables, variable_files)))
     except click.ClickException as error:
         error.exit_code = PLAN_FAILED  # type: ignore[misc]
         raise
     updates = answer["Annotations"]["DesiredTGUpdates"].values()
     changes = answer["FailedTGAllocs"] or any(group[name] for group in updates for name in _CHANGES)
-    return Report(answer, _plan_lines(answer, file, diff), WOULD_CHANGE if changes else 0)
+    flags = [*(f"--var={each}" for each in variables), *(f"--var-file={each}" for each in variable_files)]
+    rerun = command(
+        "job run", "--check-index", str(answer["JobModifyIndex"]), *flags, file, namespace=api.namespace
+    )
+    return Report(answer, _plan_lines(answer, rerun, diff), WOULD_CHANGE if changes else 0)
 
 
-def _plan_lines(answer: Json, file: str, diff: bool) -> Iterator[Line]:
+def _plan_lines(answer: Json, rerun: Styled, diff: bool) -> Iterator[Line]:
     if diff:
         yield from job_diff(answer["Diff"])
     yield from heading("Scheduler dry run")
@@ -102,9 +107,8 @@ def _plan_lines(answer: Json, file: str, diff: bool) -> Iterator[Line]:
     if answer["NextPeriodicLaunch"]:
         yield f"Its next launch would be at {answer['NextPeriodicLaunch']}."
     yield from (Styled(line, "yellow") for line in answer["Warnings"].splitlines())
-    rerun = f"corral job run --check-index {answer['JobModifyIndex']} {shlex.quote(file)}"
     yield ""
-    yield ["To run it unless someone changes the job first: ", Styled(rerun, "cyan")]
+    yield ["To run it unless someone changes the job first: ", rerun]
 
 
 @click.command()

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from corral.api.client import ApiError, Client
+from corral.cli.connection import with_advice
 from corral.cli.show.tables import count
 from corral.cli.terminal import say
 
@@ -19,7 +20,7 @@ def submit(api: Client, file: str, request: Json, **query: str) -> str:
     try:
         receipt = api.put("/v1/jobs", request, **query)
     except ApiError as error:
-        raise click.ClickException(f"{file}: {error}") from None
+        raise click.ClickException(f"{file}: {with_advice(error)}") from None
     if warnings := receipt.get("Warnings"):
         say(f"Warnings for {file}:", *warnings.strip().split("\n"), err=True)
     eval_id: str = receipt.get("EvalID", "")

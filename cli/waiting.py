@@ -38,7 +38,7 @@ def see_through(api: Client, eval_id: str, detach: bool = False) -> None:
         ):
             watch_deployment(api, deployment)
             return
-    say(["See how it does: ", command(api, "job status", job_id)])
+    say(["See how it does: ", command("job status", job_id, namespace=api.namespace)])
 
 
 def watch_deployment(api: Client, deployment: Json) -> None:
@@ -92,5 +92,5 @@ def _new_troubles(api: Client, deployment: Json, allocs: Sequence[Json], told: s
     if was_quiet and told and deployment["Status"] == "running":
         yield [
             "  It is tried again until the progress deadline. To give up now, press Ctrl-C and run ",
-            Styled(f"corral deployment fail {short(deployment['ID'])}", "cyan"),
+            command("deployment fail", short(deployment["ID"])),
         ]

@@ -32,6 +32,10 @@ class Archive:
                 "JobVersions": sum(map(len, state.job_versions.values())),
                 "Evaluations": len(state.evals),
                 "Allocations": len(state.allocs),
+                "Deployments": len(state.deployments),
+                "Variables": len(state.variables),
+                "ACLPolicies": len(state.acl.policies),
+                "ACLTokens": len(state.acl.tokens),
             },
             "LeftOut": list(self.left_out),
         }

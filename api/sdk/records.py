@@ -29,6 +29,7 @@ class _AnyJob(_Stored):
     Stop: bool
     Status: str
     StatusDescription: str
+    Outcome: str
     SubmitTime: int
     JobModifyIndex: int
 
@@ -40,7 +41,6 @@ class JobStub(_AnyJob):
 class Job(_AnyJob):
     Version: int
     Stable: bool
-    Outcome: str
     TaskGroups: list[dict[str, Any]]
 
 

@@ -59,6 +59,7 @@ def job_stub(state: State, job: Job, summary: JobSummary, *, meta: bool = False)
         "Stop": job.stop,
         "Status": summary.status,
         "StatusDescription": summary.run.reason,
+        "Outcome": summary.run.outcome,
         "JobSummary": summary_view(state, job, summary),
         "CreateIndex": job.create_index,
         "ModifyIndex": summary.status_index,

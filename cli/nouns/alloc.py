@@ -1,6 +1,5 @@
 """`corral alloc ...`"""
 
-import shlex
 from collections.abc import Iterator
 
 import click
@@ -15,6 +14,7 @@ from corral.cli.show.tables import (
     Columns,
     Json,
     ago,
+    command,
     fields,
     heading,
     ranges,
@@ -95,10 +95,7 @@ def _lines(api: Client, found: Json) -> Iterator[Line]:
         yield Styled(f'Task "{task}": {cause}', "red")
         if words := list(causes.last_words(api, found, task)):
             yield from words
-            yield [
-                "  More: ",
-                Styled(f"corral alloc logs {short(found['ID'])} {shlex.quote(task)} --stderr", "cyan"),
-            ]
+            yield ["  More: ", command("alloc logs", short(found["ID"]), task, "--stderr")]
     if found.get("FollowupEvalID") and not found.get("NextAllocation"):
         yield from causes.next_attempt(api.in_namespace(found["Namespace"]).jobs.evaluations(found["JobID"]))
 

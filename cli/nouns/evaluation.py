@@ -57,6 +57,6 @@ def show_status(api: Client, prefix: str) -> Report:
     if found.get("FailedTGAllocs") or found["Status"] == "blocked":
         lines += [
             "",
-            ["More: ", command(api.in_namespace(found["Namespace"]), "job explain", found["JobID"])],
+            ["More: ", command("job explain", found["JobID"], namespace=found["Namespace"])],
         ]
     return Report(found, lines)

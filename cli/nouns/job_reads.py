@@ -100,7 +100,7 @@ def _status_lines(api: Client, found: Json) -> Iterator[Line]:
 def _attention(api: Client, found: Json) -> Iterator[Line]:
     if explanation := found["Explanation"]:
         yield Styled(explanation["Reason"], "yellow")
-        yield ["  More: ", command(api, "job explain", found["Job"]["ID"])]
+        yield ["  More: ", command("job explain", found["Job"]["ID"], namespace=api.namespace)]
     if deployment := found["LatestDeployment"]:
         yield from causes.of_deployment(deployment)
     if found["Job"]["Outcome"] != "succeeded":

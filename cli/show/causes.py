@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from corral.api.sdk import Client, ClientError
-from corral.cli.show.tables import Json, ago, count, short
+from corral.cli.show.tables import Json, ago, command, count, short
 from corral.cli.terminal import Line, Styled
 
 SHOWN_CAUSES = 3
@@ -36,10 +36,10 @@ def of_deployment(deployment: Json) -> Iterator[Line]:
     name = short(deployment["ID"])
     if awaits_promotion(deployment):
         yield Styled("The canaries are healthy, and the deployment waits for you.", "yellow")
-        yield ["  To go on:   ", Styled(f"corral deployment promote {name}", "cyan")]
-        yield ["  To give up: ", Styled(f"corral deployment fail {name}", "cyan")]
+        yield ["  To go on:   ", command("deployment promote", name)]
+        yield ["  To give up: ", command("deployment fail", name)]
     elif deployment["Status"] == "paused":
-        yield ["The deployment is paused. To go on: ", Styled(f"corral deployment resume {name}", "cyan")]
+        yield ["The deployment is paused. To go on: ", command("deployment resume", name)]
     elif deployment["Status"] in ("failed", "cancelled"):
         yield Styled(f"Deployment {name}: {deployment['StatusDescription']}", "red")
 
@@ -74,7 +74,7 @@ def of_allocations(api: Client, allocs: Sequence[Json]) -> Iterator[Line]:
         who = f"{alloc['Name']} ({name})" + (f" and {count(len(others), 'other')}" if others else "")
         yield Styled(f'{who}, task "{task}": {cause}' if task else f"{who}: {cause}", "red")
         yield from last_words(api, alloc, task)
-        yield ["  More: ", Styled(f"corral alloc status {name}", "cyan")]
+        yield ["  More: ", command("alloc status", name)]
 
 
 def _without_task(alloc: Json) -> dict[str, str]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from corral.api.sdk import Client
 from corral.cli.terminal import Line, Styled, spans, width
 
 Json = Mapping[str, Any]
@@ -75,10 +74,13 @@ def status(text: str) -> Styled:
     return Styled(text, _STYLES.get(text.partition(" ")[0], ""))
 
 
-def command(api: Client, verb: str, name: str) -> Styled:
-    """What to type next, for something in the client's namespace."""
-    scope = "" if api.namespace == "default" else f" --namespace {shlex.quote(api.namespace)}"
-    return Styled(f"corral {verb}{scope} {shlex.quote(name)}", "cyan")
+def command(verb: str, *words: str, namespace: str = "default") -> Styled:
+    """What to type next, for the same cluster. Only what names a job needs the namespace."""
+    ctx = click.get_current_context(silent=True)
+    scope = ["--address", ctx.meta["servers"]] if ctx and ctx.meta.get("servers") else []
+    if namespace != "default":
+        scope += ["--namespace", namespace]
+    return Styled(f"corral {verb} {shlex.join([*scope, *words])}", "cyan")
 
 
 def is_verbose() -> bool:

@@ -58,6 +58,7 @@ async def test_a_restore_brings_back_what_was_saved_and_wakes_every_query(api):
     report = (await api.call("PUT", "operator/snapshot", data=saved)).json
 
     assert report["Counts"]["Jobs"] == 1 and report["Counts"]["Allocations"] == 2 and report["LeftOut"] == []
+    assert report["Counts"].keys() >= {"Deployments", "Variables", "ACLPolicies", "ACLTokens"}
     replies = [await query for query in queries]
     assert [reply.status for reply in replies] == [200, 404, 200, 200, 200]
     assert {reply.index for reply in replies} == {report["Index"]} and report["Index"] > before

@@ -98,6 +98,36 @@ def test_the_manuals_first_steps_and_the_life_of_a_job(run, tmp_path):
     run("job stop -purge example")
 
 
+def test_the_command_that_a_plan_suggests_runs_what_was_planned(run, env, tmp_path):
+    (tmp_path / "status.vars").write_text("status = 3")
+    (tmp_path / "exits.hcl").write_text("""
+        variables {
+          word   = "none"
+          status = 0
+        }
+        job "exits" {
+          type = "batch"
+          group "g" {
+            backoff_limit = 0
+            restart { attempts = 0 }
+            task "t" {
+              driver = "raw_exec"
+              config {
+                command = "/bin/sh"
+                args    = ["-c", "echo ${var.word}; exit ${var.status}"]
+              }
+            }
+          }
+        }""")
+    flags = f"--address {env['CORRAL_ADDR']} --var 'word=two words' --var-file status.vars"
+    nowhere = {"CORRAL_ADDR": free_addresses(1)[0].url}
+
+    run(run(f"job plan {flags} exits.hcl", 1, **nowhere).split("first: corral ")[1], **nowhere)
+
+    until(lambda: re.search(r"exits .* dead \(failed\)", run("job status")))
+    assert run("alloc logs --job exits") == "two words\n"
+
+
 def test_only_new_allocations_are_reported_as_placed(run, tmp_path):
     run(f"job run {service(tmp_path, 'scaled')}")
 
@@ -296,13 +326,14 @@ def test_variables(run):
     assert "not found" in run("var get app/db", 1)
 
 
-def test_a_lesser_token(run):
+def test_a_lesser_token(run, tmp_path):
     run("acl policy apply reader -", stdin='namespace "default" { policy = "read" }')
     token = run("acl token create -json -name=r -policy=reader -ttl=1h")
     holder = {"CORRAL_TOKEN": token["SecretID"]}
 
     run("job status", **holder)
     assert "CORRAL_TOKEN must hold" in run("node status", 1, **holder)
+    assert "CORRAL_TOKEN must hold" in run(f"job run {job_file(tmp_path, 'denied')}", 1, **holder)
     assert "reader" in run("acl policy list") and 'policy = "read"' in run("acl policy info reader")
     assert token["SecretID"] not in run("acl token list") + run(f"acl token info {token['AccessorID'][:8]}")
     run(f"acl token delete {token['AccessorID'][:8]}")
