@@ -141,9 +141,10 @@ class Broker:
     def _keep_one(self, first: Evaluation, second: Evaluation) -> Evaluation:
         if first.id == second.id:
             return second
-        # A blocked evaluation never supersedes a pending one: the tracker may cancel it as a duplicate.
+        # The tracker cancels blocked evaluations too, and the two must not cancel each other's winner.
+        # So a pending one beats them, and of two that are blocked the newer wins, as it does there.
         loser, winner = sorted(
-            (first, second), key=lambda e: (e.status == "pending", e.priority, e.create_index)
+            (first, second), key=lambda e: (e.priority if e.status == "pending" else -1, e.create_index)
         )
         self.superseded.add(loser.id)
         return winner

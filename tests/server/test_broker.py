@@ -59,6 +59,14 @@ async def test_a_woken_evaluation_never_supersedes_a_pending_one():
 
 
 @virtual_time
+async def test_of_two_woken_evaluations_the_newer_stays_whatever_their_priorities():
+    older = make_eval("older", "web", priority=90, status="blocked")
+    broker = filled(make_eval("first", "web"), older, make_eval("newer", "web", status="blocked"))
+
+    assert await broker.superseded.take(9) == ("older",)
+
+
+@virtual_time
 async def test_an_evaluation_is_queued_once_but_runs_again_if_it_is_woken_in_flight():
     evaluation = make_eval("e")
     broker = filled(evaluation, evaluation)
