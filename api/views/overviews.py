@@ -117,6 +117,7 @@ def failure(alloc: Allocation, now_ns: int) -> Json:
     cause = _cause(task) or TaskEvent(message=alloc.client_description, time=alloc.modify_time)
     return {
         "Task": name,
+        "State": task.state,
         "Restarts": task.restarts,
         "Event": cause.type,
         "Message": (cause.display_message or cause.message)[:MOST_CAUSE_CHARACTERS],

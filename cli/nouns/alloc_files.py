@@ -7,6 +7,7 @@ from itertools import chain
 
 import click
 
+from corral.api.client import ApiError
 from corral.api.sdk import Client
 from corral.cli import ids
 from corral.cli.ids import find, find_job, id_argument
@@ -79,7 +80,12 @@ def logs(
     read = partial(api.allocations.logs, found["ID"], task, stderr=stderr, last_bytes=last_bytes)
     chunks: Iterable[bytes] = read(follow=follow)
     if lines is not None:
-        chunks = _last_lines(b"".join(read()), lines, chunks if follow else None)
+        try:
+            chunks = _last_lines(b"".join(read()), lines, chunks if follow else None)
+        except ApiError as error:
+            if not (follow and error.status == 404):  # the task has yet to start, so all of it will be new
+                raise
+            chunks = read(follow=True, last_bytes=None)
     about = {"AllocID": found["ID"], "Task": task, "Type": "stderr" if stderr else "stdout"}
     if not as_json:
         relay(chunks, raw=raw)

@@ -236,6 +236,19 @@ def test_an_allocation_is_signalled_restarted_and_stopped(run, tmp_path):
     run("job stop steered")
 
 
+def test_the_tail_of_a_task_that_has_yet_to_start_is_waited_for(run, tmp_path):
+    file = job_file(tmp_path, "late", "echo at last")
+    job = json.loads(file.read_text())
+    tasks = job.get("Job", job)["TaskGroups"][0]["Tasks"]
+    wait = {"command": "/bin/sh", "args": ["-c", "echo waits; sleep 1"]}
+    tasks.append(tasks[0] | {"Name": "first", "Lifecycle": {"Hook": "prestart"}, "Config": wait})
+    file.write_text(json.dumps(job))
+    run(f"job run -detach {file}")
+    until(lambda: [each for each in run("job allocs -json late") if each["TaskStates"]])
+
+    assert run("alloc logs -f -tail --job late t") == "at last\n"
+
+
 def test_children_are_dispatched_and_forced_and_their_output_is_escaped(run, tmp_path):
     parameters = {"MetaRequired": ["who"], "Payload": "optional"}
     script = "printf '\\033[2J\\t%s\\n' $NOMAD_META_who"

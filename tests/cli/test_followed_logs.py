@@ -34,7 +34,7 @@ def serve(monkeypatch):
     monkeypatch.setattr("corral.api.sdk.logs.RETRY_S", 0)
     monkeypatch.setattr("corral.api.sdk.logs.LOOK_BACK_BYTES", 5)
 
-    def serve(files, end=ENDS, status=200):
+    def serve(files, end=ENDS, status=200, status_unless_followed=200):
         class Handler(BaseHTTPRequestHandler):
             is_dead = False
 
@@ -42,11 +42,11 @@ def serve(monkeypatch):
                 if Handler.is_dead:
                     return
                 query = dict(parse_qsl(urlsplit(self.path).query))
-                last = end if "follow" in query else ENDS
+                last, code = (end, status) if "follow" in query else (ENDS, status_unless_followed)
                 Handler.is_dead = last is not ENDS
                 halves = [half for frame in frames(files, query) for half in (frame[:1], frame[1:])]
                 chunks = b"".join(b"%x\r\n%s\r\n" % (len(each), each) for each in halves + last)
-                self.wfile.write(b"HTTP/1.1 %d -\r\nTransfer-Encoding: chunked\r\n\r\n%s" % (status, chunks))
+                self.wfile.write(b"HTTP/1.1 %d -\r\nTransfer-Encoding: chunked\r\n\r\n%s" % (code, chunks))
 
         server = running.enter_context(HTTPServer(("127.0.0.1", 0), Handler))
         threading.Thread(target=server.serve_forever, args=(0.005,)).start()
@@ -88,6 +88,10 @@ def test_it_outlasts_half_a_frame_and_a_server_that_cannot_reach_the_node(serve)
     )
 
     assert followed(*urls) == "abcde"
+
+
+def test_from_the_very_end_it_waits_for_a_task_that_has_not_started(serve):
+    assert followed(serve({0: "abcd"}, status_unless_followed=404), last_bytes=0) == "abcd"
 
 
 def test_a_refusal_ends_it(serve):

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 
 import aiohttp
 import pytest
@@ -241,7 +242,7 @@ async def follow_a_job_that_begins_to_crash(cluster, tab, folder):
     await log.evaluate("log => log.scrollTop = 100")
     asked = len(tab.asked_for("client/fs/logs"))
     (folder / "crash1").touch()
-    await expect(tab.card("Failing tasks")).to_contain_text("2 allocations are restarting.")
+    await expect(tab.card("Failing tasks")).to_contain_text("2 allocations needed a restart.")
     await expect(log).to_contain_text("last")
     await expect(log).to_be_focused()
     await expect(stream).to_have_value("stdout")
@@ -253,6 +254,24 @@ async def follow_a_job_that_begins_to_crash(cluster, tab, folder):
     await tab.link("Jobs").click()
     await expect(tab.rows("Jobs").locator(".badge")).to_have_text(["failing", "failing"])
     await eventually(lambda: not streams)
+
+
+async def test_a_task_that_runs_again_is_told_from_a_service_that_has_failed_for_good(browser, api):
+    events = [{"Type": each, "Time": time.time_ns()} for each in ("Terminated", "Restarting", "Started")]
+    node = await api.add_node(Attributes={SIMULATED: "true"})
+    await api.run_job(group={"ReschedulePolicy": {"Attempts": 0, "Unlimited": False}})
+    [alloc_id] = await api.ids("allocations")
+    again = {"State": "running", "Restarts": 1, "Events": events}
+    await api.report(node, alloc_id, "running", TaskStates={"t": again})
+    async with open_tab(browser, api.url) as tab:
+        await tab.go("jobs/default/web")
+        await expect(tab.rows("Allocations").locator(".badge")).to_have_text("restarted")
+
+        await api.report(node, alloc_id, "failed")
+
+        await expect(tab.page.locator(".heading .badge")).to_have_text("failed")
+        await tab.link("Jobs").click()
+        await expect(tab.rows("Jobs").locator(".badge")).to_have_text("failed")
 
 
 async def test_a_simulated_node_is_not_asked_for_logs(browser, api):

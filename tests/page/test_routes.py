@@ -13,7 +13,7 @@ import corral.api
 from corral.api.app import serve_http
 from corral.api.routes import overviews
 from corral.fsm.commands import RegisterNode
-from support.api import LOOPBACK, Api, running_api
+from support.api import LOOPBACK, Api, eventually, running_api
 from support.cluster import Cluster
 from support.guarded import Caller, guarded_api
 from support.machines import numa_node
@@ -136,6 +136,22 @@ async def test_what_counts_as_failing(api):
     listed = await api.get("ui/failing?job=none&" + "&".join(f"job=default/{name}" for name in cases))
     assert listed == [f"default/{name}" for name, cause in causes.items() if cause]
     assert (await api.call("GET", "ui/failing?" + "job=a&" * 51)).status == 400
+
+
+async def test_a_failure_is_past_a_while_after_it_was_replaced(api, monkeypatch):
+    node = await api.add_node()
+    at_once = {"Attempts": 1, "Interval": 10**12, "Unlimited": False, "Delay": 0}
+    await api.run_job(group={"ReschedulePolicy": at_once})
+    await api.run_job("unreplaced", group={"ReschedulePolicy": {"Attempts": 0, "Unlimited": False}})
+    for alloc_id in await api.ids("allocations"):
+        await api.report(node, alloc_id, "failed")
+    await eventually(lambda: len(api.server.state.allocs) == 3)
+    question = "ui/failing?job=default/web&job=default/unreplaced"
+    assert await api.get(question) == ["default/web", "default/unreplaced"]
+
+    monkeypatch.setattr("corral.api.views.overviews.FAILING_FOR_NS", 0)
+
+    assert await api.get(question) == ["default/unreplaced"]
 
 
 async def test_logs_are_suggested_from_the_newest_failing_then_running_then_any(tmp_path, monkeypatch):

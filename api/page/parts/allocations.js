@@ -6,7 +6,7 @@ import { badge, quiet, table } from "./widgets.js";
 
 export function allocStatus({ ClientStatus, DesiredStatus, Failure }) {
   const isActive = ClientStatus === "pending" || ClientStatus === "running";
-  if (isActive && Failure) return "restarting";
+  if (isActive && Failure) return Failure.State === "running" ? "restarted" : "restarting";
   return isActive && DesiredStatus !== "run" ? "stopping" : ClientStatus;
 }
 

@@ -12,7 +12,7 @@ export function failuresCard({ Restarting, Failed, Failing }) {
   return h("section", { class: "card alarm bad", "aria-label": title, "data-key": title },
     h("h2", null, title),
     h("p", { class: "reason" }, [
-      Restarting && `${plural(Restarting, "allocation")} ${Restarting === 1 ? "is" : "are"} restarting.`,
+      Restarting && `${plural(Restarting, "allocation")} needed a restart.`,
       Failed && `${plural(Failed, "allocation")} ${Failed === 1 ? "has" : "have"} failed.`,
     ].filter(Boolean).join(" ")),
     table(title, Failing, {

@@ -7,9 +7,13 @@ export const STAGES = ["Running", "Starting", "Queued", "Complete", "Failed", "L
 export const inStage = (summary, stage) =>
   sum(Object.values(summary.Summary ?? {}).map((group) => group[stage]));
 
+/** Batch work that has ended is judged by its outcome. A service ends only when it fails for good. */
+export const mayBeFailing = (job) =>
+  !job.Stop && !job.Outcome && (job.Status !== "dead" || !job.Type.endsWith("batch"));
+
 export function jobStatus(job, summary, isFailing) {
   if (job.Stop) return "stopped";
-  if (isFailing && !job.Outcome && job.Status !== "dead") return "failing";
+  if (isFailing && mayBeFailing(job)) return job.Status === "dead" ? "failed" : "failing";
   return job.Outcome || (job.Status === "pending" && inStage(summary, "Queued") ? "blocked" : job.Status);
 }
 

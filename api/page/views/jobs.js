@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { ago } from "../format.js";
 import { jobLink } from "../links.js";
 import { problem } from "../live.js";
-import { jobStatus, stages } from "../parts/job-summary.js";
+import { jobStatus, mayBeFailing, stages } from "../parts/job-summary.js";
 import { list } from "../parts/list.js";
 import { badge, heading, quiet, table } from "../parts/widgets.js";
 
@@ -37,7 +37,7 @@ export function jobsView(view) {
 }
 
 async function markFailing(jobs, signal) {
-  const left = jobs.filter((job) => job.Status !== "dead");
+  const left = jobs.filter(mayBeFailing);
   while (left.length) {
     let length = 0;
     const tooMany = left.findIndex((job) => (length += query({ job: keyOf(job) }).length) > MOST_QUERY);
