@@ -141,7 +141,8 @@ class Changes:
     async def _hand_over(self, leadership: Replication, successor: str | None) -> None:
         deadline = self._clock.monotonic() + self._tuning.handover_s
         candidates = [successor] if successor else self._journal.members
-        await self._clock.sleep(0)  # So that what is already proposed gets into the log.
+        for _ in range(self._tuning.gather_turns + 1):  # So that what is already proposed gets into the log.
+            await self._clock.sleep(0)
         try:
             while self._leading() is leadership:
                 leadership.successor = leadership.furthest_of(candidates)

@@ -1,7 +1,7 @@
 """One server's Raft: puts the parts together and drives them from the event loop.
 
-Every event ends by scheduling one `_pump`. So all the proposals and messages of one turn of the
-loop share a sync, and nothing runs when nothing is due.
+Every event ends by scheduling one `_pump`. So all the messages of one turn of the loop share a
+sync, and nothing runs when nothing is due.
 """
 
 import asyncio
@@ -81,7 +81,7 @@ class Raft(Generic[R]):
 
         self._background = Tasks(self._fail)
         self._journal = Journal(disk, tuning.segment_bytes)
-        self._proposals = Proposals[R](tuning)
+        self._proposals = Proposals[R](tuning, on_due=self._wake)
         self._applier = Applier(machine, self._journal, self._proposals.on_applied, clock, tuning)
         self._snapshots = Snapshots(machine, self._applier, self._journal, disk, self._background, tuning)
         self._receiver = SnapshotReceiver(self._snapshots, self._journal, disk)
@@ -230,9 +230,7 @@ class Raft(Generic[R]):
         """
         if not self.is_leader:
             raise NotLeader(f"{self._address} is not the leader")
-        result = self._proposals.add(command)
-        self._wake()
-        return result
+        return self._proposals.add(command)
 
     async def read_barrier(self) -> None:
         """Wait until this server has applied every write that was acknowledged, anywhere, before now."""
@@ -317,7 +315,7 @@ class Raft(Generic[R]):
         self._reads.advance()
 
         deadline, now = consensus.deadline, self._clock.monotonic()
-        if deadline <= now or self._applier.is_behind or (appends and self._proposals.has_queued):
+        if deadline <= now or self._applier.is_behind or (appends and self._proposals.are_due):
             self._wake()
         elif deadline < self._timer_at:
             # A deadline that moves later, as at each heartbeat, leaves the timer to fire early.
@@ -362,9 +360,11 @@ class Raft(Generic[R]):
         assert self._leader is not None, "reads are abandoned when the leader is lost"
         return int.from_bytes(await self._calls.call(self._leader, "read", b""))
 
-    async def _serve_read_index(self, _peer: str, _payload: bytes) -> bytes:
-        if not self.is_leader:
+    async def _serve_read_index(self, peer: str, _payload: bytes) -> bytes:
+        if (leadership := self._leading()) is None:
             raise NotLeader(f"{self._address} is not the leader")
+        leadership.tell_commit(peer)
+        self._wake()
         return (await self._reads.begin(wait_for_apply=False)).to_bytes(8)
 
     async def _serve_standing(self, _peer: str, _payload: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from corral.server.raft import tasks
@@ -16,16 +17,18 @@ class Proposals(Generic[R]):
     """Emptied whenever leadership ends. Until then nothing can replace this leader's entries, so
     the commands applied from its first entry onwards are exactly these, in order."""
 
-    def __init__(self, tuning: Tuning) -> None:
+    def __init__(self, tuning: Tuning, on_due: Callable[[], None]) -> None:
         self._tuning = tuning
+        self._on_due = on_due
+        self._is_gathering = False
         self._queued: deque[bytes] = deque()  # Not yet in the log.
         self._results: deque[asyncio.Future[R]] = deque()  # Not yet applied.
         self._pending_bytes = 0
         self._first_index: int | None = None
 
     @property
-    def has_queued(self) -> bool:
-        return bool(self._queued)
+    def are_due(self) -> bool:
+        return bool(self._queued) and not self._is_gathering
 
     def add(self, command: bytes) -> asyncio.Future[R]:
         if len(command) > MAX_PAYLOAD_BYTES:
@@ -36,6 +39,8 @@ class Proposals(Generic[R]):
         ):
             raise Overloaded(f"{len(self._results)} writes are already waiting to commit")
         result: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        if not (self._queued or self._is_gathering):
+            self._gather(self._tuning.gather_turns)
         self._queued.append(command)
         self._results.append(result)
         self._pending_bytes += len(command)
@@ -45,7 +50,7 @@ class Proposals(Generic[R]):
         """Pack what is queued, up to a window's worth, into entries to append at `next_index`."""
         entries: list[bytes] = []
         room = self._tuning.window_bytes
-        while self._queued and room > 0:
+        while self.are_due and room > 0:
             commands = [self._queued.popleft()]
             size = len(commands[0])
             while self._queued and (size := size + len(self._queued[0])) <= self._tuning.entry_bytes:
@@ -70,3 +75,10 @@ class Proposals(Generic[R]):
         self._results.clear()
         self._pending_bytes = 0
         self._first_index = None
+
+    def _gather(self, turns: int) -> None:
+        self._is_gathering = turns > 0
+        if self._is_gathering:
+            asyncio.get_running_loop().call_soon(self._gather, turns - 1)
+        else:
+            self._on_due()

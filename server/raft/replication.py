@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Protocol
 
 from corral.server.raft import guards
@@ -34,10 +35,11 @@ class _Follower:
     cursor: int  # The next entry to send. The library's copy is kept equal to it.
     attempt: int = 0  # Rises each time the cursor steps back.
     told_commit_index: int = 0
+    notice_at: float = inf  # When it must hear of a commit that it has not been told.
     confirmed_round: int = 0
     heartbeat_at: float = 0.0
     stored_index: int = 0
-    counted_at: float = float("-inf")  # When it last answered without abstaining.
+    counted_at: float = -inf  # When it last answered without abstaining.
     abstention: int = 0  # The last that it showed, and the entry that was written in answer.
     admission_index: int = 0
     # The last index and the size of each append that is not yet acknowledged.
@@ -76,7 +78,7 @@ class Replication:
 
     @property
     def deadline(self) -> float:
-        return min((follower.heartbeat_at for follower in self._followers.values()), default=float("inf"))
+        return min([min(each.heartbeat_at, each.notice_at) for each in self._followers.values()], default=inf)
 
     @property
     def read_index(self) -> int:
@@ -126,12 +128,17 @@ class Replication:
         for peer in self._followers:
             self._links.send(peer, Confirm(self.term, self._round))
 
+    def tell_commit(self, peer: str) -> None:
+        """At the next tick, if it has yet to hear of one."""
+        if (follower := self._followers.get(peer)) and follower.notice_at < inf:
+            follower.notice_at = 0.0
+
     def tick(self, now: float) -> None:
         self._now = now
         for peer, follower in self._followers.items():
-            is_due = now >= follower.heartbeat_at
+            is_due = now >= min(follower.heartbeat_at, follower.notice_at)
             if is_due:
-                follower.heartbeat_at = now + self._tuning.heartbeat_s
+                follower.heartbeat_at, follower.notice_at = now + self._tuning.heartbeat_s, inf
             if self._links.is_connected(peer):
                 self._serve(peer, follower, heartbeat=is_due)
         if self.successor and self._is_ready_to_lead(self.successor) and now >= self._take_over_at:
@@ -182,7 +189,7 @@ class Replication:
     ) -> None:
         if reply.abstention != follower.abstention:
             follower.abstention, follower.stored_index = reply.abstention, 0
-            follower.counted_at = float("-inf")
+            follower.counted_at = -inf
             # Any new entry would do. This one also tells a server that joins who the members are.
             self._append_members(self._journal.members)
             follower.admission_index = self._journal.last_index
@@ -230,17 +237,16 @@ class Replication:
         if peer in self._awaiting_snapshot:
             return
 
-        while (
-            follower.cursor <= journal.last_index or follower.told_commit_index < journal.commit_index
-        ) and guards.window_has_room(follower.sent_sizes, self._tuning):
+        while follower.cursor <= journal.last_index and guards.window_has_room(
+            follower.sent_sizes, self._tuning
+        ):
             append = self._library.next_append(peer, follower.attempt)
             self._links.send(peer, append)
             heartbeat = False
             follower.told_commit_index = append.commit_index
             follower.cursor = append.prev_index + len(append.entries) + 1
-            if append.entries:
-                follower.sent_indexes.append(follower.cursor - 1)
-                follower.sent_sizes.append(sum(len(data) for _, data in append.entries))
+            follower.sent_indexes.append(follower.cursor - 1)
+            follower.sent_sizes.append(sum(len(data) for _, data in append.entries))
 
         if heartbeat:
             # It names the last entry sent, so its answer also reveals whether any were lost.
@@ -248,3 +254,8 @@ class Replication:
             self._links.send(
                 peer, Append(self.term, follower.attempt, last.position, last.term, [], journal.commit_index)
             )
+            follower.told_commit_index = journal.commit_index
+        if follower.told_commit_index < journal.commit_index:
+            follower.notice_at = min(follower.notice_at, self._now + self._tuning.commit_notice_s)
+        else:
+            follower.notice_at = inf

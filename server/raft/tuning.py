@@ -11,6 +11,8 @@ MAX_PAYLOAD_BYTES = 32 * MB
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
     heartbeat_s: float = 0.05
+    # News of a commit waits this long for entries to travel with, unless a read may need it.
+    commit_notice_s: float = 0.003
     # A follower gives up on a silent leader after one to one and a half times this long.
     # A leader gives up on a silent majority after twice this long.
     election_timeout_s: float = 0.4
@@ -23,6 +25,9 @@ class Tuning:
     # A server that has not caught up after this long is not added.
     catch_up_s: float = 600.0
 
+    # A command waits this many turns of the loop, so that requests which have already arrived share its
+    # sync. On an idle server that takes microseconds.
+    gather_turns: int = 3
     # A command larger than this has an entry to itself. Also the size of one append message.
     entry_bytes: int = MB // 2
     # Proposed and not yet applied. Beyond either, `propose` raises Overloaded.

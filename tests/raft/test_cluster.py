@@ -7,8 +7,10 @@ import itertools
 import pytest
 
 from corral.server.raft import NotLeader, OutcomeUnknown, Overloaded, StorageError
+from corral.server.raft.consensus import Consensus
 from corral.server.raft.tuning import MAX_PAYLOAD_BYTES
 from raft.cluster import POISON, Cluster, until, write
+from support.counting import count_calls
 from support.virtual_time import virtual_time
 
 
@@ -59,9 +61,40 @@ async def test_followers_learn_of_a_commit_without_waiting_for_a_heartbeat():
         leader = await cluster.leader()
         await leader.raft.propose(b"x")
 
-        await asyncio.sleep(2 * cluster.network.latency_s)
+        await asyncio.sleep(cluster.tuning.commit_notice_s + 2 * cluster.network.latency_s)
 
         assert [follower.commands for follower in cluster.others(leader)] == [[b"x"], [b"x"]]
+
+
+@virtual_time
+async def test_news_of_a_commit_travels_with_the_next_entry_but_a_read_does_not_wait_for_that(monkeypatch):
+    async with Cluster(commit_notice_s=0.02) as cluster:
+        leader = await cluster.leader()
+        await cluster.converged()
+        follower = cluster.others(leader)[0]
+        appends = count_calls(monkeypatch, Consensus, "_store")
+
+        for _ in range(20):
+            await leader.raft.propose(b"x")
+        assert 2 * 20 <= len(appends) <= 2 * 21  # with a heartbeat, perhaps
+
+        async with asyncio.timeout(8 * cluster.network.latency_s):
+            await follower.raft.read_barrier()
+        assert len(follower.commands) == 20
+
+
+@virtual_time
+async def test_a_proposal_shares_its_sync_with_one_that_is_a_few_turns_behind():
+    async with Cluster() as cluster:
+        leader = await cluster.leader()
+        await cluster.converged()
+        syncs, first = leader.disk.syncs, leader.raft.propose(b"x")
+        for _ in range(cluster.tuning.gather_turns - 1):
+            await asyncio.sleep(0)
+
+        await asyncio.gather(first, leader.raft.propose(b"y"))
+
+        assert leader.disk.syncs - syncs == 1
 
 
 @virtual_time

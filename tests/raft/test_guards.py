@@ -274,5 +274,7 @@ def test_a_leader_elected_straight_after_installing_a_snapshot_commits():
     stage.elect("b", "c")
     stage["b"].propose(b"x")
     stage.replicate("b", "c")
+    assert stage["b"].journal.commit_index == stage["b"].journal.last_index
+    stage.replicate("b", "c")
 
     assert stage["c"].committed == [b"p", b"q", b"x"]
