@@ -19,6 +19,7 @@ from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import JobKey
 from corral.server.backlog import Backlog
 from corral.server.clock import Clock, Timer
+from corral.server.timeouts import Timeouts
 
 ACK_TIMEOUT_S = 60.0
 # The wait before each further delivery. A plan mostly fails because it lost a race, so the first is nil.
@@ -59,7 +60,8 @@ class Broker:
         self._lanes: dict[JobKey, _Lane] = {}
         self._ready: list[tuple[int, int, int, _Lane]] = []
         self._became_ready = asyncio.Event()
-        self._in_flight: dict[int, tuple[_Lane, Timer]] = {}
+        self._in_flight: dict[int, _Lane] = {}
+        self._timeouts = Timeouts(clock, ACK_TIMEOUT_S, self.nack)
         self._delayed: dict[str, Timer] = {}
         self._numbers = count(1)
 
@@ -84,7 +86,8 @@ class Broker:
         lane = heapq.heappop(self._ready)[-1]
         lane.in_flight = True
         token = next(self._numbers)
-        self._in_flight[token] = lane, self._clock.call_later(ACK_TIMEOUT_S, lambda: self.nack(token))
+        self._in_flight[token] = lane
+        self._timeouts.start(token)
         return Delivery(lane.current, token)
 
     def ack(self, token: int) -> bool:
@@ -118,7 +121,8 @@ class Broker:
 
     def close(self) -> None:
         """Forget everything, and stop the timers."""
-        for timer in (*self._delayed.values(), *(timer for _, timer in self._in_flight.values())):
+        self._timeouts.close()
+        for timer in self._delayed.values():
             timer.cancel()
         for collection in (self._lanes, self._ready, self._in_flight, self._delayed):
             collection.clear()
@@ -171,8 +175,8 @@ class Broker:
     def _land(self, token: int) -> _Lane | None:
         if token not in self._in_flight:
             return None
-        lane, timer = self._in_flight.pop(token)
-        timer.cancel()
+        lane = self._in_flight.pop(token)
+        self._timeouts.cancel(token)
         lane.in_flight = False
         return lane
 

@@ -7,10 +7,9 @@ plan is applied. A plan that is refused or late is taken back, and its evaluatio
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from random import Random
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from corral.fsm.commands import ApplyPlan, Outcome, Refusal
 from corral.fsm.records.allocation import Allocation
@@ -19,7 +18,7 @@ from corral.fsm.records.scheduler_config import PREEMPTION_GAP
 from corral.fsm.state import State
 from corral.server.blocked import BlockedEvals
 from corral.server.broker import Broker, Delivery
-from corral.server.clock import Clock, Timer
+from corral.server.clock import Clock
 from corral.server.metrics import Metrics
 from corral.server.proposer import Propose
 from corral.server.raft import RaftError
@@ -27,6 +26,7 @@ from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.placer import finish
 from corral.server.scheduler.planner import make_plan
 from corral.server.scheduler.room import Demand
+from corral.server.timeouts import Timeouts
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,9 @@ WORK_PER_TURN = 1000  # then the event loop gets its turn
 WORK_IN_FLIGHT = 6000  # then the worker waits for commits, so that no one apply step is long
 
 
-@dataclass(frozen=True, slots=True)
-class _InFlight:
+class _InFlight(NamedTuple):
     work: int
     partial: bool
-    timeout: Timer
 
 
 class Worker:
@@ -67,6 +65,7 @@ class Worker:
         self._metrics = metrics
         self._in_flight: dict[int, _InFlight] = {}  # by token
         self._work_in_flight = 0
+        self._timeouts = Timeouts(clock, PLAN_TIMEOUT_S, partial(self._give_up, cause="its commit timed out"))
         self._preemptors: dict[JobKey, int] = {}  # the priority of each job that may still be after victims
         self._landed = asyncio.Event()
         self._unpaused = asyncio.Event()
@@ -109,8 +108,8 @@ class Worker:
             self._broker.ack(token)
 
     def close(self) -> None:
-        for token in list(self._in_flight):
-            self._land(token)
+        self._timeouts.close()
+        self._in_flight.clear()
 
     async def _schedule(self, delivery: Delivery) -> int:
         """Returns the work that it took."""
@@ -142,11 +141,9 @@ class Worker:
         elif job and job.is_gang:
             self._blocked.look_again()  # a round may have seen the room that it held while it tried
 
-        timeout = self._clock.call_later(
-            PLAN_TIMEOUT_S, partial(self._give_up, token, "its commit timed out")
-        )
+        self._timeouts.start(token)
         work = _work(plan)
-        self._in_flight[token] = _InFlight(work, plan.partial, timeout)
+        self._in_flight[token] = _InFlight(work, plan.partial)
         self._work_in_flight += work
         outcome.add_done_callback(partial(self._on_outcome, token))
         return work
@@ -173,7 +170,7 @@ class Worker:
     def _land(self, token: int) -> _InFlight | None:
         flight = self._in_flight.pop(token, None)
         if flight is not None:
-            flight.timeout.cancel()
+            self._timeouts.cancel(token)
             self._work_in_flight -= flight.work
             self._landed.set()
         return flight
