@@ -11,6 +11,7 @@ breach     whether the pins are what was asked for
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import attrgetter
 from typing import Self
 
 from msgspec.structs import astuple, replace
@@ -41,6 +42,8 @@ NUMA_MEMORY = "numa-memory"
 NUMA_DEVICES = "numa-devices"
 PORT_COLLISION = "network: port collision"
 DYNAMIC_PORTS = "network: dynamic port selection failed"
+
+_VALUE = attrgetter("value")
 
 
 class Pin(Record, frozen=True, array_like=True):
@@ -190,14 +193,12 @@ def grant(
     """Whether the node has what was chosen is for `shortfall` to say."""
     resources = with_pins(ask, capacity, pins) if pins else ask.base
     if ask.static_ports or ask.dynamic_ports:
-        values = [*(port.value for port in ask.static_ports), *dynamic_ports]
-        ports = tuple(
-            AllocatedPort(
-                p.label, value, p.to, capacity.addresses.get(p.host_network, ""), p.ignore_collision
-            )
+        values, addresses = (*map(_VALUE, ask.static_ports), *dynamic_ports), capacity.addresses
+        ports = [
+            AllocatedPort(p.label, value, p.to, addresses.get(p.host_network, ""), p.ignore_collision)
             for p, value in zip(ask.ports, values, strict=True)
-        )
-        resources = replace(resources, ports=ports)
+        ]
+        resources = replace(resources, ports=tuple(ports))
     return resources
 
 
@@ -250,7 +251,10 @@ def shortfall(capacity: Capacity, usage: Usage, resources: AllocatedResources) -
             return NUMA_MEMORY
     if resources.ports:
         ports = _exclusive_ports(resources)
-        if len(set(ports)) < len(ports) or not all(port_is_free(capacity, usage, *port) for port in ports):
+        for address, port in ports:
+            if not port_is_free(capacity, usage, address, port):
+                return PORT_COLLISION
+        if len(set(ports)) < len(ports):
             return PORT_COLLISION
     return None
 

@@ -10,10 +10,11 @@ leave. Those with equal demands stand in one line: when its first does not fit, 
 """
 
 import asyncio
-import heapq
+from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Generic, NoReturn, Protocol, TypeVar
 
 from sortedcontainers import SortedDict
@@ -53,6 +54,29 @@ class BlockedStatistics:
     @property
     def blocked(self) -> int:
         return self.captured + self.escaped
+
+
+@dataclass(slots=True, eq=False)
+class _Line(Generic[D]):
+    """The evaluations that have one demand. A demand is costly to hash, so they refer to this."""
+
+    demand: D
+    first: _Rank
+    members: SortedDict[_Rank, Evaluation] = field(default_factory=SortedDict)
+
+    def add(self, evaluation: Evaluation) -> None:
+        rank = _rank(evaluation)
+        self.first, self.members[rank] = min(self.first, rank), evaluation
+
+    def remove(self, evaluation: Evaluation) -> None:
+        del self.members[_rank(evaluation)]
+        if self.members:
+            self.first = self.members.peekitem(0)[0]
+
+    def after(self, rank: _Rank) -> _Rank | None:
+        if self.first > rank:
+            return self.first
+        return next(self.members.irange(rank, inclusive=(False, True)), None)
 
 
 class _Changes:
@@ -103,10 +127,10 @@ class BlockedEvals(Generic[D]):
         self._flush()
 
     def _flush(self) -> None:
-        self._by_job: dict[JobKey, tuple[Evaluation, D]] = {}
-        self._lines: dict[D, SortedDict[_Rank, Evaluation]] = {}
+        self._by_job: dict[JobKey, tuple[Evaluation, _Line[D]]] = {}
+        self._lines: dict[D, _Line[D]] = {}
         self._escaped = 0
-        self._woken: dict[str, D] = {}
+        self._woken: dict[str, _Line[D]] = {}
         self._passed_over = False  # someone was refused room that was only set aside
         self._changes = _Changes()
         self._channel: asyncio.Queue[str] = asyncio.Queue(CHANNEL_SLOTS)
@@ -137,10 +161,10 @@ class BlockedEvals(Generic[D]):
             if older.id != evaluation.id:
                 self._duplicates.add(older.id)
         demand = self._demand_of(evaluation)
-        self._by_job[evaluation.job_key] = evaluation, demand
-        if demand not in self._lines:
-            self._lines[demand] = SortedDict()
-        self._lines[demand][_rank(evaluation)] = evaluation
+        if (line := self._lines.get(demand)) is None:
+            line = self._lines[demand] = _Line(demand, _rank(evaluation))
+        line.add(evaluation)
+        self._by_job[evaluation.job_key] = evaluation, line
         self._escaped += evaluation.escaped_computed_class
         if self._changes.concern(evaluation):
             self._send(_LOOK_AGAIN, 0)
@@ -209,33 +233,28 @@ class BlockedEvals(Generic[D]):
     async def _round(self) -> None:
         room = self._free_room()
         set_aside = bool(self._woken)
-        for demand, times in Counter(self._woken.values()).items():
-            room.take(demand, times)
+        for line, times in Counter(self._woken.values()).items():
+            room.take(line.demand, times)
 
         passed_over = False
-        heads = [(line.peekitem(0)[0], demand) for demand, line in self._lines.items()]
-        heapq.heapify(heads)
+        heads = sorted([(line.first, line) for line in self._lines.values()], key=itemgetter(0))
         turn_ends = self._clock.monotonic() + TURN_S
-        while heads:
+        for rank, line in heads:  # which grows, further on
             if self._clock.monotonic() >= turn_ends:
                 await asyncio.sleep(0)  # the lines may change meanwhile, so they are walked by rank
                 turn_ends = self._clock.monotonic() + TURN_S
-            rank, demand = heapq.heappop(heads)
-            line = self._lines.get(demand)
-            if line is None:
-                continue
-            if evaluation := line.get(rank):
+            if evaluation := line.members.get(rank):
                 concerned = self._changes.concern(evaluation)
-                if not (room.take(demand) if concerned else room.fits(demand)):
+                if not (room.take(line.demand) if concerned else room.fits(line.demand)):
                     passed_over = passed_over or set_aside
                     continue
                 if concerned:
                     set_aside = True
                     self._remove(evaluation.job_key)
-                    self._woken[evaluation.id] = demand
+                    self._woken[evaluation.id] = line
                     self._wake(evaluation)
-            if following := next(line.irange(rank, inclusive=(False, True)), None):
-                heapq.heappush(heads, (following, demand))
+            if following := line.after(rank):
+                insort(heads, (following, line), key=itemgetter(0))
         self._passed_over = passed_over
         self._go_on_if_passed_over()
 
@@ -248,10 +267,10 @@ class BlockedEvals(Generic[D]):
     def _remove(self, key: JobKey) -> Evaluation | None:
         if key not in self._by_job:
             return None
-        evaluation, demand = self._by_job.pop(key)
-        del self._lines[demand][_rank(evaluation)]
-        if not self._lines[demand]:
-            del self._lines[demand]
+        evaluation, line = self._by_job.pop(key)
+        line.remove(evaluation)
+        if not line.members:
+            del self._lines[line.demand]
         self._escaped -= evaluation.escaped_computed_class
         return evaluation
 

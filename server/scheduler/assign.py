@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from itertools import chain
 from random import Random
 from typing import NamedTuple
 
@@ -140,7 +139,8 @@ def _dynamic_ports(ask: Ask, capacity: Capacity, usage: Usage, random: Random) -
     for port in ask.dynamic_ports:
         address = addresses.get(port.host_network, "")
         start = int(random.random() * len(span))
-        for value in chain(span[start:], span[:start]):
+        for position in range(start - len(span), start):
+            value = span[position]
             if (address, value) not in taken and port_is_free(capacity, usage, address, value):
                 taken.add((address, value))
                 chosen.append(value)

@@ -74,7 +74,8 @@ def _plan(draft: Draft, job: Job | None, now_ns: int) -> Steps:
         changes = reconcile(state.job_versions[job.key], run, state.deployment_of(job), allocs, now_ns)
         live = [alloc for alloc in allocs if alloc.live]
         yield from (_plan_gang if job.is_gang else _plan_groups)(draft, job, changes, live)
-        _follow_up(draft, changes.postponed)
+        if changes.postponed:
+            _follow_up(draft, changes.postponed)
 
 
 def _plan_groups(draft: Draft, job: Job, changes: Changes, live: list[Allocation]) -> Steps:

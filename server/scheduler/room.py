@@ -1,16 +1,19 @@
 """Tells the blocked-evaluation tracker who could fit, so that it need not wake them all to find out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
 from math import inf
+from operator import and_
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from corral.fsm import fit
 from corral.fsm.ask import Ask
 from corral.fsm.batch import latest_by_group
 from corral.fsm.records.evaluation import Evaluation
@@ -20,12 +23,14 @@ from corral.server.scheduler.assign import Assigner, Budget
 from corral.server.scheduler.attributes import Mask
 from corral.server.scheduler.balance import balances, occupancy_of
 from corral.server.scheduler.feasibility import Requirements, feasible
-from corral.server.scheduler.fleet import FREE_CPU, SLOWEST_CORE, Amounts, Fleet, StaticPort
+from corral.server.scheduler.fleet import FREE_CPU, FREE_MEMORY, SLOWEST_CORE, Amounts, Fleet, StaticPort
+from corral.server.scheduler.frontier import Frontier
 from corral.server.scheduler.need import Need
 from corral.server.scheduler.numa.allocator import UNDECIDED
 from corral.server.scheduler.placer import EFFORT_PER_TURN
 
 _NOTHING: Amounts = np.zeros(0, dtype=np.int64)
+_FIRST_LOOK_AHEAD = 64  # demands, where no node has to be tried by itself
 
 
 class GroupDemand(NamedTuple):
@@ -36,6 +41,12 @@ class GroupDemand(NamedTuple):
     allocations: int
     exact: Ask | None = None  # where the bound cannot tell: for cores, devices and dynamic ports
     avoids_itself: tuple[JobKey, str] | None = None  # the job and group, if it has `distinct_` rules
+
+    @property
+    def kind(self) -> Hashable:
+        """All that decides which nodes might hold it, but for its CPU and memory."""
+        cores, _, _, *others = self.need
+        return self.requirements, cores, *others
 
 
 class Demand(NamedTuple):
@@ -110,6 +121,7 @@ class _Run:
     room: _Room
     found: int
     used: int
+    is_all: bool  # no more than `found` would fit
 
 
 class FreeRoom:
@@ -127,8 +139,12 @@ class FreeRoom:
         self._kept = fleet.kept
         self._kept_amounts = fleet.kept_amounts() if fleet.kept else _NOTHING
         self._run: _Run | None = None
+        # For each kind of demand that has found no room. Room only shrinks, so an old one is still a bound.
+        self._frontiers: dict[Hashable, Frontier | None] = {}
 
     def fits(self, demand: Demand) -> bool:
+        if self._is_ruled_out(demand):
+            return False
         self._end_run()
         with self._as_seen_by(demand) as groups:
             if demand.is_gang:
@@ -136,6 +152,8 @@ class FreeRoom:
             return not groups or any(len(self._rows_for(group, 1)) for group in groups)
 
     def take(self, demand: Demand, times: int = 1) -> bool:
+        if self._is_ruled_out(demand):
+            return False
         if len(demand.groups) == 1 and not (demand.is_gang or self._kept):
             return self._take_in_a_run(demand.groups[0], demand.groups[0].allocations * times)
         self._end_run()
@@ -145,17 +163,24 @@ class FreeRoom:
             found = [self._take(group, group.allocations * times) for group in groups]
         return not groups or any(found)
 
+    def _is_ruled_out(self, demand: Demand) -> bool:
+        for group in demand.groups:
+            frontier = self._frontiers.get(group.kind) if self._frontiers else None
+            if frontier is None or frontier.holds(group.need.cpu_mhz, group.need.memory_mb):
+                return False
+        return bool(demand.groups)
+
     def _take_in_a_run(self, group: GroupDemand, wanted: int) -> bool:
         """A line of like demands asks again and again, so each search looks further ahead than the last."""
-        run = self._run
-        if run and run.group == group and run.used + wanted <= run.found:
-            run.used += wanted
-            return True
-        ahead = max(wanted, 4 * run.used) if run and run.group == group else wanted
+        run = self._run if self._run and self._run.group == group else None
+        if run and (run.is_all or run.used + wanted <= run.found):
+            before, run.used = run.used, min(run.used + wanted, run.found)
+            return run.used > before
+        ahead = max(wanted * (1 if group.exact else _FIRST_LOOK_AHEAD), 4 * run.used if run else 0)
         self._end_run()
         room = self._room_for(group, ahead)
         found = min(ahead, int(room[2].sum()))
-        self._run = _Run(group, room, found, used=min(wanted, found))
+        self._run = _Run(group, room, found, used=min(wanted, found), is_all=found < ahead)
         return found > 0
 
     def _end_run(self) -> None:
@@ -205,17 +230,11 @@ class FreeRoom:
         return rows, each, np.minimum(held, 1 if need.static_ports else wanted)
 
     def _rows_for(self, group: GroupDemand, most: int) -> NDArray[np.intp]:
-        fleet = self._fleet
-        # Amounts first: in a full cluster, they spare judging each job's constraints.
-        enough = np.ones(self._size, dtype=np.bool_)
-        for _, mask in group.need.checks(self._free, self._slowest_core, self._free_port):
-            enough &= mask
-        if enough.any():
-            enough &= feasible(fleet, group.requirements).open[: self._size]
+        fleet, enough = self._fleet, self._candidates(group)
         if group.avoids_itself and enough.any():
             for allowed in self._distinct_masks(*group.avoids_itself):
                 enough &= allowed[: self._size]
-        rows = np.flatnonzero(enough)
+        rows = enough.nonzero()[0]
         if ask := group.exact:
             assigner = Assigner(ask, self._random, Budget(fleet.failures, effort=0))
 
@@ -228,6 +247,25 @@ class FreeRoom:
 
             return np.fromiter(islice(filter(may_fit, rows.tolist()), most), np.intp)
         return rows[:most]
+
+    def _candidates(self, group: GroupDemand) -> Mask:
+        masks = list(group.need.checks(self._free, self._slowest_core, self._free_port))
+        enough: Mask = reduce(and_, [mask for _, mask in masks])
+        if enough.any():  # in a full cluster, amounts spare judging each job's constraints
+            masks.append(("", feasible(self._fleet, group.requirements).open[: self._size]))
+            enough &= masks[-1][1]
+        if not (self._kept or enough.any()):  # kept room would come and go
+            self._note_no_room(group, [mask for name, mask in masks if name not in (fit.CPU, fit.MEMORY)])
+        return enough
+
+    def _note_no_room(self, group: GroupDemand, other_checks: list[Mask]) -> None:
+        """A frontier costs several searches, so a kind gets one only when it has failed before."""
+        frontier = None
+        if group.kind in self._frontiers:
+            rows = reduce(and_, other_checks)
+            cpu = self._free[FREE_CPU] - group.need.cores * self._slowest_core
+            frontier = Frontier(cpu[rows], self._free[FREE_MEMORY][rows])
+        self._frontiers[group.kind] = frontier
 
     def _distinct_masks(self, key: JobKey, name: str) -> list[Mask]:
         job = self._state.job(key)
