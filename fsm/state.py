@@ -131,6 +131,9 @@ class State:
     def open_evals_of_job(self, key: JobKey) -> list[Evaluation]:
         return [self.evals[each] for each in sorted(self._open_evals_by_job[key])]
 
+    def is_eval_open(self, eval_id: str) -> bool:
+        return (evaluation := self.evals.get(eval_id)) is not None and evaluation.open
+
     def has_open_eval(self, key: JobKey) -> bool:
         return key in self._open_evals_by_job
 

@@ -11,6 +11,7 @@ bounds the broker by the number of jobs. It stores nothing; a new leader refills
 
 import asyncio
 import heapq
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
@@ -53,10 +54,12 @@ class _Lane:
 
 
 class Broker:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, is_open: Callable[[str], bool]) -> None:
+        """`is_open` says whether an evaluation still is, since apply may end one that waits here."""
         self.superseded = Backlog()  # to be cancelled
         self.exhausted = Backlog()  # to be failed, with a follow-up
         self._clock = clock
+        self._is_open = is_open
         self._lanes: dict[JobKey, _Lane] = {}
         self._ready: list[tuple[int, int, int, _Lane]] = []
         self._became_ready = asyncio.Event()
@@ -143,8 +146,10 @@ class Broker:
         )
 
     def _keep_one(self, first: Evaluation, second: Evaluation) -> Evaluation:
-        if first.id == second.id:
+        if first.id == second.id or not self._is_open(first.id):
             return second
+        if not self._is_open(second.id):
+            return first
         # The tracker cancels blocked evaluations too, and the two must not cancel each other's winner.
         # So a pending one beats them, and of two that are blocked the newer wins, as it does there.
         loser, winner = sorted(

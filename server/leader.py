@@ -66,7 +66,7 @@ class Leader:
         self._collect = partial(keep_collecting, state, self._insist, clock, retention)
         self._tasks: list[asyncio.Task[None]] = []
         self.fleet = Fleet(state)
-        self.broker = Broker(clock)
+        self.broker = Broker(clock, state.is_eval_open)
         self.blocked: BlockedEvals[Demand] = BlockedEvals(
             demand_of=partial(demand_of, state),
             free_room=partial(FreeRoom, state, self.fleet, random),

@@ -18,7 +18,7 @@ def make_eval(name, job=None, priority=50, **fields):
 
 
 def filled(*evaluations):
-    broker = Broker(VirtualClock())
+    broker = Broker(VirtualClock(), is_open=lambda name: name != "ended")
     for evaluation in evaluations:
         broker.enqueue(evaluation)
     return broker
@@ -56,6 +56,17 @@ async def test_a_woken_evaluation_never_supersedes_a_pending_one():
     )
 
     assert await broker.superseded.take(9) == ("woken",)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@virtual_time
+async def test_one_that_has_ended_gives_way_even_to_a_woken_one(order):
+    rivals = make_eval("ended", "web"), make_eval("woken", "web", status="blocked")
+    broker = filled(make_eval("first", "web"), *rivals[::order])
+
+    broker.ack((await ready(broker))["first"])
+
+    assert list(await ready(broker)) == ["woken"] and not broker.superseded
 
 
 @virtual_time

@@ -48,6 +48,22 @@ async def test_b1_room_that_appears_while_the_scheduler_decides_is_not_missed():
 
 
 @virtual_time
+async def test_an_evaluation_that_has_ended_while_it_waited_supersedes_no_other():
+    async with Leading(make_node("a")) as cluster:
+        cluster.hold_plans = True
+        cluster.submit(make_job())
+        await cluster.settle()
+        cluster.submit(make_job(priority=90))
+        cluster.do(CancelEvals(tuple(each.id for each in cluster.evals()), "as when the job has succeeded"))
+
+        cluster.submit(make_job(priority=10))
+        cluster.release_plans()
+        await cluster.settle()
+
+        assert cluster.count_by_node() == {"a": 1}
+
+
+@virtual_time
 async def test_b1_repeated_failures_reuse_one_blocked_evaluation():
     async with Leading() as cluster:
         cluster.submit(whole_node("web", count=4))
