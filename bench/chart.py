@@ -1,38 +1,84 @@
-"""Draws docs/images/versus.svg from the first table of docs/performance.md: `python bench/chart.py`"""
+"""Draws each chart of docs/performance.md from the table that follows it: `python bench/chart.py`"""
 
 import math
 import re
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-LEFT, WIDTH, ROW = 190, 470, 26
-TICKS = 1, 3, 10, 30, 100
+LEFT, WIDTH, TOP, BAR, GAP = 290, 400, 44, 18, 8
+COLOURS = "#2f6f9f", "#d9922e"
 
 
-def x_of(ratio):
-    return round(LEFT + WIDTH * math.log(ratio) / math.log(TICKS[-1]))
+class Chart(NamedTuple):
+    columns: slice  # of the table, a series each
+    unit: str  # a cell that does not end with it is left out
+    ticks: tuple[float, ...]  # the scale is logarithmic, unless they start at 0
+
+    def x_of(self, value):
+        scale = math.log if self.ticks[0] else float
+        low, high = scale(self.ticks[0]), scale(self.ticks[-1])
+        return round(LEFT + WIDTH * (scale(value) - low) / (high - low))
+
+
+CHARTS = {
+    "versus": Chart(slice(4, 5), "x", (1, 3, 10, 30, 100)),
+    "mixed": Chart(slice(1, 3), "/s", (100, 1000, 10_000, 100_000)),
+    "scale": Chart(slice(1, 2), " s", (0.1, 1, 10, 100)),
+    "growth": Chart(slice(1, 3), "", (0, 0.5, 1, 1.5)),
+    "packing": Chart(slice(1, 3), "%", (0, 25, 50, 75, 100)),
+}
+
+
+def text(x, y, words, style=""):
+    return f'<text x="{x}" y="{y}" {style}>{escape(words)}</text>'
+
+
+def bar(x, y, width, series):
+    return f'<rect x="{x}" y="{y}" width="{width}" height="{BAR - 2}" fill="{COLOURS[series]}"/>'
+
+
+def draw(chart, title, heads, rows):
+    parts, y = [], TOP
+    for row in rows:
+        found = [re.fullmatch(rf"([\d,.]+){re.escape(chart.unit)}", cell) for cell in row[chart.columns]]
+        if not any(found):
+            continue
+        label = ", ".join(cell.partition(":")[0] for cell in row[: min(chart.columns.start, 2)])
+        parts.append(text(LEFT - 8, y + 13, label, 'text-anchor="end"'))
+        for series, match in enumerate(found):
+            if match:
+                end = chart.x_of(float(match[1].replace(",", "")))
+                parts += bar(LEFT, y, end - LEFT, series), text(end + 6, y + 13, match[0])
+                y += BAR
+        y += GAP
+    grid = [f'<path d="M{chart.x_of(tick)} {TOP - 6}V{y}" stroke="#ddd"/>' for tick in chart.ticks]
+    for tick in chart.ticks:
+        parts.append(text(chart.x_of(tick), y + 16, f"{tick:,g}{chart.unit}", 'text-anchor="middle"'))
+    y += 30
+    if len(names := heads[chart.columns]) > 1:
+        for series, name in enumerate(names):
+            parts += bar(LEFT, y, BAR - 2, series), text(LEFT + BAR + 4, y + 13, name)
+            y += BAR + 2
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + 90}" height="{y + 6}"'
+            ' font-family="sans-serif" font-size="13">',
+            '<rect width="100%" height="100%" fill="white"/>',
+            text(LEFT, 24, title + (" (log scale)" if chart.ticks[0] else ""), 'font-weight="bold"'),
+            *grid,
+            *parts,
+            "</svg>\n",
+        ]
+    )
 
 
 def main():
-    table = (DOCS / "performance.md").read_text().partition("\n## ")[0]
-    rows = re.findall(r"^\| (\w+)[^|]*\| ([^|]+) \|.*\| ([\d.]+)x \|$", table, re.MULTILINE)
-    bottom = 40 + ROW * len(rows)
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{bottom + 30}" font-family="sans-serif"'
-        ' font-size="13">',
-        '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="{LEFT}" y="22" font-weight="bold">Times better than the best Nomad (log scale)</text>',
-    ]
-    for tick in TICKS:
-        parts.append(f'<path d="M{x_of(tick)} 34V{bottom}" stroke="#ddd"/>')
-        parts.append(f'<text x="{x_of(tick)}" y="{bottom + 18}" text-anchor="middle">{tick}x</text>')
-    for number, (name, figure, ratio) in enumerate(rows):
-        y, end = 40 + ROW * number, x_of(float(ratio))
-        parts.append(f'<text x="{LEFT - 8}" y="{y + 14}" text-anchor="end">{name}, {escape(figure)}</text>')
-        parts.append(f'<rect x="{LEFT}" y="{y}" width="{end - LEFT}" height="18" fill="#2f6f9f"/>')
-        parts.append(f'<text x="{end + 6}" y="{y + 14}">{ratio}x</text>')
-    (DOCS / "images/versus.svg").write_text("\n".join([*parts, "</svg>\n"]))
+    page = (DOCS / "performance.md").read_text()
+    for title, name, table in re.findall(r"!\[(.*)\]\(images/(\w+)\.svg\)\n\n((?:\|.*\n)+)", page):
+        heads, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+        (DOCS / f"images/{name}.svg").write_text(draw(CHARTS[name], title, heads, rows))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Four workloads, each plain or mixed: `.venv/bin/python bench/workloads.py [--scale 10] [NAME ...]`
+"""Six workloads, each plain or mixed: `.venv/bin/python bench/workloads.py [--scale 10] [NAME ...]`
 
 plain   like nodes and like jobs
 mixed   nodes of four sizes; each job has its own size, and two dynamic ports
@@ -6,6 +6,7 @@ mixed   nodes of four sizes; each job has its own size, and two dynamic ports
 
 import argparse
 import asyncio
+import signal
 import statistics
 import time
 from random import Random
@@ -87,22 +88,45 @@ async def unblock(rig, mix):
     return await rate_of(rig, jobs, rig.register(mix.nodes(50, cpu=10_000), connections=1))
 
 
-WORKLOADS = {each.__name__: each for each in (bulk, small, spread, unblock)}
+async def ms_to_place(rig, job):
+    started = time.monotonic()
+    await rig.submit([job], 1)
+    await rig.await_job(job)
+    return 1000 * (time.monotonic() - started)
+
+
+async def latency(rig, mix):
+    await rig.register(mix.nodes(1000))
+    return statistics.median([await ms_to_place(rig, job) for job in mix.jobs(200)])
+
+
+async def failover(rig, mix):
+    await rig.register(mix.nodes(200))
+    victim, job = rig.leader, mix.jobs(10)[0]
+    rig.leader = next(server for server in rig.cluster.servers if server is not victim)
+    victim.send_signal(signal.SIGKILL)
+    ms = await ms_to_place(rig, job)
+    await victim.wait()
+    return ms
+
+
+RATES, TIMES = (bulk, small, spread, unblock), (latency, failover)
+WORKLOADS = {each.__name__: each for each in RATES + TIMES}
 
 
 async def measure(name, mix):
-    """Its rate, the leader's MB, and the longest loop lag of any server, in ms."""
+    """Its figure, the leader's MB, and the longest loop lag of any server, in ms."""
     async with running_rig(heartbeat_ttl="1h") as rig:
-        rate = await WORKLOADS[name](rig, mix)
-        return rate, rig.memory_mb(), 1000 * max(await rig.of_each_server("loop_lag_longest_seconds"))
+        figure = await WORKLOADS[name](rig, mix)
+        return figure, rig.memory_mb(), 1000 * max(await rig.of_each_server("loop_lag_longest_seconds"))
 
 
 def medians(name, rounds, scale=1, *, is_mixed=False):
     """The lag is the longest of all rounds."""
-    rates, sizes, lags = zip(
+    figures, sizes, lags = zip(
         *(run(measure(name, Mix(scale, is_mixed=is_mixed))) for _ in range(rounds)), strict=True
     )
-    return statistics.median(rates), statistics.median(sizes), max(lags)
+    return statistics.median(figures), statistics.median(sizes), max(lags)
 
 
 def main():
@@ -113,7 +137,8 @@ def main():
     args = parser.parse_args()
     for name in args.names:
         plain, mixed = (medians(name, args.rounds, args.scale, is_mixed=each)[0] for each in (False, True))
-        print(f"{name:8} plain {plain:8,.0f}/s   mixed {mixed:8,.0f}/s", flush=True)
+        form = "{:8,.0f}/s" if WORKLOADS[name] in RATES else "{:7,.1f} ms"
+        print(f"{name:8} plain {form.format(plain)}   mixed {form.format(mixed)}", flush=True)
 
 
 if __name__ == "__main__":
