@@ -1,6 +1,6 @@
 """How costs grow with the cluster: `.venv/bin/python bench/growth.py`
 
-size    three workloads at their usual size, and with ten times the nodes and jobs
+size    three workloads, plain and mixed, at their usual size, and with ten times the nodes and jobs
 crowd   bulk and small jobs on 10,000 nodes: first only registered, and then each with heartbeats and a
         blocking query of its own, through any server
 """
@@ -8,6 +8,7 @@ crowd   bulk and small jobs on 10,000 nodes: first only registered, and then eac
 import argparse
 import asyncio
 import statistics
+from itertools import product
 
 from rig import run, running_rig
 from workloads import Mix, medians, rate_of
@@ -19,11 +20,13 @@ BULK_ALLOCS = 20_000
 
 
 def size(rounds):
-    for name in ("bulk", "small", "unblock"):
+    for name, mix in product(("bulk", "small", "unblock"), ("plain", "mixed")):
         (rate, mb, lag), (large_rate, large_mb, large_lag) = (
-            medians(name, rounds, scale) for scale in (1, 10)
+            medians(name, rounds, scale, is_mixed=mix == "mixed") for scale in (1, 10)
         )
-        line = f"{name:8} {rate:7,.0f}/s, at ten times {large_rate:7,.0f}/s, ratio {large_rate / rate:.2f}"
+        line = (
+            f"{name:8} {mix} {rate:7,.0f}/s, at ten times {large_rate:7,.0f}/s, ratio {large_rate / rate:.2f}"
+        )
         print(f"{line}; longest lag {lag:.0f} and {large_lag:.0f} ms", flush=True)
         if name == "bulk":
             idle = run(idle_mb())

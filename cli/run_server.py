@@ -55,6 +55,7 @@ async def _serve(settings: ServerSettings) -> None:
         network=TlsNetwork(TcpNetwork(), tls) if tls else TcpNetwork(),
         random=SystemRandom(),
     )
+    gc.collect()  # now, since it takes long enough to hold up Raft, and what is left gets frozen
     async with AsyncExitStack() as running:
         try:
             await server.start()
@@ -94,7 +95,6 @@ async def _exit_on_failure(server: Server) -> None:
 
 def _calm_the_collector() -> None:
     """State is millions of records without cycles. Scanning it frees nothing, and stalls the loop."""
-    gc.collect()
     gc.freeze()
     # The young generations are kept small: under overload they fill with requests, and a scan of a
     # million objects outlasts an election timeout. A full scan comes after 100 million.

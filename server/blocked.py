@@ -6,28 +6,24 @@ landing while the evaluation was being scheduled, or while it was passed over fo
 
 One task reads the changes from a channel and then makes a round. It goes through the evaluations by
 priority and age, and wakes each concerned one that could fit in the room that the ones before it
-leave. Those with equal demands stand in one line: when its first does not fit, the rest cost nothing.
+leave.
 """
 
 import asyncio
-from bisect import insort
 from collections import Counter
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from operator import itemgetter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from typing import Generic, NoReturn, Protocol, TypeVar
-
-from sortedcontainers import SortedDict
 
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import JobKey
 from corral.server.backlog import Backlog
 from corral.server.clock import Clock
+from corral.server.lines import Line, Lines
 
 CHANNEL_SLOTS = 8096
 TURN_S = 0.005  # of a round, before it lets the event loop run
 
-_Rank = tuple[int, int, str]
 _LOOK_AGAIN = ""  # sent in place of a class, to start a round
 
 D = TypeVar("D", bound=Hashable)
@@ -36,6 +32,9 @@ D_contra = TypeVar("D_contra", contravariant=True)
 
 class Room(Protocol[D_contra]):
     """A scratch copy of what is free. It may say yes wrongly, but never no."""
+
+    def rules_out(self, demand: D_contra) -> bool:
+        """Whether it is known, with no search, that nothing of it fits."""
 
     def fits(self, demand: D_contra) -> bool:
         """Whether any part of the demand could be placed."""
@@ -54,29 +53,6 @@ class BlockedStatistics:
     @property
     def blocked(self) -> int:
         return self.captured + self.escaped
-
-
-@dataclass(slots=True, eq=False)
-class _Line(Generic[D]):
-    """The evaluations that have one demand. A demand is costly to hash, so they refer to this."""
-
-    demand: D
-    first: _Rank
-    members: SortedDict[_Rank, Evaluation] = field(default_factory=SortedDict)
-
-    def add(self, evaluation: Evaluation) -> None:
-        rank = _rank(evaluation)
-        self.first, self.members[rank] = min(self.first, rank), evaluation
-
-    def remove(self, evaluation: Evaluation) -> None:
-        del self.members[_rank(evaluation)]
-        if self.members:
-            self.first = self.members.peekitem(0)[0]
-
-    def after(self, rank: _Rank) -> _Rank | None:
-        if self.first > rank:
-            return self.first
-        return next(self.members.irange(rank, inclusive=(False, True)), None)
 
 
 class _Changes:
@@ -114,12 +90,14 @@ class BlockedEvals(Generic[D]):
         self,
         *,
         demand_of: Callable[[Evaluation], D],
+        floor_of: Callable[[Iterable[D]], D],
         free_room: Callable[[], Room[D]],
         wake: Callable[[Evaluation], None],
         clock: Clock,
     ) -> None:
         self._clock = clock
         self._demand_of = demand_of
+        self._floor_of = floor_of
         self._free_room = free_room
         self._wake = wake
         self._task: asyncio.Task[NoReturn] | None = None
@@ -127,11 +105,11 @@ class BlockedEvals(Generic[D]):
         self._flush()
 
     def _flush(self) -> None:
-        self._by_job: dict[JobKey, tuple[Evaluation, _Line[D]]] = {}
-        self._lines: dict[D, _Line[D]] = {}
+        self._by_job: dict[JobKey, tuple[Evaluation, Line[D]]] = {}
+        self._lines = Lines(self._floor_of)
         self._escaped = 0
-        self._woken: dict[str, _Line[D]] = {}
-        self._passed_over = False  # someone was refused room that was only set aside
+        self._woken: dict[str, Line[D]] = {}
+        self._passed_over = False  # someone may have been refused room that was only set aside
         self._changes = _Changes()
         self._channel: asyncio.Queue[str] = asyncio.Queue(CHANNEL_SLOTS)
         self._in_channel: dict[str, int] = {}
@@ -160,10 +138,7 @@ class BlockedEvals(Generic[D]):
             older, evaluation = sorted((held, evaluation), key=lambda each: each.create_index)
             if older.id != evaluation.id:
                 self._duplicates.add(older.id)
-        demand = self._demand_of(evaluation)
-        if (line := self._lines.get(demand)) is None:
-            line = self._lines[demand] = _Line(demand, _rank(evaluation))
-        line.add(evaluation)
+        line = self._lines.add(evaluation, self._demand_of(evaluation))
         self._by_job[evaluation.job_key] = evaluation, line
         self._escaped += evaluation.escaped_computed_class
         if self._changes.concern(evaluation):
@@ -236,26 +211,23 @@ class BlockedEvals(Generic[D]):
         for line, times in Counter(self._woken.values()).items():
             room.take(line.demand, times)
 
-        passed_over = False
-        heads = sorted([(line.first, line) for line in self._lines.values()], key=itemgetter(0))
+        refused: set[Line[D]] = set()
         turn_ends = self._clock.monotonic() + TURN_S
-        for rank, line in heads:  # which grows, further on
-            if self._clock.monotonic() >= turn_ends:
-                await asyncio.sleep(0)  # the lines may change meanwhile, so they are walked by rank
-                turn_ends = self._clock.monotonic() + TURN_S
-            if evaluation := line.members.get(rank):
+        for step in self._lines.walk(room.rules_out, refused):
+            if step:
+                evaluation, line = step
                 concerned = self._changes.concern(evaluation)
                 if not (room.take(line.demand) if concerned else room.fits(line.demand)):
-                    passed_over = passed_over or set_aside
-                    continue
-                if concerned:
+                    refused.add(line)
+                elif concerned:
                     set_aside = True
                     self._remove(evaluation.job_key)
                     self._woken[evaluation.id] = line
                     self._wake(evaluation)
-            if following := line.after(rank):
-                insort(heads, (following, line), key=itemgetter(0))
-        self._passed_over = passed_over
+            if self._clock.monotonic() >= turn_ends:
+                await asyncio.sleep(0)
+                turn_ends = self._clock.monotonic() + TURN_S
+        self._passed_over = set_aside and bool(self._lines)
         self._go_on_if_passed_over()
 
     def _go_on_if_passed_over(self) -> None:
@@ -268,12 +240,6 @@ class BlockedEvals(Generic[D]):
         if key not in self._by_job:
             return None
         evaluation, line = self._by_job.pop(key)
-        line.remove(evaluation)
-        if not line.members:
-            del self._lines[line.demand]
+        self._lines.remove(evaluation, line)
         self._escaped -= evaluation.escaped_computed_class
         return evaluation
-
-
-def _rank(evaluation: Evaluation) -> _Rank:
-    return -evaluation.priority, evaluation.create_index, evaluation.id

@@ -22,8 +22,9 @@ from corral.server.metrics import Metrics
 from corral.server.proposer import Propose, insist
 from corral.server.raft import Overloaded
 from corral.server.reservations import Reservations
+from corral.server.scheduler.demand import Demand, demand_of, floor_of
 from corral.server.scheduler.fleet import Fleet
-from corral.server.scheduler.room import Demand, FreeRoom, demand_of
+from corral.server.scheduler.room import FreeRoom
 from corral.server.scheduler.worker import Worker
 
 CANCELS_PER_WRITE = 1000
@@ -69,6 +70,7 @@ class Leader:
         self.broker = Broker(clock, state.is_eval_open)
         self.blocked: BlockedEvals[Demand] = BlockedEvals(
             demand_of=partial(demand_of, state),
+            floor_of=floor_of,
             free_room=partial(FreeRoom, state, self.fleet, random),
             wake=self.broker.enqueue,
             clock=clock,

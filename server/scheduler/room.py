@@ -1,6 +1,6 @@
 """Tells the blocked-evaluation tracker who could fit, so that it need not wake them all to find out."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -8,21 +8,18 @@ from itertools import islice
 from math import inf
 from operator import and_
 from random import Random
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corral.fsm import fit
-from corral.fsm.ask import Ask
-from corral.fsm.batch import latest_by_group
-from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import Job, JobKey, TaskGroup
+from corral.fsm.records.job import JobKey
 from corral.fsm.state import State
 from corral.server.scheduler.assign import Assigner, Budget
 from corral.server.scheduler.attributes import Mask
 from corral.server.scheduler.balance import balances, occupancy_of
-from corral.server.scheduler.feasibility import Requirements, feasible
+from corral.server.scheduler.demand import Demand, GroupDemand
+from corral.server.scheduler.feasibility import feasible
 from corral.server.scheduler.fleet import FREE_CPU, FREE_MEMORY, SLOWEST_CORE, Amounts, Fleet, StaticPort
 from corral.server.scheduler.frontier import Frontier
 from corral.server.scheduler.need import Need
@@ -31,77 +28,6 @@ from corral.server.scheduler.placer import EFFORT_PER_TURN
 
 _NOTHING: Amounts = np.zeros(0, dtype=np.int64)
 _FIRST_LOOK_AHEAD = 64  # demands, where no node has to be tried by itself
-
-
-class GroupDemand(NamedTuple):
-    """Equal for groups that would fit in the same places, so it says no more than it must."""
-
-    requirements: Requirements
-    need: Need
-    allocations: int
-    exact: Ask | None = None  # where the bound cannot tell: for cores, devices and dynamic ports
-    avoids_itself: tuple[JobKey, str] | None = None  # the job and group, if it has `distinct_` rules
-
-    @property
-    def kind(self) -> Hashable:
-        """All that decides which nodes might hold it, but for its CPU and memory."""
-        cores, _, _, *others = self.need
-        return self.requirements, cores, *others
-
-
-class Demand(NamedTuple):
-    groups: tuple[GroupDemand, ...] = ()
-    priority: int = 0
-    is_gang: bool = False  # so part of it is no use
-    job: JobKey | None = None  # only if kept room may be open to it: it then stands in no line with others
-
-
-def demand_of(state: State, evaluation: Evaluation) -> Demand:
-    """Empty if nothing is queued. That fits anywhere, so the evaluation gets to end."""
-    job = state.job(evaluation.job_key)
-    if job is None or job.stop:
-        return Demand()
-    if state.scheduler_config.lets_preempt(job):
-        return Demand()  # what is free says nothing of what it can take
-    summary = state.summaries[job.key].summary
-    groups = tuple(
-        _group_demand(state, version, group, queued)
-        for version in _versions_in_use(state, job)
-        for group in version.task_groups
-        if group.name in summary and (queued := summary[group.name].queued)
-    )
-    may_be_admitted = job.is_gang or (job.type == "batch" and state.has_live_alloc(job.key))
-    return Demand(groups, job.priority, job.is_gang, job.key if may_be_admitted else None)
-
-
-def _versions_in_use(state: State, job: Job) -> Iterable[Job]:
-    """Until a version has proved itself, an allocation may be replaced by one of its own, older version."""
-    deployment = state.deployment_of(job)
-    if not job.version or deployment is None or deployment.status == "successful":
-        return (job,)
-    allocs = state.allocs_of_job(job.key)
-    if not job.is_system:  # whose allocations all have one index
-        allocs = [alloc for group in latest_by_group(job, allocs).values() for alloc in group.values()]
-    return {each.job_modify_index: each for each in (job, *(alloc.job for alloc in allocs))}.values()
-
-
-def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> GroupDemand:
-    requirements, ask = Requirements.of(job, group), Ask.of(job, group)
-    need = Need.of(ask)
-    live = map(state.allocs.__getitem__, state.live_slots(job.key, group.name).values())
-    if outdated := [alloc.resources for alloc in live if alloc.job is not job or alloc.migrate]:
-        # A replacement can use the room of the allocation that it replaces.
-        need = Need(
-            cores=0,
-            cpu_mhz=need.cpu_mhz - max(each.cpu_mhz for each in outdated),
-            memory_mb=need.memory_mb - max(each.memory_mb for each in outdated),
-            disk_mb=need.disk_mb - max(each.disk_mb for each in outdated),
-            static_ports=(),
-        )
-        return GroupDemand(requirements, need, queued)
-    is_distinct = job.is_system or any(each.counts_allocations for each in job.constraints_on(group))
-    exact = ask if ask.pinned or ask.dynamic_ports else None
-    return GroupDemand(requirements, need, queued, exact, (job.key, group.name) if is_distinct else None)
 
 
 def _amounts(need: Need) -> tuple[int, ...]:
@@ -142,8 +68,15 @@ class FreeRoom:
         # For each kind of demand that has found no room. Room only shrinks, so an old one is still a bound.
         self._frontiers: dict[Hashable, Frontier | None] = {}
 
+    def rules_out(self, demand: Demand) -> bool:
+        for group in demand.groups:
+            frontier = self._frontiers.get(group.kind) if self._frontiers else None
+            if frontier is None or frontier.holds(group.need.cpu_mhz, group.need.memory_mb):
+                return False
+        return bool(demand.groups)
+
     def fits(self, demand: Demand) -> bool:
-        if self._is_ruled_out(demand):
+        if self.rules_out(demand):
             return False
         self._end_run()
         with self._as_seen_by(demand) as groups:
@@ -152,7 +85,7 @@ class FreeRoom:
             return not groups or any(len(self._rows_for(group, 1)) for group in groups)
 
     def take(self, demand: Demand, times: int = 1) -> bool:
-        if self._is_ruled_out(demand):
+        if self.rules_out(demand):
             return False
         if len(demand.groups) == 1 and not (demand.is_gang or self._kept):
             return self._take_in_a_run(demand.groups[0], demand.groups[0].allocations * times)
@@ -162,13 +95,6 @@ class FreeRoom:
         with self._as_seen_by(demand) as groups:
             found = [self._take(group, group.allocations * times) for group in groups]
         return not groups or any(found)
-
-    def _is_ruled_out(self, demand: Demand) -> bool:
-        for group in demand.groups:
-            frontier = self._frontiers.get(group.kind) if self._frontiers else None
-            if frontier is None or frontier.holds(group.need.cpu_mhz, group.need.memory_mb):
-                return False
-        return bool(demand.groups)
 
     def _take_in_a_run(self, group: GroupDemand, wanted: int) -> bool:
         """A line of like demands asks again and again, so each search looks further ahead than the last."""

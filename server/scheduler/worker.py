@@ -22,10 +22,10 @@ from corral.server.clock import Clock
 from corral.server.metrics import Metrics
 from corral.server.proposer import Propose
 from corral.server.raft import RaftError
+from corral.server.scheduler.demand import Demand
 from corral.server.scheduler.fleet import Fleet
 from corral.server.scheduler.placer import finish
 from corral.server.scheduler.planner import make_plan
-from corral.server.scheduler.room import Demand
 from corral.server.timeouts import Timeouts
 
 log = logging.getLogger(__name__)

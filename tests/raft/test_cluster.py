@@ -89,7 +89,7 @@ async def test_a_proposal_shares_its_sync_with_one_that_is_a_few_turns_behind():
         leader = await cluster.leader()
         await cluster.converged()
         syncs, first = leader.disk.syncs, leader.raft.propose(b"x")
-        for _ in range(cluster.tuning.gather_turns - 1):
+        for _ in range(2):
             await asyncio.sleep(0)
 
         await asyncio.gather(first, leader.raft.propose(b"y"))

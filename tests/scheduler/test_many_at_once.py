@@ -7,16 +7,12 @@ import numpy as np
 import pytest
 
 from corral.fsm import fit
-from corral.fsm.commands import RegisterNode
 from corral.fsm.records.rules import Affinity
-from corral.server.scheduler import fleet, placer, planner, room, scoring
+from corral.server.scheduler import fleet, placer, planner, scoring
 from corral.server.scheduler.greedy import greedy_picks
 from support.builders import make_job, make_node
 from support.counting import count_calls
-from support.leading import Leading
 from support.machine import Machine
-from support.machines import numa_node
-from support.virtual_time import virtual_time
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -93,66 +89,6 @@ def test_a_job_like_the_last_scores_only_the_nodes_that_have_changed(nodes, monk
         machine.run(make_job(f"job{number}"))
 
     assert sum(np.size(cpu_left) for cpu_left, _ in scorings) == 20  # the last job's node, and its own
-
-
-@virtual_time
-async def test_a_line_of_like_jobs_is_woken_with_a_few_searches(monkeypatch):
-    async with Leading() as cluster:
-        cluster.submit(*(make_job(f"job{number}", cpu=10, memory_mb=10) for number in range(200)))
-        await cluster.settle()
-        searches = count_calls(monkeypatch, room.FreeRoom, "_rows_for")
-
-        cluster.do(RegisterNode(make_node("a")))
-        await cluster.settle()
-
-        assert len(cluster.state.allocs) == 200 and len(searches) < 10
-
-
-@pytest.mark.parametrize("jobs", [50, 500])
-@virtual_time
-async def test_unlike_jobs_that_still_do_not_fit_cost_no_search_each(jobs, monkeypatch):
-    """One node has CPU to spare and the other has memory, so neither amount alone rules a job out."""
-    async with Leading() as cluster:
-        cluster.do(RegisterNode(make_node("fast", cpu=10_000, memory_mb=100)))
-        cluster.submit(*(make_job(f"job{n}", cpu=1000 - n, memory_mb=200 + n) for n in range(jobs)))
-        cluster.submit(make_job("last", cpu=100, memory_mb=5000))
-        await cluster.settle()
-        searches = count_calls(monkeypatch, room.FreeRoom, "_rows_for")
-
-        cluster.do(RegisterNode(make_node("roomy", cpu=100, memory_mb=10_000)))
-        await cluster.settle()
-
-        assert [alloc.job.id for alloc in cluster.state.allocs.by_id.values()] == ["last"]
-        assert len(searches) < 10
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_free_room_answers_as_it_would_with_a_search_for_each_demand(seed, monkeypatch):
-    random = Random(seed)
-    machine = Machine(
-        *(
-            numa_node(f"n{n}", (2, 2))
-            if n % 3 == 0
-            else make_node(f"n{n}", cpu=random.randint(500, 9000), memory_mb=random.randint(500, 9000))
-            for n in range(random.randint(1, 9))
-        )
-    )
-    demands = []
-    for _ in range(40):
-        kind = random.choice([{}, {"static": (80,)}, {"cores": 1}, {"datacenters": ("moon",)}])
-        job = make_job(cpu=random.randint(1, 4000), memory_mb=random.randint(10, 9000), **kind)
-        group = room._group_demand(machine.state, job, job.task_groups[0], random.randint(1, 2))
-        demands += [(random.choice(["fits", "take"]), room.Demand((group,)))] * random.choice([1, 1, 5])
-
-    def answers():
-        free = room.FreeRoom(machine.state, fleet.Fleet(machine.state), Random(0))
-        return [getattr(free, question)(demand) for question, demand in demands]
-
-    quick = answers()
-    monkeypatch.setattr(room.FreeRoom, "_is_ruled_out", lambda *_: False)
-    monkeypatch.setattr(room.FreeRoom, "_take_in_a_run", room.FreeRoom._take)
-
-    assert quick == answers() and set(quick) == {True, False}
 
 
 def test_work_goes_to_the_node_whose_shape_it_has():

@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import count
+from random import Random
 
 import pytest
 from msgspec.structs import replace
@@ -19,8 +20,10 @@ class Bench:
         self.sizes = {}
         self.woken = []
         self.questions = 0
+        self.knows_what_is_left = False
         self.tracker = BlockedEvals(
             demand_of=lambda evaluation: self.sizes[evaluation.id],
+            floor_of=min,
             free_room=self._copy_room,
             wake=lambda evaluation: self.woken.append(evaluation.id),
             clock=VirtualClock(),
@@ -30,6 +33,9 @@ class Bench:
     def _copy_room(self):
         self._left = self.free
         return self
+
+    def rules_out(self, size):
+        return self.knows_what_is_left and size > self._left
 
     def fits(self, size):
         self.questions += 1
@@ -155,6 +161,23 @@ async def test_b4_a_round_over_many_unlike_evaluations_lets_other_work_run():
         per_turn.add(bench.questions - before)
 
     assert max(per_turn) == 4
+
+
+@pytest.mark.parametrize("seed", range(10))
+@virtual_time
+async def test_passing_over_whole_halls_keeps_the_order_of_priority_and_age(seed):
+    random, bench = Random(seed), Bench(free=2000)
+    bench.knows_what_is_left = True
+    asks = [(random.choice((50, 50, 70)), f"e{number}", random.randint(1, 900)) for number in range(400)]
+    for priority, name, size in asks:
+        bench.block(name, size=size, priority=priority)
+    expected, left = [], bench.free
+    for _, name, size in sorted(asks, key=lambda each: -each[0]):
+        if size <= left:
+            expected.append(name)
+            left -= size
+
+    assert await bench.changed() == expected
 
 
 @pytest.mark.parametrize("newer_first", [False, True])

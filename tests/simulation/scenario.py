@@ -33,6 +33,7 @@ SHRUNK = {
     "scheduler.draft.MAX_CLASSES": 2,
     "blocked.CHANNEL_SLOTS": 2,
     "blocked.TURN_S": 0,
+    "lines.LINES_PER_HALL": 2,
     "collector.DELETES_PER_WRITE": 5,
 }
 
