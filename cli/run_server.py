@@ -1,6 +1,5 @@
 """Joins a server to the machine's clock, disk and network, and keeps it up."""
 
-import gc
 import logging
 import secrets
 from contextlib import AsyncExitStack
@@ -11,6 +10,7 @@ import uvloop
 
 from corral.api.app import serve_http
 from corral.api.call import Doors
+from corral.cli import cycles
 from corral.cli.lifetime import describe, first_of, raise_open_file_limit, stop_requested
 from corral.cli.protection import protect
 from corral.config.logs import start_logging
@@ -55,7 +55,7 @@ async def _serve(settings: ServerSettings) -> None:
         network=TlsNetwork(TcpNetwork(), tls) if tls else TcpNetwork(),
         random=SystemRandom(),
     )
-    gc.collect()  # now, since it takes long enough to hold up Raft, and what is left gets frozen
+    cycles.before_start()
     async with AsyncExitStack() as running:
         try:
             await server.start()
@@ -74,13 +74,12 @@ async def _serve(settings: ServerSettings) -> None:
         except OSError as error:
             raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
 
-        _calm_the_collector()
         url = settings.http.url_with(tls=settings.has_tls)
         log.info(
             "%(name)s serves %(url)s, with Raft on %(server)s",
             {"name": settings.name, "url": url, "server": settings.raft},
         )
-        await first_of(stop.wait(), _exit_on_failure(server))
+        await first_of(stop.wait(), _exit_on_failure(server), cycles.keep_scans_short(server))
         log.info("%(name)s is stopping", {"name": settings.name})
         await server.retire()
 
@@ -91,11 +90,3 @@ async def _exit_on_failure(server: Server) -> None:
     is_bug = not isinstance(error, StorageError | FormatError)
     log.critical("cannot go on: %(error)s", {"error": error}, exc_info=error if is_bug else None)
     raise click.exceptions.Exit(1)
-
-
-def _calm_the_collector() -> None:
-    """State is millions of records without cycles. Scanning it frees nothing, and stalls the loop."""
-    gc.freeze()
-    # The young generations are kept small: under overload they fill with requests, and a scan of a
-    # million objects outlasts an election timeout. A full scan comes after 100 million.
-    gc.set_threshold(10_000, 2, 2500)

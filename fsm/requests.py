@@ -1,6 +1,6 @@
 """Remembers recent writes, so that a retry is not a second write."""
 
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Iterable
 
 from corral.fsm.commands import Outcome
@@ -18,16 +18,20 @@ class Request(Record, frozen=True):
 
 class RecentRequests:
     def __init__(self) -> None:
-        self._outcomes: OrderedDict[bytes, Outcome] = OrderedDict()
+        # An OrderedDict would do for both, but is many times slower to capture.
+        self._outcomes: dict[bytes, Outcome] = {}
+        self._oldest_first: deque[bytes] = deque()
 
     def outcome(self, request_id: bytes) -> Outcome | None:
         return self._outcomes.get(request_id)
 
     def remember(self, request_id: bytes, outcome: Outcome) -> None:
         """When full, the oldest is forgotten."""
+        if request_id not in self._outcomes:
+            self._oldest_first.append(request_id)
         self._outcomes[request_id] = outcome
         if len(self._outcomes) > REMEMBERED:
-            self._outcomes.popitem(last=False)
+            del self._outcomes[self._oldest_first.popleft()]
 
     def capture(self) -> Iterable[Request]:
         """As they are now, oldest first. The records are built only when they are read."""

@@ -5,7 +5,7 @@ table: a single encode call keeps the GIL, and a large one would stall Raft even
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
@@ -106,16 +106,16 @@ def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
         state.scheduler_config,
         state.acl.bootstrap_index,
     )
-    jobs = list(state.job_versions.values())
+    jobs = _in_order(state.job_versions)
     tables: dict[str, Iterable[Any]] = {
         "namespaces": list(state.namespaces.values()),
         "node_pools": list(state.node_pools.values()),
-        "nodes": list(state.nodes.values()),
+        "nodes": _in_order(state.nodes),
         "jobs": jobs,
         "summaries": list(state.summaries.values()),
         "evals": list(state.evals.by_id.values()),
         "deployments": list(state.deployments.by_id.values()),
-        "variables": list(state.variables.values()),
+        "variables": _in_order(state.variables),
         "policies": list(state.acl.policies.values()),
         "tokens": list(state.acl.tokens.values()),
         "requests": () if for_archive else state.requests.capture(),
@@ -140,6 +140,11 @@ def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
             yield Frame(staged=piece)
 
     return map(msgspec.msgpack.encode, contents())
+
+
+def _in_order(table: Mapping[Any, T]) -> list[T]:
+    """A sorted table's own `values` runs Python code for each."""
+    return list(map(table.__getitem__, table))
 
 
 def restore(frames: Iterable[bytes]) -> State:

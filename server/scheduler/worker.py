@@ -33,7 +33,9 @@ log = logging.getLogger(__name__)
 PLAN_TIMEOUT_S = 10.0
 
 # Work is counted in changes to allocations, which take some microseconds each.
+WORK_PER_SECOND = 100_000  # for a plan that took longer than its changes explain, as among many nodes
 WORK_PER_PLAN = 30
+WORK_PER_CHOICE = 3  # more, for a placement with particular cores, devices or ports
 WORK_PER_TURN = 1000  # then the event loop gets its turn
 WORK_IN_FLIGHT = 6000  # then the worker waits for commits, so that no one apply step is long
 
@@ -134,7 +136,8 @@ class Worker:
             self._fleet.recount(self._fleet.row_of)
             self._take_back(token, repr(error))
             return WORK_PER_TURN
-        self._metrics.schedule_seconds.observe(self._clock.monotonic() - started)
+        seconds = self._clock.monotonic() - started
+        self._metrics.schedule_seconds.observe(seconds)
 
         if not plan.shortage:
             self._preemptors.pop(key, None)
@@ -146,7 +149,7 @@ class Worker:
         self._in_flight[token] = _InFlight(work, plan.partial)
         self._work_in_flight += work
         outcome.add_done_callback(partial(self._on_outcome, token))
-        return work
+        return max(work, round(seconds * WORK_PER_SECOND))
 
     def _on_outcome(self, token: int, outcome: asyncio.Future[Outcome]) -> None:
         if outcome.cancelled() or outcome.exception():
@@ -177,4 +180,5 @@ class Worker:
 
 
 def _work(plan: ApplyPlan) -> int:
-    return WORK_PER_PLAN + len(plan.stops) + len(plan.updates) + sum(len(p.indexes) for p in plan.placements)
+    placing = sum([len(each.indexes) + WORK_PER_CHOICE * len(each.pins) for each in plan.placements])
+    return WORK_PER_PLAN + len(plan.stops) + len(plan.updates) + placing
