@@ -21,7 +21,7 @@ simulate: .venv/.installed-dev
 chaos: .venv/.installed-dev
 	PYTHONPATH=tests exec $(BIN)/python -m chaos $(ARGS)
 
-# The scale, growth and packing figures of docs/performance.md, in some 15 minutes. Run nothing else meanwhile.
+# The scale, growth and packing figures of docs/performance.md, in some 20 minutes. Run nothing else meanwhile.
 bench: .venv/.installed-dev
 	$(BIN)/python bench/workloads.py
 	$(BIN)/python bench/scale.py
