@@ -1,16 +1,8 @@
-"""The commands and the Python client, on one cluster with ACLs. The commands run in this process."""
+"""What each command does and says, on one cluster with ACLs."""
 
-import asyncio
 import json
-import os
-import pty
 import re
-import shlex
-import signal
-import subprocess
-import sys
 import time
-from contextlib import suppress
 from unittest.mock import Mock
 
 import pytest
@@ -19,45 +11,8 @@ from click.testing import CliRunner
 from corral import ApiError, Client
 from corral.cli.main import main
 from corral.cli.ports import free_addresses
-from support.commands import CHECKOUT, corral, job_file
-from support.processes import CORRAL, PATIENCE_S, Cluster, clean_environment
-
-QUICK = {"MinHealthyTime": 10**7, "MaxParallel": 2}
-FOREVER = "echo up; exec sleep 600"
-
-
-@pytest.fixture(scope="module")
-def env(tmp_path_factory):
-    keys = {"CORRAL_JOIN_KEY": "ab" * 32}
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"), servers=1, env=keys)
-    [server] = cluster.servers
-    server.args.append("--acl")
-    asyncio.run(cluster.__aenter__())
-    try:
-        done = CliRunner().invoke(main, ["acl", "bootstrap", "-q", "-address", server.url])
-        server.token = done.stdout.strip()
-        asyncio.run(cluster.add_client("--sysfs-root", str(CHECKOUT / "examples/numa/two-socket.sysfs.json")))
-        # Every command has to get past a dead server.
-        yield {"CORRAL_ADDR": f"{free_addresses(1)[0].url},{server.url}", "CORRAL_TOKEN": server.token}
-    finally:
-        asyncio.run(cluster.__aexit__())
-
-
-@pytest.fixture
-def run(env, monkeypatch, tmp_path):
-    for name in os.environ.keys() - clean_environment().keys():
-        monkeypatch.delenv(name)
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, code=0, stdin=None, **variables):
-        done = CliRunner().invoke(main, shlex.split(line), stdin, variables, catch_exceptions=False)
-        assert done.exit_code == code, done.output
-        assert "\x1b" not in done.output or "--raw" in line
-        return json.loads(done.stdout) if "-json" in line else done.output
-
-    return run
+from support.commands import FOREVER, QUICK, job_file, service
+from support.processes import PATIENCE_S
 
 
 def until(check):
@@ -66,10 +21,6 @@ def until(check):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return found
-
-
-def service(folder, name, script=FOREVER, update=(), **fields):
-    return job_file(folder, name, script, "service", Update=QUICK | dict(update), **fields)
 
 
 def test_the_manuals_first_steps_and_the_life_of_a_job(run, tmp_path):
@@ -438,64 +389,3 @@ def test_an_update_whose_second_step_finds_no_room_exits_2(run, tmp_path):
 
     assert re.search(r"is placed.*waits for 1 of 2.*room on 0 of 1 node\n", output, re.DOTALL)
     run("job stop -purge growing")
-
-
-def on_a_terminal(*args, **variables):
-    master, slave = pty.openpty()
-    env = {k: v for k, v in clean_environment(TERM="xterm").items() if k != "NO_COLOR"} | variables
-    with subprocess.Popen([*CORRAL, *args], stdout=slave, stderr=slave, env=env) as process:
-        os.close(slave)
-        output = b""
-        with suppress(OSError), open(master, "rb", buffering=0) as terminal:
-            while chunk := terminal.read(4096):
-                output += chunk
-    assert process.returncode == 0, output
-    return output.decode()
-
-
-def test_a_terminal_gets_bars_and_colour_and_a_name_is_not_markup(run, env, tmp_path):
-    file = service(tmp_path, "bars")
-    file.write_text(file.read_text().replace('"g"', '"[red]g"'))
-
-    assert re.search(r"\[red\]g .*[█#]{24}.* 1 of 1 healthy", on_a_terminal("job", "run", file, **env))
-    assert "\x1b[32mrunning" in on_a_terminal("job", "status", **env)
-    assert "\x1b" not in on_a_terminal("job", "status", NO_COLOR="1", **env)
-    run("job stop bars")
-
-
-def test_ctrl_c_and_a_closed_pipe_end_quietly(run, env, tmp_path):
-    run(f"job run {service(tmp_path, 'talker', 'while :; do echo more; sleep 0.05; done')}")
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": clean_environment(**env)}
-
-    for end, code in ((lambda p: p.send_signal(signal.SIGINT), 130), (lambda p: p.stdout.close(), 1)):
-        with subprocess.Popen([*CORRAL, "alloc", "logs", "-f", "-job", "talker"], **pipes) as process:
-            assert process.stdout.readline() == b"more\n"
-            end(process)
-            assert (process.wait(PATIENCE_S), process.stderr.read()) == (code, b"")
-    run("job stop talker")
-
-
-def test_job_status_imports_nothing_that_it_does_not_need(env):
-    done = corral("job", "status", PYTHONPROFILEIMPORTTIME="1", **env)
-
-    assert done.returncode == 0
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    heavy = {"aiohttp", "numpy", "rich", "lark", "asyncio", "yaml", "cryptography", "re2"}
-    assert imported & {"click", "corral.fsm", "corral.server", "corral.api.hcl", *heavy} == {"click"}
-
-
-def test_the_python_clients_example(env):
-    [example] = re.findall(
-        r"```python\n(.*?)```", (CHECKOUT / "docs/python-client.md").read_text(), re.DOTALL
-    )
-    check = "import sys; assert not {'aiohttp', 'numpy', 'click', 'rich'} & set(sys.modules)"
-
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", example + check],
-        env=clean_environment(**env),
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE_S,
-    )
-
-    assert (done.stdout, done.stderr) == ("42\nsucceeded\n", "")

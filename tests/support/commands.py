@@ -12,6 +12,8 @@ from corral.cli.ports import free_addresses
 from support.processes import CORRAL, PATIENCE_S, clean_environment, eventually
 
 CHECKOUT = Path(__file__).parents[2]
+QUICK = {"MinHealthyTime": 10**7, "MaxParallel": 2}
+FOREVER = "echo up; exec sleep 600"
 
 
 def corral(*args, stdin=None, **env):
@@ -37,6 +39,10 @@ def job_file(folder, name, script="true", kind="batch", task=None, **fields):
         json.dumps({"ID": name, "Type": kind, "TaskGroups": [{"Name": "g", "Tasks": tasks}], **fields})
     )
     return path
+
+
+def service(folder, name, script=FOREVER, update=(), **fields):
+    return job_file(folder, name, script, "service", Update=QUICK | dict(update), **fields)
 
 
 class Dev:
