@@ -1,7 +1,9 @@
 """Loopback ports for processes that must know each other's addresses before they start."""
 
+import os
 import random
 import socket
+from collections import deque
 
 from corral.config.values import Address
 
@@ -10,6 +12,9 @@ LOOPBACK = "127.0.0.1"
 # Not port 0: the kernel picks those from the range it also uses for outgoing connections, so one
 # server's attempt to reach another could take the port of a third. Tasks get ports from 20,000 up.
 _PORTS = range(10_000, 20_000)
+
+_MOST_CLAIMS = 32
+_claims: deque[int] = deque()
 
 
 def check_free(address: Address) -> None:
@@ -23,9 +28,19 @@ def free_addresses(count: int) -> list[Address]:
     for port in random.SystemRandom().sample(_PORTS, 1000):
         try:
             check_free(Address(LOOPBACK, port))
+            _claim(port)
         except OSError:
             continue
         found.append(Address(LOOPBACK, port))
         if len(found) == count:
             return found
     raise OSError(f"found no {count} free ports on {LOOPBACK}")
+
+
+def _claim(port: int) -> None:
+    """A port looks free until its process has started. Holding its UDP twin keeps other pickers off it."""
+    with socket.socket(type=socket.SOCK_DGRAM) as twin:
+        twin.bind((LOOPBACK, port))
+        _claims.append(twin.detach())
+    if len(_claims) > _MOST_CLAIMS:
+        os.close(_claims.popleft())
