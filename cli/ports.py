@@ -13,6 +13,8 @@ LOOPBACK = "127.0.0.1"
 # server's attempt to reach another could take the port of a third. Tasks get ports from 20,000 up.
 _PORTS = range(10_000, 20_000)
 
+# A claim is a UDP port so far above, which leaves the port itself free for both TCP and UDP.
+_CLAIM_OFFSET = 30_000
 _MOST_CLAIMS = 32
 _claims: deque[int] = deque()
 
@@ -38,9 +40,9 @@ def free_addresses(count: int) -> list[Address]:
 
 
 def _claim(port: int) -> None:
-    """A port looks free until its process has started. Holding its UDP twin keeps other pickers off it."""
+    """A port looks free until its process has started. The claim keeps other pickers off it."""
     with socket.socket(type=socket.SOCK_DGRAM) as twin:
-        twin.bind((LOOPBACK, port))
+        twin.bind((LOOPBACK, port + _CLAIM_OFFSET))
         _claims.append(twin.detach())
     if len(_claims) > _MOST_CLAIMS:
         os.close(_claims.popleft())

@@ -1,5 +1,6 @@
 """Ports that are picked some time before anything listens on them."""
 
+import socket
 import subprocess
 import sys
 
@@ -17,3 +18,5 @@ def test_a_picked_port_can_be_listened_on_but_no_other_process_picks_it():
 
     assert "found no 1 free ports" in other.stderr
     ports.check_free(address)
+    with socket.socket(type=socket.SOCK_DGRAM) as gossip:
+        gossip.bind(address)
