@@ -54,6 +54,7 @@ operator = LazyGroup(
         "commands.replay": "replay",
         "commands.run.command": "run",
         "commands.service": "service",
+        "commands.usage": "usage",
         "commands.var": "var",
         "commands.volume": "volume",
         "commands.tls": "tls",

@@ -92,6 +92,9 @@ class ProcessWranglers(Protocol):
 
     def ran_out_of_memory(self, run_id: str) -> bool: ...
 
+    def peak_memory_bytes(self, run_id: str) -> int:
+        """Returns the most that the run has held, or 0 if the kernel keeps no count."""
+
     async def destroy(self, run_id: str) -> None:
         """Kills every descendant, and returns when they are gone."""
 

@@ -27,6 +27,7 @@ from corral.fsm.handlers import (
     restores,
     time_limits,
     timers,
+    usage,
     variables,
     volumes,
 )
@@ -125,6 +126,7 @@ def _carry_out(state: State, proposal: Proposal) -> tuple[Outcome, Effects]:
         dependencies.decide_dependencies(txn)
         handover.release_held_back(txn)
         disconnects.note_disconnected_nodes(txn)
+        usage.record_usage(txn)
         txn.finish()
     except Refused as refused:
         refusal = Refusal(refused.kind, refused.message)

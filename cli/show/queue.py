@@ -11,7 +11,7 @@ def amounts(by_resource: Mapping[str, float], *, with_zeros: bool = False) -> st
     return ", ".join(f"{n:,} {_UNITS[name]}" for name, n in by_resource.items() if n or with_zeros)
 
 
-def span(nanoseconds: int) -> str:
+def span(nanoseconds: float) -> str:
     minutes, seconds = divmod(round(nanoseconds / 1e9), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if nanoseconds else ""
 

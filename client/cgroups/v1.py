@@ -90,6 +90,9 @@ class V1:
     def oom_kills(self, run_id: str) -> int:
         return files.read_counts(self._homes["memory"] / run_id / "memory.oom_control").get("oom_kill", 0)
 
+    def peak_memory_bytes(self, run_id: str) -> int:
+        return int(read_or_empty(self._homes["memory"] / run_id / "memory.max_usage_in_bytes") or 0)
+
     def memory_nodes(self) -> frozenset[int]:
         return parse_idset(read_or_empty(self.reserve / "cpuset.mems"))
 

@@ -84,6 +84,9 @@ class V2:
     def oom_kills(self, run_id: str) -> int:
         return files.read_counts(self._scope(run_id) / "memory.events").get("oom_kill", 0)
 
+    def peak_memory_bytes(self, run_id: str) -> int:
+        return int(read_or_empty(self._scope(run_id) / "memory.peak") or 0)  # from Linux 5.19
+
     def memory_nodes(self) -> frozenset[int]:
         return parse_idset(read_or_empty(self._root / "cpuset.mems.effective"))
 

@@ -44,6 +44,9 @@ class CgroupWranglers:
     def ran_out_of_memory(self, run_id: str) -> bool:
         return self._hierarchy.oom_kills(run_id) > 0
 
+    def peak_memory_bytes(self, run_id: str) -> int:
+        return self._hierarchy.peak_memory_bytes(run_id)
+
     async def destroy(self, run_id: str) -> None:
         await _until_none_left(self._kill_and_remove, run_id)
         self._on_change()
@@ -94,6 +97,9 @@ class EnvironWranglers:
 
     def ran_out_of_memory(self, run_id: str) -> bool:
         return False
+
+    def peak_memory_bytes(self, run_id: str) -> int:
+        return 0
 
     async def destroy(self, run_id: str) -> None:
         await _until_none_left(

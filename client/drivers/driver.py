@@ -72,6 +72,7 @@ class Exit:
     signal: int = 0
     out_of_memory: bool = False
     problem: str = ""  # why the true status is not known, if it is not
+    peak_memory_bytes: int = 0  # if the kernel kept count
 
 
 class DriverHealth(NamedTuple):

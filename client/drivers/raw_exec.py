@@ -125,10 +125,12 @@ class _Process:
         status = (await self._keeper.ask(wire.WaitForExit(self._run_id))).status
         # A task that carried on after losing a child to the limit did not end of it.
         starved = status != 0 and self._wranglers.ran_out_of_memory(self._run_id)
+        peak = self._wranglers.peak_memory_bytes(self._run_id)
         await self._wranglers.destroy(self._run_id)
         if status is None:
-            return Exit(-1, out_of_memory=starved, problem=UNKNOWN_STATUS)
-        return Exit(status, 0, starved) if status >= 0 else Exit(128 - status, -status, starved)
+            return Exit(-1, 0, starved, UNKNOWN_STATUS, peak)
+        code, number = (status, 0) if status >= 0 else (128 - status, -status)
+        return Exit(code, number, starved, peak_memory_bytes=peak)
 
     async def send(self, number: signal.Signals, *, to_all: bool = False) -> None:
         await self._keeper.ask(wire.Send(self._run_id, int(number), to_all))

@@ -20,10 +20,11 @@ from msgspec.structs import replace
 from corral.client.allocdir.directory import AllocDir
 from corral.client.drivers.driver import Driver, Exit, Handle, Session
 from corral.client.errors import StartError
-from corral.client.state.assignment import AssignedAlloc, AssignedMemory
+from corral.client.state.assignment import AssignedAlloc
 from corral.client.state.reports import after, dead, event
 from corral.client.state.store import TaskLocalState
 from corral.client.task.credentials.manager import CredentialManager
+from corral.client.task.exits import PeakMemory, terminated
 from corral.client.task.host import Host
 from corral.client.task.inputs import TaskProvider
 from corral.client.task.lifecycle import runs_to_completion
@@ -279,7 +280,7 @@ class TaskRunner:
             outcome = await self._watch(handle)
         with contextlib.suppress(_Interrupted):  # the servers may have asked for this exit
             await self._unless_interrupted(self._host.synced.wait)
-        self.note(_terminated(outcome, self.alloc.resources_of(self.name).memory))
+        self.note(terminated(outcome, self.alloc.resources_of(self.name).memory))
         return _RunResult.FAILURE if outcome.code else _RunResult.SUCCESS
 
     async def _start(self, driver: Driver, setup: TaskSetup) -> Handle:
@@ -363,8 +364,10 @@ class TaskRunner:
                 event("Started", "Task started by client"), state="running", started_at=datetime.now(UTC)
             )
             self._on_change()
+        peak = PeakMemory()
         async with asyncio.TaskGroup() as watching:
             helpers = [watching.create_task(self._kill_when_interrupted(handle))]
+            helpers.append(watching.create_task(peak.follow(handle)))
             if self.local_state.rendered:
                 helpers.append(watching.create_task(self._follow_templates(handle)))
             if self.credentials.all:
@@ -373,7 +376,7 @@ class TaskRunner:
             for helper in helpers:
                 helper.cancel()
         self.handle = None
-        return outcome
+        return peak.added_to(outcome)
 
     def _restart(self, why: str) -> None:
         self.interrupt(Interrupt.RESTART, event("Restart Signaled", why))
@@ -439,22 +442,3 @@ async def _first_of(timeout_s: float, *waits: Callable[[], Awaitable[object]]) -
     finally:
         for each in waiting:
             each.cancel()
-
-
-def _terminated(outcome: Exit, memory: AssignedMemory) -> TaskEvent:
-    parts = [outcome.problem or f"Exit Code: {outcome.code}"]
-    if outcome.signal:
-        parts.append(f"Signal: {outcome.signal}")
-    if outcome.out_of_memory:
-        most = f"its {max(memory.memory_mb, memory.memory_max_mb)} MB of memory"
-        parts.append(
-            f"OOM Killed: it needed more than {'the node had' if memory.memory_max_mb < 0 else most}"
-        )
-    details = {"exit_code": outcome.code, "signal": outcome.signal, "oom_killed": outcome.out_of_memory}
-    return event(
-        "Terminated",
-        ", ".join(parts),
-        exit_code=outcome.code,
-        signal=outcome.signal,
-        details={name: str(value).lower() for name, value in details.items()},
-    )

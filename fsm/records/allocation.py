@@ -22,6 +22,7 @@ ShortText = Annotated[str, msgspec.Meta(max_length=64)]
 SmallInt = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)]
 
 MASTER_PORT_LABEL = "corral_master"  # of the port that a gang's first member holds for the others to meet at
+PEAK_MEMORY_DETAIL = "peak_memory_mb"  # of a task's Terminated event
 OUT_OF_TIME = "Ran out of time"  # the client description of one that its time limit ended
 
 
@@ -233,6 +234,11 @@ class Allocation(Record, frozen=True):
     @property
     def ended(self) -> bool:
         return self.client_status in ("complete", "failed", "lost")
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it has ended, and cannot be kept if its node returns."""
+        return self.ended and not self.is_disconnected
 
     @property
     def is_unknown(self) -> bool:

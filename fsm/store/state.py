@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from sortedcontainers import SortedDict
 
-from corral.fsm.levels import FIRST_LEVEL, VOLUME_LEVEL, WORKLOAD_IDENTITY_LEVEL
+from corral.fsm.levels import FIRST_LEVEL, USAGE_LEVEL, VOLUME_LEVEL, WORKLOAD_IDENTITY_LEVEL
 from corral.fsm.records.acl import Policy, Token
 from corral.fsm.records.allocation import Allocation, Slot, slots_of
 from corral.fsm.records.deployment import Deployment
@@ -23,6 +23,7 @@ from corral.fsm.records.node import Node
 from corral.fsm.records.node_pool import ALL_POOLS, DEFAULT_POOL, NodePool
 from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.fsm.records.secret import DataKey
+from corral.fsm.records.usage import UsageRecord
 from corral.fsm.records.variable import Variable
 from corral.fsm.records.volume import HostVolume, VolumeClaim
 from corral.fsm.resources.fit import Capacity, Usage
@@ -90,6 +91,9 @@ class State:
         indexes={"job": lambda each: (each.namespace, each.job_id), "volume": lambda each: each.volume_id},
         since=VOLUME_LEVEL,
     )
+
+    job_usage = TableSchema(UsageRecord, lambda each: each.key, since=USAGE_LEVEL)
+    team_usage = TableSchema(UsageRecord, lambda each: each.key, since=USAGE_LEVEL)  # of older jobs
 
     def __init__(self) -> None:
         self.index = FIRST_INDEX  # rises with each command that is carried out

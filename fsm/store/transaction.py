@@ -51,6 +51,7 @@ class Transaction:
         self.index = state.index + 1
         self.now_ns = now_ns
         self.effects = Effects()
+        self.settled_allocs: list[Allocation] = []  # those that this command ended for good
         self._seed = seed
         self._has_version = False
         # The jobs whose summary or status may have changed, each with changes by (group, count).
@@ -211,6 +212,8 @@ class Transaction:
         self.effects.allocs.append(new)
         if old.holds_room and not new.holds_room:
             self.effects.freed_nodes.append(old.node_id)
+        if new.is_settled and not old.is_settled:
+            self.settled_allocs.append(new)
         self._count(old, -1)
         self._count(new, +1)
         return new

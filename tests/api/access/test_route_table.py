@@ -57,7 +57,7 @@ TABLE = {
         GET deployments deployment/ID deployment/allocations/ID services service/ID scaling/policies
         GET evaluations evaluation/ID evaluation/ID/allocations allocations allocation/ID
         GET allocation/ID/services client/allocation/ID/stats client/allocation/ID/checks
-        GET ui/job/ID/allocations ui/job/ID/health job/ID/actions queue""",
+        GET ui/job/ID/allocations ui/job/ID/health job/ID/actions queue usage""",
     f"{READERS} elsewhere": """
         GET scaling/policy/ID
         PUT validate/job""",

@@ -2,15 +2,12 @@
 
 import asyncio
 import json
-import os
 import re
 
 import pytest
-from click.testing import CliRunner
 
-from corral.cli.main import main
 from corral.fsm.records.base import HOUR, MINUTE
-from support.processes import clean_environment
+from support.in_process import corral
 
 READ_OURS = 'namespace "ours" { policy = "read" }'
 
@@ -55,15 +52,6 @@ async def two_tenants(root):
     await submit(root, "hush-c", 1000, "hush")
     await queue_of(root, 2)
     return await root.holder_of(READ_OURS)
-
-
-async def corral(api, *words):
-    env = dict.fromkeys(os.environ.keys() - clean_environment().keys())
-    env |= {"CORRAL_TOKEN": getattr(api, "secret", None)}
-    words = [*words, "--address", api.url]
-    done = await asyncio.to_thread(CliRunner().invoke, main, words, env=env, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return re.sub(" +", " ", done.stdout)
 
 
 async def test_an_empty_queue_still_lists_the_teams(api):

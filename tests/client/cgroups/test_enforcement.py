@@ -96,6 +96,7 @@ async def test_the_memory_limit_bites_and_is_named(bench, servers, needs_mb, sta
     end = last_event((await servers.reaches(alloc, status))["t"], "Terminated")
 
     assert end["Details"]["oom_killed"] == str(status == "failed").lower()
+    assert min(needs_mb, 60) <= int(end["Details"]["peak_memory_mb"]) <= min(needs_mb + 20, 65)
     assert ("OOM Killed: it needed more than its 64 MB" in end["DisplayMessage"]) == (status == "failed")
 
 
@@ -106,7 +107,7 @@ async def test_another_kill_is_not_taken_for_lack_of_memory(bench, servers):
     os.kill(pid, signal.SIGKILL)
 
     end = last_event((await servers.reaches(alloc, "failed"))["t"], "Terminated")
-    assert end["Details"] == {"exit_code": "137", "signal": "9", "oom_killed": "false"}
+    assert [end["Details"][each] for each in ("exit_code", "signal", "oom_killed")] == ["137", "9", "false"]
 
 
 @needs_cgroups

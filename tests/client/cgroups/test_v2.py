@@ -173,12 +173,14 @@ async def test_usage_and_lack_of_memory_are_read(tree):
             "cpu.stat": "usage_usec 30\nuser_usec 20\nsystem_usec 10\n",
             "memory.stat": "anon 300\nfile 400\n",
             "memory.current": "800\n",
+            "memory.peak": "900\n",
             "memory.events": "max 9\noom 1\noom_kill 1\n",
         }.items():
             (tree.home / "share.slice/a.1.scope" / name).write_text(text)
 
         assert await wranglers.usage("a.1") == TaskUsage(20_000, 10_000, 800, 300, 400)
         assert wranglers.ran_out_of_memory("a.1")
+        assert wranglers.peak_memory_bytes("a.1") == 900
 
 
 async def test_destroying_freezes_kills_thaws_and_removes(tree, monkeypatch):
