@@ -20,14 +20,14 @@ def usage_of(alloc: Allocation, node: Capacity | None, now_ns: int) -> UsageReco
     end_s = max(start_s, (alloc.end_time if alloc.is_settled and alloc.end_time else now_ns) / SECOND)
     first_day, last_day = int(start_s // DAY_S), int(end_s // DAY_S)
     first_s = min(end_s, (first_day + 1) * DAY_S) - start_s
-    last_s = end_s - last_day * DAY_S if last_day > first_day else 0
+    last_s = end_s - last_day * DAY_S if last_day > first_day else 0.0
     cores, gpus = _cores(alloc, node), Holding.of(alloc.resources)[-1] / WHOLE_GPU
     job, tasks = alloc.job, alloc.task_states().values() if alloc.is_settled else ()
     # A later try has also waited out its delay, and an update in place brings a later submission.
     has_waited = (
         job.type == "batch" and not alloc.previous_allocation and job.submit_time <= alloc.create_time
     )
-    waited_s = (alloc.create_time - job.submit_time) / SECOND if has_waited else 0
+    waited_s = (alloc.create_time - job.submit_time) / SECOND if has_waited else 0.0
     return UsageRecord(
         job.namespace,
         job.parent_id or job.id,
@@ -49,7 +49,7 @@ def _cores(alloc: Allocation, node: Capacity | None) -> float:
     held, speeds = alloc.resources, node.core_mhz if node else {}
     shared_mhz = held.cpu_mhz - sum(speeds.get(each, 0) for each in held.cores)
     core_mhz = next(iter(speeds.values()), 0)
-    return len(held.cores) + (max(shared_mhz, 0) / core_mhz if core_mhz else 0)
+    return len(held.cores) + (max(shared_mhz, 0) / core_mhz if core_mhz else 0.0)
 
 
 def _exits(task: TaskState) -> list[TaskEvent]:

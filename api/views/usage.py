@@ -13,11 +13,11 @@ class UsageTotal(msgspec.Struct, rename=wire_name):
     user: str
     job_id: str
     allocations: int = 0
-    cpu_hours: float = 0
-    gpu_hours: float = msgspec.field(default=0, name="GPUHours")
+    cpu_hours: float = msgspec.field(default=0.0, name="CPUHours")
+    gpu_hours: float = msgspec.field(default=0.0, name="GPUHours")
     waits: int = 0
-    waited_seconds: float = 0
-    longest_wait_seconds: float = 0
+    waited_seconds: float = 0.0
+    longest_wait_seconds: float = 0.0
     peak_memory_mb: int = 0
     endings: dict[str, int] = {}
 

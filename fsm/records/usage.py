@@ -14,9 +14,9 @@ class Held(Record, frozen=True, array_like=True):
     Every day between those two is whole, so three numbers give the use of any range of days.
     """
 
-    amount: float = 0
-    first_day_s: float = 0  # the amount times the seconds
-    last_day_s: float = 0  # nothing, if that is the first day
+    amount: float = 0.0
+    first_day_s: float = 0.0  # the amount times the seconds
+    last_day_s: float = 0.0  # nothing, if that is the first day
 
     def plus(self, other: "Held") -> "Held":
         return Held(
@@ -43,8 +43,8 @@ class UsageRecord(Record, frozen=True, omit_defaults=True):
     cores: Held = Held()
     gpus: Held = Held()
     waits: int = 0  # how many of them `waited_s` sums
-    waited_s: float = 0
-    longest_wait_s: float = 0
+    waited_s: float = 0.0
+    longest_wait_s: float = 0.0
     peak_memory_mb: int = 0
     endings: Mapping[str, int] = {}  # how many ended with each exit code, or in each other way
     create_index: int = 0

@@ -7,6 +7,7 @@ import pytest
 
 from corral.fsm.commands import AllocReport, PurgeNode, ReportAllocs, SetNodeStatus, StopJob
 from corral.fsm.handlers import usage
+from corral.fsm.levels import LEVEL_ATTRIBUTE, USAGE_LEVEL
 from corral.fsm.records.allocation import OUT_OF_TIME, TaskEvent, TaskState, pack_task_states
 from corral.fsm.records.base import HOUR, SECOND
 from corral.fsm.records.usage import DAY_S
@@ -15,8 +16,14 @@ from support.generate import random_change
 from support.machine import Machine
 
 
+def upgraded(*nodes, seed=0):
+    machine = Machine(*nodes, seed=seed)
+    machine.state.feature_level = USAGE_LEVEL
+    return machine
+
+
 def at_midnight(*nodes):
-    machine = Machine(*nodes)
+    machine = upgraded(*nodes)
     machine.now_ns += -machine.now_ns % (DAY_S * SECOND)
     return machine, machine.now_ns // (DAY_S * SECOND)
 
@@ -76,7 +83,7 @@ def test_a_sweep_is_one_record_with_its_waits_and_exit_codes():
     ],
 )
 def test_how_it_ended(report, ending):
-    machine = Machine(make_node("a"))
+    machine = upgraded(make_node("a"))
     machine.run(batch_job(batch_group()))
     end(machine, machine.live()[0], **report)
 
@@ -84,7 +91,7 @@ def test_how_it_ended(report, ending):
 
 
 def test_work_of_a_purged_job_is_recorded_when_its_node_says_that_it_has_stopped():
-    machine = Machine(make_node("a"))
+    machine = upgraded(make_node("a"))
     machine.run(batch_job(batch_group()))
     [alloc] = machine.live()
     machine.report(alloc, "running")
@@ -97,7 +104,7 @@ def test_work_of_a_purged_job_is_recorded_when_its_node_says_that_it_has_stopped
 
 
 def test_work_on_a_silent_node_is_recorded_once_it_cannot_come_back():
-    machine = Machine(make_node("a"))
+    machine = upgraded(make_node("a", attributes={LEVEL_ATTRIBUTE: "2"}))
     machine.run(batch_job(batch_group()))
     machine.report(machine.live()[0], "running")
     machine.do(SetNodeStatus("a", "down"))
@@ -105,6 +112,14 @@ def test_work_on_a_silent_node_is_recorded_once_it_cannot_come_back():
 
     machine.do(PurgeNode("a"))
     assert [each.endings for each in machine.state.job_usage.values()] == [{"lost": 1}]
+
+
+def test_nothing_is_recorded_while_a_server_of_the_last_release_would_not():
+    machine = Machine(make_node("a"))
+    machine.run(batch_job(batch_group()))
+    machine.report(machine.live()[0], "complete")
+
+    assert not machine.state.job_usage
 
 
 def test_old_jobs_are_merged_by_user_and_then_dropped(monkeypatch):
@@ -124,7 +139,7 @@ def test_old_jobs_are_merged_by_user_and_then_dropped(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_every_allocation_is_recorded_once_whatever_happens(seed):
-    machine, random, settled = Machine(seed=seed), Random(seed), {}
+    machine, random, settled = upgraded(seed=seed), Random(seed), {}
     for _ in range(200):
         machine.do(random_change(random, machine.state))
         settled |= {a.id: a.job.parent_id or a.job.id for a in machine.effects.allocs if a.is_settled}
