@@ -36,6 +36,7 @@ from support.builders import SECRET
 from support.invariants import contents, digest
 from support.reference import check_safety, is_in_scope, live_allocs
 from support.stateful import Copies
+from support.teams import check_shares_after_plan, held_by_team
 
 # Commands and outcomes are compared at every step. Whole states cost more, so at every nth entry.
 DIGEST_EVERY = 16
@@ -175,6 +176,9 @@ class Audit:
         comparison = _comparison(state, command)
         before = _traces(state) if self._world.bugs.is_doomed(proposal) else None
 
+        evaluation = state.evals.get(command.eval_id) if isinstance(command, ApplyPlan) else None
+        held_before = evaluation and held_by_team(state)
+
         outcome = apply(encoded)
 
         count = self._world.count
@@ -236,6 +240,15 @@ class Audit:
             count("canaries placed", sum(alloc.is_canary for alloc in placed))
             count("allocations evicted", len(command.evictions))
             count("allocations placed", len(state.allocs) - allocs_before)
+            count("allocations reclaimed", len(command.reclaims))
+            count("allocations placed with a time limit", sum(bool(alloc.due_ns) for alloc in placed))
+            count("allocations placed after another job", sum(bool(alloc.job.after) for alloc in placed))
+            share = placed and state.namespaces[placed[0].job.namespace].share
+            count("plans placed under a limit", bool(share and share.limit))
+            try:
+                check_shares_after_plan(state, state.job(evaluation.job_key), held_before)
+            except AssertionError as error:
+                self._world.fail("shares are kept", str(error))
         for alloc in (each for each in state.allocs.by_id.values() if each.modify_index == state.index):
             count("allocations kept after a cut", alloc.kept_index == state.index)
             count("allocations held back", alloc.is_held_back and alloc.create_index == state.index)

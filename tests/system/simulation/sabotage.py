@@ -213,6 +213,11 @@ SABOTAGE = {
     "fit_check": Sabotage(
         swap(plan_checks, "shortfall", lambda *_: None), {"placements are safe"}, LATE_PLANS
     ),
+    "limit_check": Sabotage(
+        swap(plan_checks, "_check_limit", lambda *_: None),
+        {"shares are kept"},
+        LATE_PLANS | {"work": {"share": 1}},
+    ),
     "gang_stops_whole": Sabotage(
         swap(batch, "_stop_gang", lambda *_: None),
         {"placements are safe"},

@@ -94,7 +94,7 @@ def choose(random):
         work=WORK
         | {name: pick([0, 0, weight]) for name, weight in OPERATIONS.items()}
         | {"operate": pick([0, 60, 200]), "administer": pick([0, 60, 200])}
-        | {"keep_data": pick([0, 0, 400])},
+        | {"keep_data": pick([0, 0, 400]), "share": pick([0, 100, 400])},
         work_per_s=pick([10, 15, 25]),
         old_copies=pick([None] * 8 + ["witnessed", "unwitnessed"]),
         upgrade_s=pick([None] * 5 + [1, 3, 100]),

@@ -13,6 +13,7 @@ from support.builders import SECRET
 from support.generate import random_change, random_job, random_node
 from support.operate import random_operation
 from support.stateful import random_stateful
+from support.teams import random_teamwork
 
 FIRST_NODES = 4
 FIRST_JOBS = 3
@@ -69,6 +70,9 @@ class Work:
 
     async def keep_data(self, server):
         await self._write(server, random_stateful(self._random, server.state))
+
+    async def share(self, server):
+        await self._write(server, random_teamwork(self._random, server.state))
 
     async def rotate_key(self, server):
         await server.write(server.keyring.rotation(server.state))
