@@ -50,8 +50,11 @@ class Borrowed:
         return twin
 
     def has_any(self, namespace: str) -> bool:
+        """It may say yes wrongly, of a team whose guarantee is only of GPUs."""
         beyond = self._beyond_guarantee(namespace)
-        return any(self._state.holdings.of_namespace(namespace)) if beyond is None else max(beyond) > 0
+        if beyond is None or share_of(self._state, namespace).guaranteed.keys() == {"GPUs"}:
+            return any(self._state.holdings.of_namespace(namespace))  # some of it may use no GPU
+        return max(beyond) > 0
 
     def take(self, victim: Allocation) -> bool:
         """Counts an eviction, unless it would leave its team with less than its guarantee."""
@@ -59,7 +62,8 @@ class Borrowed:
         if (beyond := self._beyond_guarantee(job.namespace)) is None or job.key in self._gangs:
             return True
         loss = self._state.holdings.of_job(job.key) if job.is_gang else Holding.of(victim.resources)
-        if not any(0 < lost <= spare for lost, spare in zip(loss, beyond, strict=True)):
+        is_spared = [lost <= spare for lost, spare in zip(loss, beyond, strict=True) if lost and spare > -inf]
+        if is_spared and not any(is_spared):  # it is empty for work that uses nothing of the guarantee
             return False
         self._beyond[job.namespace] = beyond.minus(loss)
         if job.is_gang:

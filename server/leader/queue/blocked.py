@@ -134,7 +134,7 @@ class BlockedEvals:
             self.head.promote_at(since_ns + self.reservations.wait_ns, waiting, by_age)
             self.head.reorder()
         moves_head = kept and (
-            kept.job == waiting.key or self._goes_before(kept, evaluation.namespace, waiting.rank)
+            kept.job == waiting.key or self._goes_before(kept, evaluation.namespace, waiting.rank, demand)
         )
         if self._is_concerned(waiting) or moves_head:
             self.look_again()
@@ -182,8 +182,9 @@ class BlockedEvals:
         if kept is None or kept.admits(job.key, job.run_ns, self._clock.time_ns()):
             return Allowance(inf, True, coming)
         waiting = self.line.by_job.get(job.key)
-        rank = waiting.rank if waiting else self._rank(evaluation, first_demand_of(job, self._fleet.nodes))
-        if not self._goes_before(kept, job.namespace, rank):
+        demand = waiting.demand if waiting else first_demand_of(job, self._fleet.nodes)
+        rank = waiting.rank if waiting else self._rank(evaluation, demand)
+        if not self._goes_before(kept, job.namespace, rank, demand):
             return Allowance(inf, False, coming)
         is_one_turn = job.type == "batch" and not job.is_gang and job.namespace != kept.job[0]
         return Allowance(1 if is_one_turn else inf, True, coming)
@@ -315,14 +316,15 @@ class BlockedEvals:
         self._openings += 1
         self.look_again()
 
-    def _goes_before(self, kept: Reservation, team: str, rank: Rank) -> bool:
+    def _goes_before(self, kept: Reservation, team: str, rank: Rank, demand: Demand) -> bool:
         """Whether work of that rank is to be served no later than the job for which room is kept."""
         self.head.reorder()
         if (head := self.line.by_job.get(kept.job)) is None:
             return False
         if team == kept.job[0]:
             return rank <= head.rank
-        return (self.teams.standing(team), rank) <= (self.teams.standing(kept.job[0]), head.rank)
+        own = self.teams.standing(team, asked=demand.unit), rank
+        return own <= (self.teams.standing(kept.job[0], asked=head.demand.unit), head.rank)
 
     def _rank(self, evaluation: Evaluation, demand: Demand) -> Rank:
         return rank_of(evaluation, demand, cluster_size(self._fleet.nodes), self.reservations.wait_ns)

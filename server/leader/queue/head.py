@@ -8,6 +8,7 @@ from itertools import count
 
 from corral.fsm.records.base import MINUTE
 from corral.fsm.records.job import Job
+from corral.fsm.resources.holdings import NOTHING
 from corral.fsm.store.state import State
 from corral.server.faults import Faults
 from corral.server.io.clock import Clock
@@ -103,7 +104,7 @@ class Head:
 
     def _candidates(self) -> Iterator[tuple[Waiting, Job]]:
         passed = ChainMap({}, self.hopeless)
-        for waiting in filter(None, self._line.walk(self._teams.standing, lambda *_: False, passed)):
+        for waiting in filter(None, self._line.walk(lambda _: NOTHING, lambda *_: False, passed)):
             if (job := self._state.job(waiting.key)) is None or not waiting.demand.may_reserve:
                 self.hopeless[waiting.queue] = self._clock.time_ns()
             elif self._teams.headroom(job.namespace).holds(waiting.demand.unit) >= 1:

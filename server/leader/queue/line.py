@@ -7,6 +7,7 @@ from functools import partial
 
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import JobKey
+from corral.fsm.resources.holdings import Holding
 from corral.server.leader.queue.demand_queues import DemandQueue, DemandQueues
 from corral.server.leader.queue.ranks import Rank
 from corral.server.leader.queue.teams import Standing, Teams
@@ -37,9 +38,9 @@ class Line:
         self._teams = teams
 
     def add(self, evaluation: Evaluation, demand: Demand, rank: Rank) -> None:
-        if (name := evaluation.namespace) not in self.by_team:
+        if is_alone := (name := evaluation.namespace) not in self.by_team:
             self.by_team[name] = DemandQueues()
-            self._teams.begins_to_wait(name)
+        self._teams.waits(name, evaluation.waiting_since or evaluation.create_time, is_alone=is_alone)
         queue = self.by_team[name].queue_for(demand, rank)
         self.by_job[evaluation.job_key] = queue.members[rank] = Waiting(evaluation, rank, queue)
 
@@ -59,32 +60,39 @@ class Line:
 
     def walk(
         self,
-        standing_of: Callable[[str], Standing],
+        granted_to: Callable[[str], Holding],
         cannot_fit: Callable[[str, Demand], bool],
         given_up: Container[DemandQueue[Waiting]],
         wants_more: Callable[[Waiting], bool] = lambda _: False,
     ) -> Iterator[Waiting | None]:
         """Yields each in its turn, and again for as long as it `wants_more`. Standings may change between.
 
-        `cannot_fit` judges a bound on many of a team's demands. None comes now and then, for a caller that
-        pauses. Evaluations may come and go meanwhile.
+        `granted_to` gives what a team is to be counted as holding besides. `cannot_fit` judges a bound on
+        many of a team's demands. None comes now and then, for a caller that pauses. Evaluations may come and
+        go meanwhile.
         """
+
+        def standing_of(team: str, asked: Holding | None = None) -> Standing:
+            return self._teams.standing(team, granted_to(team), asked)
+
         heads: list[tuple[Standing, Rank, str, Waiting | None]]
         heads = [(standing_of(name), queues.first, name, None) for name, queues in self.by_team.items()]
         heapq.heapify(heads)
         walks: dict[str, Iterator[Waiting | None]] = {}
         while heads:
-            standing, _, name, waiting = heapq.heappop(heads)
+            _, _, name, waiting = heapq.heappop(heads)
             if waiting and self.by_job.get(waiting.key) is waiting:
                 yield waiting
-                standing = standing_of(name)
                 if wants_more(waiting):
-                    heapq.heappush(heads, (standing, waiting.rank, name, waiting))
+                    heapq.heappush(
+                        heads, (standing_of(name, waiting.demand.unit), waiting.rank, name, waiting)
+                    )
                     continue
             if name not in walks and (queues := self.by_team.get(name)):
                 walks[name] = queues.walk(partial(cannot_fit, name), given_up)
             for following in walks.get(name, ()):
                 if following:
+                    standing = standing_of(name, following.demand.unit)
                     heapq.heappush(heads, (standing, following.rank, name, following))
                     break
                 yield None

@@ -63,7 +63,7 @@ async def queue_report(
     awaited, hopeless = blocked.reservations.awaited, set(blocked.head.hopeless)
     forecast, ahead = await _forecast(state, fleet, now_ns), dict[str, Holding]()
     entries: list[QueueEntry] = []
-    in_order = line.walk(lambda team: teams.standing(team, ahead.get(team, NOTHING)), lambda *_: False, ())
+    in_order = line.walk(lambda team: ahead.get(team, NOTHING), lambda *_: False, ())
     for place, waiting in enumerate(filter(None, in_order) if asked.job in (None, *line.by_job) else (), 1):
         (team, _), demand, is_head = waiting.key, waiting.demand, bool(kept and kept.job == waiting.key)
         reason: WaitReason = "resources" if is_head else "turn"

@@ -11,7 +11,7 @@ from corral.fsm.resources.holdings import NOTHING, Holding
 from corral.server.io.clock import Clock
 from corral.server.leader.queue.demand_queues import DemandQueue
 from corral.server.leader.queue.line import Line, Waiting
-from corral.server.leader.queue.teams import Standing, Teams
+from corral.server.leader.queue.teams import Teams
 from corral.server.scheduler.fleet.reservation import Reservation
 from corral.server.scheduler.place.demand import Demand
 from corral.server.scheduler.place.free_capacity import FreeCapacity
@@ -92,7 +92,7 @@ class Round:
             return grant is not None and not grant.is_whole and waiting.queue not in self._refused
 
         turn_ends = self._clock.monotonic() + TURN_S
-        for waiting in self._line.walk(self._standing, cannot_fit, self._refused, wants_more):
+        for waiting in self._line.walk(self._of, cannot_fit, self._refused, wants_more):
             if waiting:
                 yield waiting
             if self._clock.monotonic() >= turn_ends:
@@ -142,9 +142,6 @@ class Round:
     def _reclaimable(self, waiting: Waiting) -> int:
         team = waiting.key[0]
         return shares.covered(self._teams.reclaimable(team, self._of(team)), waiting.demand.unit)
-
-    def _standing(self, team: str) -> Standing:
-        return self._teams.standing(team, self._of(team))
 
     def _of(self, team: str) -> Holding:
         return self._granted.get(team, NOTHING)

@@ -1,4 +1,4 @@
-"""Which namespace is next: those below their guarantee, and then the one with the least use for its weight.
+"""Which namespace is next: one whose guarantee covers its work, or else the least use for its weight.
 
 A team's use is that of the resource of which it has the greatest share. Half of it is what the team holds
 now, and half what it has held of late.
@@ -47,7 +47,8 @@ class Teams:
         self._histories: dict[str, _History] | None = None  # until two teams have had to wait
         self._plans: dict[int, tuple[str, Holding]] = {}  # those in flight, by token
         self._coming: dict[str, Holding] = {}
-        self._unserved_since_ns: dict[str, int] = {}
+        self._waiting_since_ns: dict[str, int] = {}
+        self._served_ns: dict[str, int] = {}  # when it last had something placed
 
     def follow(self, effects: Effects) -> None:
         if self._histories is not None and effects.allocs:
@@ -61,8 +62,7 @@ class Teams:
         if any(more):
             self._plans[token] = namespace, more
             self._coming[namespace] = self.coming(namespace).plus(more)
-            if namespace in self._unserved_since_ns:
-                self._unserved_since_ns[namespace] = self._clock.time_ns()
+            self._served_ns[namespace] = self._clock.time_ns()
 
     def concluded(self, token: int) -> None:
         if token in self._plans:
@@ -73,14 +73,17 @@ class Teams:
     def coming(self, namespace: str) -> Holding:
         return self._coming.get(namespace, NOTHING)
 
-    def begins_to_wait(self, namespace: str) -> None:
-        self._unserved_since_ns[namespace] = self._clock.time_ns()
+    def waits(self, namespace: str, since_ns: int, *, is_alone: bool) -> None:
+        """Notes a waiting job. With `is_alone`, its team has no other."""
+        known_ns = since_ns if is_alone else self._waiting_since_ns[namespace]
+        self._waiting_since_ns[namespace] = min(since_ns, known_ns)
 
     def recent(self, namespace: str, now_ns: int) -> Holding:
         history = (self._histories or {}).get(namespace)
         return history.until(now_ns) if history else NOTHING
 
-    def standing(self, namespace: str, granted: Holding = NOTHING) -> Standing:
+    def standing(self, namespace: str, granted: Holding = NOTHING, asked: Holding | None = None) -> Standing:
+        """Returns its place for work that has `asked` for so much, or else the best that any could have."""
         state, now_ns = self._state, self._clock.time_ns()
         coming = self.coming(namespace).plus(granted)
         both = state.holdings.of_namespace(namespace).plus(coming).plus(self.recent(namespace, now_ns))
@@ -88,10 +91,11 @@ class Teams:
             (each / all_ for each, all_ in zip(both, cluster_size(self._fleet.nodes), strict=True) if all_),
             default=0,
         )
-        is_overdue = (
-            not any(granted) and now_ns - self._unserved_since_ns.get(namespace, now_ns) > LONGEST_UNSERVED_NS
-        )
-        tier = OWED if shares.owed(state, namespace, coming) else OVERDUE if is_overdue else IN_TURN
+        since_ns = max(self._waiting_since_ns.get(namespace, now_ns), self._served_ns.get(namespace, 0))
+        is_overdue = not any(granted) and now_ns - since_ns > LONGEST_UNSERVED_NS
+        left = shares.owed(state, namespace, coming)
+        is_owed = left and (asked is None or shares.covered(left, asked))
+        tier = OWED if is_owed else OVERDUE if is_overdue else IN_TURN
         return Standing(tier, use / 2 / shares.share_of(state, namespace).weight)
 
     def headroom(self, namespace: str, granted: Holding = NOTHING) -> Holding:
@@ -105,7 +109,7 @@ class Teams:
         return None
 
     async def recall(self) -> None:
-        """Works out the teams' past use from the allocations that are not yet collected, once."""
+        """Works out the teams' past use and last turns from the allocations not yet collected, once."""
         if self._histories is not None:
             return
         now_ns, averages = self._clock.time_ns(), dict[str, Holding]()
@@ -116,6 +120,7 @@ class Teams:
                 weight = max(0, _decay(now_ns - ended_ns) - _decay(now_ns - alloc.create_time))
                 name = alloc.job.namespace
                 averages[name] = averages.get(name, NOTHING).plus(Holding.of(alloc.resources), weight)
+                self._served_ns[name] = max(self._served_ns.get(name, 0), alloc.create_time)
             await asyncio.sleep(0)
         self._histories = _histories(self._state, averages, now_ns)
 

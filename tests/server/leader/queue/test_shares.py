@@ -11,6 +11,7 @@ from corral.fsm.records.scheduler_config import PreemptionConfig, SchedulerConfi
 from corral.server.leader.queue import rounds, teams
 from corral.server.scheduler.place.free_capacity import FreeCapacity
 from corral.server.scheduler.plan import reconcile
+from support.builders import batch_group, batch_job, make_task
 from support.counting import count_calls
 from support.lab import Lab, gpu_job
 from support.reference import check_at_rest
@@ -25,6 +26,11 @@ def sweep(team, count, *, as_jobs=False, **fields):
     if as_jobs:
         return [gpu_job(f"{team}{number}", team, **fields) for number in range(count)]
     return [gpu_job(team, team, count=count, **fields)]
+
+
+def cpu_sweep(team):
+    """It asks for no GPU, and four of its allocations take all of a node's CPU."""
+    return batch_job(batch_group(count=100, tasks=(make_task(cpu=1000),)), name=team, namespace=team)
 
 
 @pytest.mark.parametrize("shape", [{}, {"as_jobs": True}, {"priority": 100}])
@@ -98,15 +104,48 @@ async def test_of_two_that_hold_nothing_the_one_that_has_used_less_of_late_is_fi
         assert lab.gpus() == {"b": 8}
 
 
+@pytest.mark.parametrize("work", [cpu_sweep("owner"), gpu_job("owner", "owner", each=8, count=100)])
 @virtual_time
-async def test_a_team_that_holds_most_is_served_in_the_end(monkeypatch):
+async def test_a_guarantee_puts_no_work_first_that_it_does_not_cover(work):
+    async with Lab(1) as lab:
+        lab.team("owner", guaranteed=2), lab.team("other")
+        lab.submit(work)
+        await lab.settle()
+        lab.submit(gpu_job("one", "other"))
+        await lab.settle(600)
+        assert [each.job_id for each in (await lab.queue()).entries] == ["one", "owner"]
+
+        await lab.finish(lab.running()[0])
+
+        assert lab.gpus() == {"other": 1}
+
+
+@virtual_time
+async def test_work_that_uses_nothing_of_its_teams_guarantee_is_borrowed():
+    async with Lab(1) as lab:
+        lab.team("a", guaranteed=4), lab.team("b", guaranteed=4)
+        lab.submit(cpu_sweep("a"))
+        await lab.settle()
+
+        lab.submit(*sweep("b", 4))
+        await lab.settle(100)
+
+        assert lab.gpus() == {"b": 4} and len(lab.evicted()) == 1
+
+
+@pytest.mark.parametrize("election", [False, True])
+@virtual_time
+async def test_a_team_that_holds_most_is_served_in_the_end(monkeypatch, election):
     monkeypatch.setattr(teams, "LONGEST_UNSERVED_NS", 100 * SECOND)
     async with Lab(1) as lab:
         lab.team("a"), lab.team("b")
         lab.submit(gpu_job("lasting", "a", each=6), *sweep("b", 100, runs_s=10))
         await lab.settle()
         lab.submit(gpu_job("more", "a"))
-        await lab.settle(120)
+        await lab.settle(65)
+        if election:
+            await lab.elect()
+        await lab.settle(55)
 
         assert 100 <= lab.started_s("more") <= 110
 
