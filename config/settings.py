@@ -112,7 +112,10 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     gang_wait_s: Annotated[
         float,
         Setting(
-            values.duration_s, "DURATION", "How long smaller work may overtake work without a time limit."
+            values.duration_s,
+            "DURATION",
+            "How long smaller work may overtake work without a time limit, and the longest that a "
+            "reservation stands whose start is a guess.",
         ),
     ] = field(default=DEFAULT_GANG_WAIT_S, name="gang_wait")
     keep_history_s: Annotated[
