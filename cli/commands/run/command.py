@@ -78,6 +78,9 @@ class _Cancelled(BaseException):
     "-D", "--chdir", default="", metavar="DIR", help="Run it there, or fail. Default: here, if it can."
 )
 @click.option(
+    "-i", "--input", default="", metavar="FILE", help="Read standard input from there. Default: none."
+)
+@click.option(
     "-o",
     "--output",
     default="",
@@ -164,9 +167,7 @@ def _check(request: Request, driver: str | None) -> None:
         if is_many and "%a" not in file.replace("%%", "") and file != os.devnull:
             raise click.UsageError(f"every index would write to {file}; put %a in the name")
     try:
-        "".join(
-            (*request.argv, *request.env.values(), request.directory, request.output, request.error)
-        ).encode()
+        "".join((*request.argv, *request.env.values(), request.directory, *request.files)).encode()
     except UnicodeError:
         raise click.UsageError("the command, its variables and its paths must be valid UTF-8") from None
 
@@ -176,7 +177,7 @@ def _check_directory(request: Request, site: Site) -> None:
         return
     cause = f"{request.directory} is in no host volume of the nodes that you can list"
     if has_relative_file(request):
-        raise click.ClickException(f"{cause}, so the output file would be lost. Run from one that is")
+        raise click.ClickException(f"{cause}, so the command could not reach its files. Run from one that is")
     note(f"{cause}, so the command runs in {'its image' if request.image else 'a directory of its own'}")
 
 

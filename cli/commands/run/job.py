@@ -37,11 +37,16 @@ class Request:
     env: Mapping[str, str]
     directory: str
     needs_directory: bool
+    input: str
     output: str
     error: str
     user: str
     pool: str
     priority: int
+
+    @property
+    def files(self) -> list[str]:
+        return [each for each in (self.input, self.output, self.error) if each]
 
 
 def job_of(request: Request, site: Site) -> dict[str, Any]:
@@ -98,7 +103,7 @@ def _task(request: Request, site: Site) -> dict[str, Any]:
 
 def _config(request: Request, site: Site) -> dict[str, Any]:
     argv = request.argv
-    if not request.image or request.output or request.error:  # an image need not have a shell otherwise
+    if not request.image or request.files:  # an image need not have a shell otherwise
         argv = ["/bin/sh", "-c", _script(request, site), "corral", *argv]
     command, *args = map(_literal, argv)
     config = {"command": command, "args": args}
@@ -121,6 +126,8 @@ def _script(request: Request, site: Site) -> str:
         else:
             otherwise = f'{say} "the command runs in $PWD" >&2'
         steps.append(f"cd {directory} 2>/dev/null || {otherwise}")
+    if request.input:
+        steps.append(f"command exec <{_file(request.input)} || exit {CANNOT_RUN}")
     # A later attempt adds to the files, so that what the first one said is not lost.
     operator = ">>" if request.retries else ">"
     if request.output:
@@ -133,7 +140,7 @@ def _script(request: Request, site: Site) -> str:
 
 
 def has_relative_file(request: Request) -> bool:
-    return any(each and not os.path.isabs(each) for each in (request.output, request.error))
+    return not all(map(os.path.isabs, request.files))
 
 
 def _file(pattern: str) -> str:

@@ -62,6 +62,15 @@ def run(start):
     return run
 
 
+def test_each_index_reads_its_own_input_file(run, tmp_path):
+    for index in range(2):
+        (tmp_path / f"in-{index}").write_text(f"line {index}\n")
+
+    status, out, _ = run("--array 2 --input in-%a", "cat")
+
+    assert (status, sorted(out.splitlines())) == (0, [b"line 0", b"line 1"])
+
+
 def test_it_runs_here_once_with_exact_arguments_outputs_and_status(run, tmp_path):
     script = r"""echo ran >> trail; printf '%s|' "$PWD" "$@"; printf '\377\033[0m\r\n' >&2; exit 7"""
 
@@ -78,6 +87,7 @@ def test_it_runs_here_once_with_exact_arguments_outputs_and_status(run, tmp_path
         ("", "kill -9 $$", 137, b"Signal: 9"),
         ("--time 3s --signal USR1@1", "trap 'echo soon >&2' USR1; while :; do sleep 0.1; done", 124, b"soon"),
         ("--chdir /no/such/place", "true", 125, b"/no/such/place is not on this node"),
+        ("--input absent.txt", "true", 125, b"absent.txt"),
         ("--user no-such-user", "true", 125, b'this node has no user "no-such-user"'),
         ("--array 3 -o same.txt", "true", 2, b"put %a in the name"),
         ("--time 90", "true", 2, b"give a number and a unit"),
