@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from corral.jobspec.meta_fields import FIELDS
 from support.processes import PATIENCE_S
 from support.real_nomad import needs_nomad
 from system.compat.steps import allocations, canary_is_healthy, deployment
@@ -261,8 +262,78 @@ async def corrals_own_fields_as_meta_keys(nomad):
     await nomad(f"job validate {typo}", "corral_fractoin", '"fraction"', code=1)
 
 
+EVERY_KEY = """
+job "every" {
+  type = "batch"
+  meta {
+    corral_after          = "first, second:any"
+    corral_gang           = true
+    corral_sole_tenancy   = "prefer"
+    corral_deadline       = "2h"
+    corral_success_policy = "any"
+    corral_success_groups = "g"
+    corral_unix_user      = "nobody"
+    corral_colocate       = "${meta.rack}"
+    corral_colocate_mode  = "prefer"
+  }
+  group "g" {
+    count = 3
+    meta {
+      corral_parallelism      = 2
+      corral_backoff_limit    = 4
+      corral_max_run_duration = "1h"
+      corral_warn_before      = "1m"
+      corral_warn_signal      = "SIGUSR1"
+      corral_retry_on_timeout = true
+      corral_numa_scope       = "group"
+    }
+    task "t" {
+      driver = "raw_exec"
+      config { command = "true" }
+      meta {
+        corral_numa_policy = "restricted"
+        corral_full_cores  = true
+        corral_fraction    = 0.25
+      }
+      resources {
+        cores = 2
+        device "gpu" {}
+      }
+    }
+  }
+}
+"""
+
+
+async def every_meta_key(nomad):
+    assert {*re.findall(r"corral_(\w+)", EVERY_KEY)} == FIELDS.keys()
+    (nomad.folder / "every.hcl").write_text(EVERY_KEY)
+    await nomad("job run every.hcl", 'has no job "first"', code=1)
+    for name in ("first", "second"):
+        await nomad(f"job run {nomad.job_file(name, 'batch')}", FINISHED)
+
+    await nomad("job run every.hcl")
+
+    job = await nomad.get("job/every")
+    (group,), minute = job["TaskGroups"], 60 * 10**9
+    after = [{"Job": "first", "Outcome": "succeeded"}, {"Job": "second", "Outcome": "any"}]
+    assert (job["After"], job["Awaited"], job["Status"]) == (after, after, "pending")
+    assert (job["Gang"], job["SoleTenancy"], job["Deadline"]) == (True, "prefer", 120 * minute)
+    assert (job["SuccessPolicy"], job["UnixUser"]) == ({"Operator": "any", "Groups": ["g"]}, "nobody")
+    assert job["Colocate"] == {"Attribute": "${meta.rack}", "Mode": "prefer"}
+    assert (group["Parallelism"], group["BackoffLimit"], group["NUMAScope"]) == (2, 4, "group")
+    assert (group["MaxRunDuration"], group["RetryOnTimeout"]) == (60 * minute, True)
+    assert (group["WarnBefore"], group["WarnSignal"]) == (minute, "SIGUSR1")
+    resources = group["Tasks"][0]["Resources"]
+    assert (resources["NUMA"]["Policy"], resources["NUMA"]["FullCores"]) == ("restricted", True)
+    assert resources["Devices"][0]["Fraction"] == 0.25
+    await nomad("job status every", "Status = pending")
+    await nomad("job stop -purge every first second")
+
+
 STORIES = (
     corrals_own_fields_as_meta_keys,
+    every_meta_key,
     a_service_from_plan_to_purge,
     versions_of_a_job,
     scaling,
