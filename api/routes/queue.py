@@ -4,6 +4,8 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from corral.api.call import Call
+from corral.api.routes.namespaces import missing_namespace
+from corral.fsm.commands import Refused
 from corral.fsm.records.job import JobKey
 from corral.server.queue_messages import AskQueue, Holder, QueueEntry
 from corral.web.replies import json_reply
@@ -11,6 +13,8 @@ from corral.web.replies import json_reply
 
 async def get_queue(call: Call) -> web.Response:
     await call.catch_up()
+    if missing := missing_namespace(call, call.server.state):
+        raise Refused("not-found", missing.message)
     index, names = call.server.state.index, tuple(filter(call.lists, call.server.state.namespaces))
     report = await call.server.ask_queue(AskQueue(names))
     answer = {"WaitingJobs": report.waiting_jobs, "Teams": report.teams}

@@ -1,5 +1,6 @@
 """The small things in the queue's cells."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 from corral.cli.show.tables import Json, ago, count
@@ -8,7 +9,7 @@ _UNITS = {"CPU": "MHz", "MemoryMB": "MB", "GPUs": "GPU"}
 
 
 def amounts(by_resource: Mapping[str, float], *, with_zeros: bool = False) -> str:
-    return ", ".join(f"{n:,} {_UNITS[name]}" for name, n in by_resource.items() if n or with_zeros)
+    return ", ".join(f"{n:,.15g} {_UNITS[name]}" for name, n in by_resource.items() if n or with_zeros)
 
 
 def span(nanoseconds: float) -> str:
@@ -17,8 +18,10 @@ def span(nanoseconds: float) -> str:
 
 
 def estimated_start(entry: Json) -> str:
-    when = ago(entry["EstimatedStart"]) if entry["EstimatedStart"] else ""
-    return when if entry["IsStartFirm"] or not when else f"perhaps {when}"
+    if not (start_ns := entry["EstimatedStart"]):
+        return ""
+    when = ago(start_ns) if start_ns > time.time_ns() else "now"
+    return when if entry["IsStartFirm"] else f"perhaps {when}"
 
 
 def describe_holders(holders: Sequence[Json]) -> str:

@@ -9,17 +9,19 @@ from corral.fsm import shares
 from corral.fsm.resources.holdings import NOTHING, Holding
 from corral.fsm.store.state import State
 from corral.server.leader.queue.blocked import BlockedEvals
+from corral.server.leader.queue.demand_queues import DemandQueue
 from corral.server.leader.queue.line import Waiting
 from corral.server.leader.queue.reservations import next_unit
 from corral.server.queue_messages import AskQueue, Holder, QueueEntry, QueueReport, TeamEntry, WaitReason
 from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.place.demand import cluster_size
-from corral.server.scheduler.place.earliest import earliest_opening
+from corral.server.scheduler.place.earliest import Opening, earliest_opening
 from corral.server.scheduler.place.placer import finish
 
 MAX_ENTRIES = 1000
 MAX_FORESEEN = 50_000  # allocations, running or queued. Beyond them, no start is estimated
 MAX_HOLDERS = 10
+MAX_SEARCHED = 16  # demands of a listing for which room is sought. The rest are judged by the cluster's sums
 STEPS_PER_TURN = 200
 
 
@@ -63,9 +65,11 @@ async def queue_report(
     awaited, hopeless = blocked.reservations.awaited, set(blocked.head.hopeless)
     forecast, ahead = await _forecast(state, fleet, now_ns), dict[str, Holding]()
     entries: list[QueueEntry] = []
+    openings: dict[DemandQueue[Waiting], Opening | None] = {}
     in_order = line.walk(lambda team: ahead.get(team, NOTHING), lambda *_: False, ())
     for place, waiting in enumerate(filter(None, in_order) if asked.job in (None, *line.by_job) else (), 1):
         (team, _), demand, is_head = waiting.key, waiting.demand, bool(kept and kept.job == waiting.key)
+        is_listed = team in asked.namespaces and asked.job in (None, waiting.key)
         reason: WaitReason = "resources" if is_head else "turn"
         holders = awaited if is_head else ()
         if teams.headroom(team).holds(demand.unit) < 1:
@@ -76,17 +80,20 @@ async def queue_report(
             or (not is_head and forecast.rules_out(demand.unit))
         ):
             reason = "no-room"
-        elif waiting.key == asked.job and not is_head and (job := state.job(waiting.key)):
-            opening = await finish(earliest_opening(state, fleet, job, next_unit(state, job), now_ns, ()))
-            reason, holders = (
-                ("turn", tuple(each.id for each in opening.awaited)) if opening else ("no-room", ())
-            )
+        elif is_listed and not is_head and (job := state.job(waiting.key)):
+            if waiting.queue not in openings and len(openings) < MAX_SEARCHED:
+                search = earliest_opening(state, fleet, job, next_unit(state, job), now_ns, ())
+                openings[waiting.queue] = await finish(search)
+            if opening := openings.get(waiting.queue):
+                holders = tuple(each.id for each in opening.awaited) if asked.job else ()
+            elif waiting.queue in openings:
+                reason = "no-room"
         start_ns = 0
         if reason in ("resources", "turn"):
             promised_ns = kept.start_ns if kept and is_head else 0
             start_ns = max(promised_ns, forecast.start(waiting, promised_ns))
             ahead[team] = ahead.get(team, NOTHING).plus(demand.unit)
-        if team in asked.namespaces and asked.job in (None, waiting.key):
+        if is_listed:
             evaluation, is_firm = waiting.evaluation, bool(is_head and kept and kept.is_firm)
             entries.append(
                 QueueEntry(

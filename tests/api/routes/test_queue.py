@@ -129,6 +129,28 @@ async def test_a_job_that_no_node_could_hold_gets_no_start_and_spoils_no_other(a
     assert entries["second"]["EstimatedStart"] - entries["first"]["EstimatedStart"] == 30 * MINUTE
 
 
+async def test_a_job_that_fits_the_sum_of_the_nodes_and_none_of_them_has_no_room(api):
+    await two_behind_one(api)
+    await api.add_node(memory_mb=500)
+    await submit(api, "wide", 1200, Priority=10)
+
+    entries = (await queue_of(api, 3))["Entries"]
+
+    assert columns(entries, "JobID", "Reason", "EstimatedStart")[-1] == ("wide", "no-room", 0)
+
+
+async def test_amounts_are_shown_without_needless_decimals(api):
+    await two_behind_one(api)
+
+    assert " 100 MHz, 1,000 MB " in await corral(api, "queue")
+
+
+async def test_a_misspelt_namespace_is_no_empty_queue(api):
+    reply = await api.call("GET", "queue?namespace=defualt")
+
+    assert (reply.status, "defualt" in reply.text) == (404, True)
+
+
 async def test_explain_gives_the_place_the_holders_and_the_start(api):
     await two_behind_one(api)
 
