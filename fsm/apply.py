@@ -142,7 +142,7 @@ def _carry_out(state: State, proposal: Proposal) -> tuple[Outcome, Effects]:
         txn.commit()
         return receipt, txn.effects
     if proposal.level < ROLLBACK_LEVEL:
-        txn.delete_records()
+        txn.reindex_records()
         return refusal, txn.effects  # as every other server of that level does
     txn.roll_back()
     state.failures += refusal.kind == "internal"

@@ -148,7 +148,7 @@ async def node(call: Call) -> web.Response:
         raise Refused("not-found", "node not found")
     holdings = [
         views.holding(alloc, is_named=_may_read(call, alloc))
-        for alloc in state.allocs_on_node(call.id)
+        for alloc in state.open_allocs_on_node(call.id)
         if alloc.live and (alloc.resources.cores or alloc.resources.devices)
     ]
     usable = list(state.capacity[call.id].core_mhz)

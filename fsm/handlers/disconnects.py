@@ -38,7 +38,7 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 def disconnect_allocs(txn: Transaction, node: Node, *, for_good: bool = False) -> list[str]:
     """Marks the work of a node that is down or, `for_good`, purged. Returns the evaluations that follow."""
-    on_node = txn.state.allocs_on_node(node.id)
+    on_node = txn.state.open_allocs_on_node(node.id)
     for alloc in on_node:
         if for_good and (alloc.is_disconnected or not alloc.ended):
             give_up(txn, alloc)
@@ -72,7 +72,9 @@ def _disconnect(txn: Transaction, alloc: Allocation, node: Node) -> None:
 
 def await_reports(txn: Transaction, node: Node) -> None:
     """Notes that a node is back. Its disconnected allocations are not replaced until it has reported."""
-    for key in sorted({each.job.key for each in txn.state.allocs_on_node(node.id) if each.is_disconnected}):
+    for key in sorted(
+        {each.job.key for each in txn.state.open_allocs_on_node(node.id) if each.is_disconnected}
+    ):
         if key in txn.state.summaries:
             txn.void_plans(key)
             txn.update_summary(key)  # for the leader to set its alarm
@@ -87,7 +89,7 @@ def note_disconnected_nodes(txn: Transaction) -> None:
 
 
 def has_unknown_work(state: State, node: Node) -> bool:
-    return any(each.is_unknown and each.is_disconnected for each in state.allocs_on_node(node.id))
+    return any(each.is_unknown and each.is_disconnected for each in state.open_allocs_on_node(node.id))
 
 
 def expiry_ns(state: State, alloc: Allocation) -> int | None:

@@ -34,7 +34,7 @@ def drain_node(txn: Transaction, command: DrainNode) -> Receipt:
         )
         staying = [
             txn.update_alloc(a.id, migrate=False)
-            for a in state.allocs_on_node(node.id)
+            for a in state.open_allocs_on_node(node.id)
             if a.live and a.migrate
         ]
         evaluate_jobs_of(txn, staying, "node-drain", node.id)

@@ -46,7 +46,7 @@ def _waiting(state: State, allocs: Sequence[Allocation]) -> list[Allocation]:
             leaving.setdefault(other.slot, []).append(other)
     writers = {each.node_id: Usage() for each in allocs if each.resources.volumes}
     for node_id, usage in writers.items():
-        for other in filter(_is_leaving, state.allocs_on_node(node_id)):
+        for other in filter(_is_leaving, state.open_allocs_on_node(node_id)):
             usage.add(other.resources)
 
     def must_wait(alloc: Allocation) -> bool:

@@ -107,7 +107,7 @@ def _follow_move(txn: Transaction, old: Node, node: Node) -> None:
     if old.node_pool != node.node_pool:
         stop_waiting_for(txn, old)
     if (old.node_pool, old.datacenter) != (node.node_pool, node.datacenter):
-        services = (a for a in txn.state.allocs_on_node(node.id) if a.live and a.job.type == "service")
+        services = (a for a in txn.state.open_allocs_on_node(node.id) if a.live and a.job.type == "service")
         evaluate_jobs_of(txn, services, "node-update", node.id)
 
 
@@ -167,7 +167,9 @@ def purge_node(txn: Transaction, command: PurgeNode) -> Receipt:
 
 def evaluate_node(txn: Transaction, command: EvaluateNode) -> Receipt:
     node = known_node(txn.state, command.node_id)
-    others = (alloc for alloc in txn.state.allocs_on_node(node.id) if alloc.live and not alloc.job.is_system)
+    others = (
+        alloc for alloc in txn.state.open_allocs_on_node(node.id) if alloc.live and not alloc.job.is_system
+    )
     eval_ids = evaluate_jobs_of(txn, others, "node-update", node.id) + evaluate_system_jobs(txn, node)
     return Receipt(txn.index, eval_ids=tuple(eval_ids))
 

@@ -112,8 +112,8 @@ def users_of(state: State, volume: HostVolume) -> list[Allocation]:
     """Returns the allocations that have the volume, or may still have it on a node that is silent."""
     return [
         alloc
-        for alloc in state.allocs_on_node(volume.node_id)
-        if (not alloc.ended or alloc.is_disconnected)
+        for alloc in state.open_allocs_on_node(volume.node_id)
+        if not alloc.is_settled
         and alloc.job.namespace == volume.namespace
         and any(
             each.source_at(alloc.index) == volume.name for each in alloc.task_group.volume_requests.values()

@@ -5,7 +5,7 @@ here, which keep every index in step.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -139,7 +139,8 @@ class State:
         self._evals_by_job: Groups[JobKey, str] = Groups()
         self._open_evals_by_job: Groups[JobKey, str] = Groups()
         self._allocs_by_job: Groups[JobKey, str] = Groups()
-        self._allocs_by_node: Groups[str, str] = Groups()
+        self._open_by_node: Groups[str, str] = Groups()
+        self._settled_by_node: Groups[str, str] = Groups()
         self._live: dict[JobKey, dict[str, dict[Slot, str]]] = {}  # group -> slot -> allocation id
 
         first: dict[str, Any] = {"create_index": FIRST_INDEX, "modify_index": FIRST_INDEX}
@@ -221,7 +222,13 @@ class State:
         return list(self._allocs_by_job[key])
 
     def allocs_on_node(self, node_id: str) -> list[Allocation]:
-        return list(map(self.allocs.by_id.__getitem__, self._allocs_by_node[node_id]))
+        """Returns all of a node's allocations, in no order that servers share. Its past may be long."""
+        ids = chain(self._settled_by_node[node_id], self._open_by_node[node_id])
+        return list(map(self.allocs.by_id.__getitem__, ids))
+
+    def open_allocs_on_node(self, node_id: str) -> list[Allocation]:
+        """Returns those of a node's allocations that no earlier command has settled, oldest first."""
+        return list(map(self.allocs.by_id.__getitem__, self._open_by_node[node_id]))
 
     def has_live_alloc(self, key: JobKey) -> bool:
         return key in self._live
@@ -294,7 +301,8 @@ class State:
         first, ids, usage = allocs[0], [each.id for each in allocs], self.usage
         self.allocs.add(allocs)
         self._allocs_by_job.extend(first.job.key, ids)
-        self._allocs_by_node.add_each([each.node_id for each in allocs], ids)
+        by_node = self._settled_by_node if first.is_settled else self._open_by_node
+        by_node.add_each([each.node_id for each in allocs], ids)
         if first.holds_room:
             for alloc in allocs:
                 usage[alloc.node_id].add(alloc.resources)
@@ -351,7 +359,7 @@ class State:
 
     def refresh_services(self, node_id: str) -> list[ServiceRegistration]:
         """Fills in the services on a node anew, with its present properties. Gives those that changed."""
-        offering = (each for each in self._allocs_by_node[node_id] if each in self._services_by_alloc)
+        offering = (each for each in self._open_by_node[node_id] if each in self._services_by_alloc)
         return [each for alloc_id in offering for each in self._register_services(self.allocs[alloc_id])]
 
     def _register_services(self, alloc: Allocation) -> list[ServiceRegistration]:
@@ -389,7 +397,14 @@ class State:
         self.allocs.remove(allocs)
         for alloc in allocs:
             self._allocs_by_job.discard(alloc.job.key, alloc.id)
-            self._allocs_by_node.discard(alloc.node_id, alloc.id)
+            self._open_by_node.discard(alloc.node_id, alloc.id)
+            self._settled_by_node.discard(alloc.node_id, alloc.id)
+
+    def set_aside(self, settled: Iterable[Allocation]) -> None:
+        """Takes allocations that have ended for good out of the way of those that have not."""
+        for alloc in settled:
+            self._open_by_node.discard(alloc.node_id, alloc.id)
+            self._settled_by_node.add(alloc.node_id, alloc.id)
 
     def take_back_deployment(self, new: Deployment) -> None:
         """Undoes the first `put_deployment`, however far it got."""
@@ -407,7 +422,7 @@ class State:
         self.allocs.take_back(allocs)
         for alloc in allocs:
             self._allocs_by_job.discard(alloc.job.key, alloc.id)
-            self._allocs_by_node.discard(alloc.node_id, alloc.id)
+            self._open_by_node.discard(alloc.node_id, alloc.id)
             self.held_back.discard(alloc.job.key, alloc.id)
             self._set_services(alloc.id, ())
 
@@ -429,7 +444,7 @@ class State:
                 self._live.setdefault(key, {}).setdefault(each.group, {})[each.slot] = each.id
         for node_id in {alloc.node_id for alloc in allocs} & self.usage.keys():
             usage = self.usage[node_id] = Usage()
-            for each in self.allocs_on_node(node_id):
+            for each in self.open_allocs_on_node(node_id):
                 if each.holds_room:
                     usage.add(each.resources)
 

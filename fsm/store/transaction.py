@@ -267,7 +267,7 @@ class Transaction:
 
     def commit(self) -> None:
         """Makes the command final. From here on there is no way back."""
-        self.delete_records()
+        self.reindex_records()
         self.state.index = self.index
         if self.effects.services:
             self.state.service_changes.note(self.index, self.effects.services)
@@ -277,7 +277,8 @@ class Transaction:
             if getattr(self.effects, table):
                 self.state.table_index[table] = self.index
 
-    def delete_records(self) -> None:
+    def reindex_records(self) -> None:
+        self.state.set_aside(self.settled_allocs)
         if self._deleted_evals or self._deleted_allocs or self._deleted_deployments:
             self.state.remove_evals(self._deleted_evals)
             self.state.remove_allocs(self._deleted_allocs)

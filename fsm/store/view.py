@@ -14,6 +14,7 @@ from corral.fsm.store.schema import SCHEMAS
 from corral.fsm.store.state import State
 
 _TABLES_FOR_SCHEDULING = "namespaces", "node_pools", "volume_claims"
+_TABLES_ONLY_WRITTEN = "job_usage", "team_usage"
 
 
 class StateView:
@@ -59,7 +60,7 @@ class JobView(StateView):
         state, job = State(), self.job
         state.index, state.feature_level = self._index, self._feature_level
         state.scheduler_config = self.scheduler_config
-        for name in SCHEMAS.keys() - self._tables.keys():
+        for name in SCHEMAS.keys() - {*self._tables, *_TABLES_ONLY_WRITTEN}:
             delattr(state, name)  # so that to read one is an error, and not a wrong answer
         for name, records in self._tables.items():
             for record in records:

@@ -81,7 +81,7 @@ def next_step(state: State, node: Node, now_ns: int, held_up: dict[GroupKey, Pac
         return None
     left = [
         alloc
-        for alloc in state.allocs_on_node(node.id)
+        for alloc in state.open_allocs_on_node(node.id)
         if not alloc.ended and not (drain.spec.ignore_system_jobs and alloc.job.is_system)
     ]
     live, name = [alloc for alloc in left if alloc.live], (node.id, drain.updated_ns)
@@ -116,7 +116,8 @@ def next_step(state: State, node: Node, now_ns: int, held_up: dict[GroupKey, Pac
 def _disks_left(state: State, node: Node) -> list[Allocation]:
     if node.status == "down":
         return []
-    return [alloc for alloc in state.allocs_on_node(node.id) if is_leaving_its_node(state, alloc)]
+    leaving = (alloc for alloc in state.allocs_on_node(node.id) if is_leaving_its_node(state, alloc))
+    return sorted(leaving, key=lambda alloc: (alloc.create_index, alloc.id))
 
 
 def _services_by_group(allocs: Iterable[Allocation]) -> dict[GroupKey, list[Allocation]]:

@@ -153,3 +153,13 @@ def test_every_allocation_is_recorded_once_whatever_happens(seed):
     for record in machine.state.job_usage.values():
         recorded[record.job_id] += sum(record.endings.values())
     assert recorded == Counter(settled.values()) != Counter()
+
+
+def test_what_has_ended_is_not_in_the_way_of_what_runs_on_a_node():
+    machine = upgraded(make_node("a"))
+    machine.run(batch_job(batch_group(count=3)))
+    first, *rest = machine.live()
+    machine.report(first, "complete")
+
+    assert machine.state.open_allocs_on_node("a") == rest
+    assert len(machine.state.allocs_on_node("a")) == 3

@@ -40,7 +40,8 @@ def contents(state):
         "acl": [state.bootstrap_index, *(state.token_with(each.digest) for each in state.tokens.values())],
         "scheduler": state.scheduler_config,
         "by job": [[each.id for each in (*state.allocs_of_job(k), *state.evals_of_job(k))] for k in keys],
-        "by node": [[each.id for each in state.allocs_on_node(node_id)] for node_id in state.nodes],
+        "by node": [sorted(each.id for each in state.allocs_on_node(node_id)) for node_id in state.nodes],
+        "open by node": [[each.id for each in state.open_allocs_on_node(node_id)] for node_id in state.nodes],
         "usage": [state.usage[node_id].copy() for node_id in state.nodes],
         "slots": [
             sorted(map(repr, state.live_slots(job.key, group.name).items()))

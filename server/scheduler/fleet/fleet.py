@@ -96,7 +96,7 @@ class Fleet:
             if node_id not in self._at_start:
                 assert isinstance(self.view, State)
                 self._at_start[node_id] = self.reservation.usage_at_start(
-                    node_id, self.view.allocs_on_node(node_id)
+                    node_id, self.view.open_allocs_on_node(node_id)
                 )
             usage.cover(self._at_start[node_id])
         for resources in self._claims_by_row[row]:

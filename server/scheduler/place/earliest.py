@@ -101,7 +101,7 @@ class _Search:
     ) -> Generator[None, None, None]:
         state, work, claims = self._state, 0, fleet.batch_claims()
         for node in filter(None, map(state.nodes.get, node_ids)):
-            allocs = state.allocs_on_node(node.id)
+            allocs = state.open_allocs_on_node(node.id)
             self._now[node.id] = fleet.usage_of(row := fleet.nodes.row_of[node.id], with_kept_room=False)
             self._then[node.id] = self._now[node.id].copy()
             self._fleet.put_node(node)

@@ -67,7 +67,7 @@ class Preemptor:
     def _rows_by_promise(self) -> Generator[None, None, list[int]]:
         draft, lowest, work = self._draft, {}, 0
         for row in self._placer.open_rows():
-            on_node = draft.state.allocs_on_node(draft.fleet.nodes.records[row].id)
+            on_node = draft.state.open_allocs_on_node(draft.fleet.nodes.records[row].id)
             if found := self._candidates(on_node):
                 lowest[row] = (
                     -found[0].create_index if self._reclaims else min(each.job.priority for each in found)
@@ -98,7 +98,7 @@ class Preemptor:
         fleet.refresh()
         if not placer.allows(row):
             return None
-        found = self._candidates(draft.state.allocs_on_node(fleet.nodes.records[row].id))
+        found = self._candidates(draft.state.open_allocs_on_node(fleet.nodes.records[row].id))
         usage, fits = fleet.usage.by_row[row], partial(placer.would_fit, row)
         if self._reclaims:
             return choose_newest(found, usage, fits)
