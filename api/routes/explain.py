@@ -53,7 +53,7 @@ def _of_the_queue(entry: QueueEntry, now_ns: int) -> str:
     if entry.reason == "no-room":
         return ""
     if entry.reason == "limit":
-        return f'Namespace "{entry.namespace}" is at its limit, so the job waits for other work of it to end.'
+        return f'Namespace "{entry.namespace}" is at its limit, or keeps the rest for an earlier job.'
     words = [
         "It is next in the queue, and room is kept for it."
         if entry.reason == "resources"

@@ -291,10 +291,11 @@ def has_limit(state, job):
     return bool(share and share.limit)
 
 
-def check_at_rest(state, now_ns, reservation, *, first_level_until=0):
+def check_at_rest(state, now_ns, reservation, *, first_level_until=0, is_kept_for=lambda _: False):
     """Every evaluation has ended, waits for its time, or is blocked; and none that is blocked would fit.
 
     That is, where its team's limit allows, and unless the leader's `reservation` may be keeping it out.
+    Nor may batch work take room under the limit that `is_kept_for` another waiting job of its team.
     Up to the index `first_level_until`, neither a system job's failure nor a node's move made an evaluation.
     """
     check_safety(state)
@@ -311,6 +312,10 @@ def check_at_rest(state, now_ns, reservation, *, first_level_until=0):
         queued = sum(group.queued for group in state.summaries[key].summary.values())
         assert blocked[key] == bool(queued), f"{key} has {queued} queued, and {blocked[key]} blocked"
         may_be_kept_out = reservation is not None and not reservation.admits(key, job.run_ns, now_ns)
+        if job.type == "batch" and has_limit(state, job):
+            may_be_kept_out |= any(
+                each[0] == key[0] and each != key and is_kept_for(each) for each in +blocked
+            )
         is_unaware = state.summaries[key].plan_index <= first_level_until and (
             strays(state, job) or (job.is_system and any(a.ended for a in state.allocs_of_job(key)))
         )

@@ -25,6 +25,7 @@ from corral.server.io.clock import Clock, Timer
 from corral.server.leader.backlog import Backlog
 from corral.server.leader.queue.changes import CHANNEL_SLOTS, CapacityChanges
 from corral.server.leader.queue.head import Head
+from corral.server.leader.queue.headroom import Headroom
 from corral.server.leader.queue.line import Line, Waiting
 from corral.server.leader.queue.ranks import Rank, rank_of
 from corral.server.leader.queue.reservations import Reservations
@@ -76,8 +77,11 @@ class BlockedEvals:
 
     def _flush(self) -> None:
         self.line = Line(self.teams)
+        self.headroom = Headroom(
+            self._state, self._fleet, self.line, self.teams, self.reservations, self.look_again, self._clock
+        )
         self.head = Head(
-            self._state, self._fleet, self.line, self.teams, self.reservations,
+            self._state, self._fleet, self.line, self.headroom, self.reservations,
             lambda each: each.key in self._kept_out or self._is_concerned(each), self._reservation_changed,
             self._clock, self._faults,
         )  # fmt: skip
@@ -109,11 +113,13 @@ class BlockedEvals:
             self._timer.cancel()
         self._task = self._timer = None
         self._duplicates.close()
+        self.headroom.close()
         self._flush()
 
     def follow(self, effects: Effects) -> None:
         self.teams.follow(effects)
         self.reservations.follow(effects)
+        self.headroom.follow(effects)
 
     def block(self, evaluation: Evaluation) -> None:
         """Holds an evaluation until it might fit. Of two for one job, the older becomes a duplicate."""
@@ -153,10 +159,14 @@ class BlockedEvals:
         if self.reservations.current and self.reservations.current.job == key:
             self._release_if_unwanted()
             self.look_again()
+        elif self.headroom.is_kept_for(key):
+            self.look_again()
 
     async def allowance(self, job: Job, evaluation: Evaluation) -> Allowance:
         """Says what a job that is about to be planned may take, without going before its turn."""
         allowance = await self._allowance(job, evaluation)
+        if allowance.most and job.key not in self._woken and await self._is_behind_at_limit(job, evaluation):
+            allowance = allowance._replace(most=0)  # a round says how much it may have
         self._kept_out.pop(job.key, None)
         if self.reservations.current and not allowance.uses_kept_room:
             self._kept_out[job.key] = self._openings
@@ -188,6 +198,14 @@ class BlockedEvals:
             return Allowance(inf, False, coming)
         is_one_turn = job.type == "batch" and not job.is_gang and job.namespace != kept.job[0]
         return Allowance(1 if is_one_turn else inf, True, coming)
+
+    async def _is_behind_at_limit(self, job: Job, evaluation: Evaluation) -> bool:
+        """Whether some of the room under its team's limit is kept from it, for another job."""
+        if job.type != "batch" or job.namespace not in self.line.by_team:
+            return False
+        demand = first_demand_of(job, self._fleet.nodes)
+        most = await self.headroom.allows(job.key, demand, self._rank(evaluation, demand))
+        return most < self.teams.headroom(job.namespace).holds(demand.unit)
 
     def scheduled(self, key: JobKey, *, fell_short: bool = False) -> None:
         """Notes that the scheduler has had its turn at a job, so nothing is set aside for it any more."""
@@ -290,7 +308,9 @@ class BlockedEvals:
 
     def _new_round(self) -> Round:
         free = FreeCapacity(self._state, self._fleet, self._random)
-        return Round(self.line, self.teams, free, self._woken.values(), self._is_concerned, self._clock)
+        return Round(
+            self.line, self.teams, self.headroom, free, self._woken.values(), self._is_concerned, self._clock
+        )
 
     async def reservation(self) -> Reservation | None:
         """Returns the reservation, brought up to date unless the woken have yet to take their room."""

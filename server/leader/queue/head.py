@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from itertools import count
 
 from corral.fsm.records.base import MINUTE
@@ -13,10 +13,10 @@ from corral.fsm.store.state import State
 from corral.server.faults import Faults
 from corral.server.io.clock import Clock
 from corral.server.leader.queue.demand_queues import DemandQueue
+from corral.server.leader.queue.headroom import Headroom
 from corral.server.leader.queue.line import Line, Waiting
 from corral.server.leader.queue.ranks import Rank
 from corral.server.leader.queue.reservations import Reservations
-from corral.server.leader.queue.teams import Teams
 from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.fleet.reservation import Reservation
 
@@ -30,7 +30,7 @@ class Head:
         state: State,
         fleet: Fleet,
         line: Line,
-        teams: Teams,
+        headroom: Headroom,
         reservations: Reservations,
         may_fit: Callable[[Waiting], bool],
         on_change: Callable[[], None],
@@ -41,7 +41,7 @@ class Head:
 
         `on_change` is called when room may have opened to work that a reservation kept out.
         """
-        self._state, self._fleet, self._line, self._teams = state, fleet, line, teams
+        self._state, self._fleet, self._line, self._headroom = state, fleet, line, headroom
         self._reservations, self._clock, self._faults = reservations, clock, faults
         self._may_fit, self._on_change = may_fit, on_change
         self._promotions: list[tuple[int, Rank, int, Waiting]] = []
@@ -89,7 +89,7 @@ class Head:
         self.reorder()
         if now_ns >= self._rests_until_ns:
             self._failures, self._rests_until_ns = 0, now_ns + self._reservations.rest_ns
-        for waiting, job in self._candidates():
+        async for waiting, job in self._candidates():
             if self._reservations.stands_for(job):
                 return kept
             if self._failures >= FAILURES_AT_ONCE and not (kept and kept.job == job.key):
@@ -102,12 +102,12 @@ class Head:
             self.hopeless[waiting.queue], self._failures = now_ns, self._failures + 1
         return None
 
-    def _candidates(self) -> Iterator[tuple[Waiting, Job]]:
+    async def _candidates(self) -> AsyncIterator[tuple[Waiting, Job]]:
         passed = ChainMap({}, self.hopeless)
         for waiting in filter(None, self._line.walk(lambda _: NOTHING, lambda *_: False, passed)):
             if (job := self._state.job(waiting.key)) is None or not waiting.demand.may_reserve:
                 self.hopeless[waiting.queue] = self._clock.time_ns()
-            elif self._teams.headroom(job.namespace).holds(waiting.demand.unit) >= 1:
+            elif await self._headroom.allows(job.key, waiting.demand, waiting.rank):
                 yield waiting, job
             passed[waiting.queue] = 0
 

@@ -72,7 +72,7 @@ async def queue_report(
         is_listed = team in asked.namespaces and asked.job in (None, waiting.key)
         reason: WaitReason = "resources" if is_head else "turn"
         holders = awaited if is_head else ()
-        if teams.headroom(team).holds(demand.unit) < 1:
+        if not await blocked.headroom.allows(waiting.key, demand, waiting.rank):
             reason = "limit"
         elif (
             waiting.queue in hopeless

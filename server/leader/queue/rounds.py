@@ -10,6 +10,7 @@ from corral.fsm.records.job import JobKey
 from corral.fsm.resources.holdings import NOTHING, Holding
 from corral.server.io.clock import Clock
 from corral.server.leader.queue.demand_queues import DemandQueue
+from corral.server.leader.queue.headroom import Headroom
 from corral.server.leader.queue.line import Line, Waiting
 from corral.server.leader.queue.teams import Teams
 from corral.server.scheduler.fleet.reservation import Reservation
@@ -38,6 +39,7 @@ class Round:
         self,
         line: Line,
         teams: Teams,
+        headroom: Headroom,
         free: FreeCapacity,
         earlier: Iterable[Grant],
         is_concerned: Callable[[Waiting], bool],
@@ -45,7 +47,7 @@ class Round:
     ) -> None:
         """`earlier` are the grants that the scheduler has yet to act on."""
         self.grants: dict[JobKey, Grant] = {}
-        self._line, self._teams, self._free = line, teams, free
+        self._line, self._teams, self._headroom, self._free = line, teams, headroom, free
         self._is_concerned, self._clock = is_concerned, clock
         self._granted: dict[str, Holding] = {}  # by team
         self._refused: set[DemandQueue[Waiting]] = set()
@@ -57,15 +59,13 @@ class Round:
     async def serve_in_order(self, hopeless: Iterable[DemandQueue[Waiting]]) -> None:
         """Grants until the next in order does not fit. Nobody is kept out, since nobody is overtaken."""
         self._refused = set(hopeless)
-        async for waiting in self._walk(prunes=False):
-            if not self._is_at_limit(waiting) and not self._serve(waiting, in_kept_room=True):
+        async for waiting, most in self._walk(prunes=False):
+            if not self._serve(waiting, most, in_kept_room=True):
                 return
 
     async def has_any_fit(self, *, even_unconcerned: bool) -> bool:
         self._refused = set()
-        async for waiting in self._walk(prunes=True):
-            if self._is_at_limit(waiting):
-                continue
+        async for waiting, _ in self._walk(prunes=True):
             is_concerned = self._is_concerned(waiting)
             if is_concerned and self._may_evict(waiting):
                 return True
@@ -78,12 +78,13 @@ class Round:
     async def serve_all(self, kept: Reservation | None) -> None:
         """Grants in order to all that fit beside the reservation, or that it admits."""
         self._refused, now_ns = set(), self._clock.time_ns()
-        async for waiting in self._walk(prunes=True):
+        async for waiting, most in self._walk(prunes=True):
             is_admitted = not kept or kept.admits(waiting.key, waiting.demand.run_ns, now_ns)
-            if not self._is_at_limit(waiting):
-                self._serve(waiting, in_kept_room=is_admitted or bool(self._reclaimable(waiting)))
+            self._serve(waiting, most, in_kept_room=is_admitted or bool(self._reclaimable(waiting)))
 
-    async def _walk(self, *, prunes: bool) -> AsyncIterator[Waiting]:
+    async def _walk(self, *, prunes: bool) -> AsyncIterator[tuple[Waiting, float]]:
+        """Yields each in its turn, with how many its team's limit lets it place, unless that is none."""
+
         def cannot_fit(team: str, bound: Demand) -> bool:
             return prunes and self._free.rules_out(bound) and not self._teams.reclaimable(team)
 
@@ -93,13 +94,13 @@ class Round:
 
         turn_ends = self._clock.monotonic() + TURN_S
         for waiting in self._line.walk(self._of, cannot_fit, self._refused, wants_more):
-            if waiting:
-                yield waiting
+            if waiting and (most := await self._within_limit(waiting)):
+                yield waiting, most
             if self._clock.monotonic() >= turn_ends:
                 await asyncio.sleep(0)
                 turn_ends = self._clock.monotonic() + TURN_S
 
-    def _serve(self, waiting: Waiting, *, in_kept_room: bool) -> bool:
+    def _serve(self, waiting: Waiting, most: float, *, in_kept_room: bool) -> bool:
         """Grants it one turn, and returns whether it could."""
         demand = waiting.demand
         if not self._is_concerned(waiting):
@@ -107,7 +108,7 @@ class Round:
                 self._refused.add(waiting.queue)
             return False
         grant = self.grants.get(waiting.key) or Grant(waiting)
-        wanted = self._size_of_turn(waiting, demand.allocations - grant.count)
+        wanted = self._size_of_turn(waiting, demand.allocations - grant.count, most)
         count = self._free.take(demand, wanted, in_kept_room=in_kept_room)
         if count < wanted and self._may_evict(waiting):
             count = (
@@ -122,18 +123,19 @@ class Round:
             self._turns += 1
         return count > 0
 
-    def _size_of_turn(self, waiting: Waiting, left: int) -> int:
-        demand, team, teams = waiting.demand, waiting.key[0], len(self._line.by_team)
+    def _size_of_turn(self, waiting: Waiting, left: int, within_limit: float) -> int:
+        demand, teams = waiting.demand, len(self._line.by_team)
         if demand.is_gang or not any(demand.unit):
             return left
         most = inf if teams == 1 else 1 + self._turns // (EXACT_TURNS * teams)
-        return int(min(left, most, self._teams.headroom(team, self._of(team)).holds(demand.unit)))
+        return int(min(left, most, within_limit))
 
-    def _is_at_limit(self, waiting: Waiting) -> bool:
-        team = waiting.key[0]
-        if is_at_limit := self._teams.headroom(team, self._of(team)).holds(waiting.demand.unit) < 1:
+    async def _within_limit(self, waiting: Waiting) -> float:
+        key = waiting.key
+        most = await self._headroom.allows(key, waiting.demand, waiting.rank, self._of(key[0]))
+        if not most:
             self._refused.add(waiting.queue)
-        return is_at_limit
+        return most
 
     def _may_evict(self, waiting: Waiting) -> bool:
         """Whether what is free says nothing of what it can take."""

@@ -37,7 +37,11 @@ async def come_to_rest(world):
         world.require(not clear, "secrets are sealed", f"some are in clear on {clear}")
     try:
         now_ns, until = leader.server.clock.time_ns(), world.audit.first_level_until
-        check_at_rest(state, now_ns, leader.server.leader.fleet.reservation, first_level_until=until)
+        kept, is_kept_for = (
+            leader.server.leader.fleet.reservation,
+            leader.server.leader.blocked.headroom.is_kept_for,
+        )
+        check_at_rest(state, now_ns, kept, first_level_until=until, is_kept_for=is_kept_for)
     except AssertionError as error:
         world.fail("nothing waits in vain", str(error))
     world.count("evaluations checked as blocked", len(state.open_evals()))

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from corral.fsm.commands import ConfigureScheduler
+from corral.fsm.commands import ConfigureScheduler, StopJob
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.scheduler_config import PreemptionConfig, SchedulerConfig
 from corral.server.leader.queue import rounds, teams
@@ -168,6 +168,105 @@ async def test_a_limit_holds_work_back_while_room_is_free_until_it_is_raised():
         assert (lab.gpus(), len(lab.running("wide"))) == ({"a": 11}, 6)
 
 
+async def fill_the_limit(lab, **times):
+    """Team "a" may hold 8 GPUs, and does. They come free one by one, in 2 to 9 s."""
+    lab.team("a", limit=8)
+    for number in range(8):
+        lab.submit(gpu_job(f"small{number}", "a", runs_s=10, **times))
+        await lab.settle(1)
+
+
+@pytest.mark.parametrize("election", [False, True])
+@pytest.mark.parametrize("is_one_sweep", [False, True])
+@pytest.mark.parametrize(("limit_s", "within_s"), [(11, 10), (0, 30)])
+@virtual_time
+async def test_small_work_does_not_keep_a_large_job_at_its_teams_limit(
+    limit_s, within_s, is_one_sweep, election
+):
+    async with Lab(2) as lab:
+        await fill_the_limit(lab, limit_s=limit_s)
+        lab.submit(gpu_job("whole", "a", each=8, priority=90, limit_s=60))
+        for step in range(70):
+            if not (is_one_sweep and step):
+                count = 500 if is_one_sweep else 1
+                lab.submit(gpu_job(f"later{step}", "a", count=count, runs_s=10, limit_s=limit_s))
+            if election and step == 7:
+                await lab.elect()
+            await lab.settle(0.5)
+
+        assert lab.started_s("whole") <= within_s
+
+
+@virtual_time
+async def test_room_that_is_kept_under_a_limit_is_backfilled_and_is_freed_with_its_job():
+    async with Lab(2) as lab:
+        lab.team("a", limit=10)
+        lab.submit(gpu_job("running", "a", each=4, limit_s=1000))
+        await lab.settle()
+        lab.submit(gpu_job("whole", "a", each=8, priority=90))
+        await lab.settle()
+
+        lab.submit(gpu_job("long", "a", count=9, limit_s=2000), gpu_job("short", "a", count=2, limit_s=500))
+        await lab.settle()
+        assert (len(lab.running("long")), len(lab.running("short"))) == (2, 2)
+        assert [each.reason for each in (await lab.queue()).entries] == ["limit", "limit"]
+        tries = len(lab.plans())
+        await lab.settle(100)
+        assert len(lab.plans()) == tries
+
+        lab.do(StopJob("a", "whole"))
+        await lab.settle()
+        assert len(lab.running("long")) == 4
+
+
+@pytest.mark.parametrize("size", [{"each": 9}, {"each": 6, "count": 2, "gang": True}], ids=["node", "limit"])
+@virtual_time
+async def test_nothing_is_kept_under_a_limit_for_a_job_that_can_never_start(size):
+    async with Lab(2) as lab:
+        lab.team("a", limit=10)
+        lab.submit(gpu_job("running", "a", each=4, limit_s=1000))
+        await lab.settle()
+
+        lab.submit(gpu_job("never", "a", priority=90, **size), *sweep("a", 20))
+        await lab.settle()
+
+        assert lab.gpus() == {"a": 10}
+
+
+@virtual_time
+async def test_one_long_job_does_not_keep_its_team_idle_under_the_limit():
+    async with Lab(2) as lab:
+        lab.team("a", limit=8)
+        lab.submit(gpu_job("earlier", "a", runs_s=100))
+        await lab.settle()
+        lab.submit(gpu_job("whole", "a", each=8, priority=90))
+        await lab.settle(50)
+        lab.submit(gpu_job("endless", "a"))
+        await lab.settle(1)
+        await lab.finish(*lab.running("earlier"))
+
+        lab.submit(*sweep("a", 20))
+        await lab.settle(40)
+        assert lab.gpus() == {"a": 1}
+        await lab.settle(20)
+        assert lab.gpus() == {"a": 8}
+
+
+@virtual_time
+async def test_a_head_keeps_its_place_under_the_limit_while_it_waits_for_a_node():
+    async with Lab(2) as lab:
+        lab.team("a", limit=8)
+        lab.submit(gpu_job("others", each=5, count=2, limit_s=100, runs_s=99))
+        await lab.settle()
+
+        lab.submit(gpu_job("whole", "a", each=8, priority=90))
+        await lab.settle()
+        lab.submit(*sweep("a", 20))
+        await lab.settle(110)
+
+        assert lab.started_s("whole") <= 100
+
+
 @virtual_time
 async def test_apply_refuses_a_plan_that_a_new_limit_has_overtaken():
     async with Lab(1) as lab:
@@ -264,6 +363,30 @@ async def test_no_limit_is_passed_no_guarantee_goes_unmet_and_nothing_loops(seed
                 assert held[team] >= owed[team], (team, held)
 
 
+@pytest.mark.parametrize("seed", range(10))
+@virtual_time
+async def test_work_of_many_sizes_all_runs_under_a_limit(seed):
+    random, limits = Random(seed), {"a": 8, "b": 11}
+    async with Lab(2, seed=seed) as lab:
+        for name, most in limits.items():
+            lab.team(name, limit=most)
+        for step in range(25):
+            each, runs_s = random.choice([1, 1, 2, 4, 8]), random.randint(1, 20)
+            size = {"each": each, "count": random.randint(1, 8 // each), "gang": random.random() < 0.3}
+            times = {"runs_s": runs_s, "limit_s": random.choice([0, runs_s + 1, 100])}
+            lab.submit(
+                gpu_job(f"job{step}", random.choice("ab"), priority=random.choice([20, 80]), **size, **times)
+            )
+            if random.random() < 0.1:
+                await lab.elect()
+            await lab.settle(random.choice([0.001, 1, 5]))
+
+        await lab.settle(25 * 21)  # they would all have run by then, one at a time
+
+        assert {each.run.outcome for each in lab.state.summaries.values()} == {"succeeded"}
+        assert len(lab.plans()) < 3 * len(lab.state.allocs)
+
+
 @virtual_time
 async def test_a_completion_costs_the_same_however_much_waits(monkeypatch):
     async def cost(jobs_each, count):
@@ -275,7 +398,7 @@ async def test_a_completion_costs_the_same_however_much_waits(monkeypatch):
             await lab.finish(*lab.running())
             with monkeypatch.context() as patch:
                 counted = [
-                    (rounds.Round, "_is_at_limit"),
+                    (rounds.Round, "_within_limit"),
                     (FreeCapacity, "_rows_for"),
                     (reconcile.Vacancy, "__new__"),
                 ]
