@@ -84,6 +84,7 @@ nav:
       - reference/metric-sets.md
       - reference/metrics.md
       - reference/nomad-compatibility.md
+      - reference/conditions.md
       - reference/guarantees.md
       - reference/performance.md
   - Internals:

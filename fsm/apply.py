@@ -128,6 +128,7 @@ def _carry_out(state: State, proposal: Proposal) -> tuple[Outcome, Effects]:
         disconnects.note_disconnected_nodes(txn)
         usage.record_usage(txn)
         txn.finish()
+        children.note_ended_launches(txn)
     except Refused as refused:
         refusal = Refusal(refused.kind, refused.message)
     except MemoryError:

@@ -35,6 +35,7 @@ DISCONNECT_LEVEL = 2  # the work of a silent node may be kept when it returns
 WORKLOAD_IDENTITY_LEVEL = 2  # tasks get signed identities, and log in to Vault with them
 CONTAINER_LEVEL = 2  # named volumes, SELinux labels, and keys such as `runtime` and `logging`
 NETWORK_LEVEL = 2  # a group's own network, a task's own ports, address modes, and script and gRPC checks
+HISTORY_LEVEL = 2  # a job keeps why it was rolled back, and how its last launches ended
 USAGE_LEVEL = 2  # what allocations have used is recorded
 CONSUL_LEVEL = 2  # services are registered with Consul, and templates have its functions
 

@@ -33,6 +33,7 @@ class SubmittedJob(Job, frozen=True):
     status_description: str = ""
     outcome: str = ""
     awaited: Any = None
+    rollback: Any = None
     stable: bool = False
     modify_index: Index = 0
     nomad_token_id: str = ""

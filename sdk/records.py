@@ -35,6 +35,7 @@ class _AnyJob(_Stored):
 
 
 class JobStub(_AnyJob):
+    Condition: str
     JobSummary: dict[str, Any]
 
 
@@ -77,6 +78,7 @@ class _AnyAllocation(_Stored):
     EvalID: str
     DesiredStatus: str
     ClientStatus: str
+    Condition: str
     TaskStates: NotRequired[dict[str, TaskState] | None]
     CreateTime: int
     ModifyTime: int

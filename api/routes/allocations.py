@@ -18,7 +18,8 @@ from corral.web.replies import write_reply
 
 def list_allocs(call: Call, state: State) -> Reading:
     prefix = call.text("prefix").lower()
-    task_states = call.flag("task_states", default=True)
+    task_states, resources = call.flag("task_states", default=True), call.flag("resources")
+    now_ns = call.server.clock.time_ns()
 
     def scan(state: State, token: str, reverse: bool) -> Iterator[Allocation]:
         return scan_by_creation(state.allocs.with_prefix(prefix) if prefix else state.allocs, token, reverse)
@@ -26,7 +27,7 @@ def list_allocs(call: Call, state: State) -> Reading:
     listing = Listing(
         scan,
         creation_token,
-        view=partial(alloc_stub, state.nodes, resources=call.flag("resources"), task_states=task_states),
+        view=partial(alloc_stub, state.nodes, resources=resources, task_states=task_states, now_ns=now_ns),
         keep=lambda alloc: call.lists(alloc.job.namespace),
         full=partial(alloc_view, state.nodes),
     )
@@ -36,7 +37,8 @@ def list_allocs(call: Call, state: State) -> Reading:
 def get_alloc(call: Call, state: State) -> Reading:
     if (alloc := state.allocs.get(call.id)) is None:
         return Reading(NotFound("alloc not found"), state.table_index["allocs"], ("alloc",), call.id)
-    return Reading(alloc_view(state.nodes, alloc), alloc.modify_index, ("alloc",), call.id)
+    view = alloc_view(state.nodes, alloc, now_ns=call.server.clock.time_ns())
+    return Reading(view, alloc.modify_index, ("alloc",), call.id)
 
 
 async def stop(call: Call) -> web.Response:

@@ -54,7 +54,8 @@ def list_allocs(call: Call, state: State) -> Reading:
         return Reading([], state.table_index["deployments"], ("deployment",), call.id)
     of_job = state.allocs_of_job(deployment.job_key)
     own = [alloc for alloc in of_job if alloc.deployment_id == deployment.id]
-    rows = Rows(own, partial(alloc_stub, state.nodes), full=partial(alloc_view, state.nodes))
+    stub = partial(alloc_stub, state.nodes, now_ns=call.server.clock.time_ns())
+    rows = Rows(own, stub, full=partial(alloc_view, state.nodes))
     index = max(newest(state, of_job), deployment.create_index)
     return Reading(rows, index, ("job-allocs",), deployment.job_key)
 

@@ -63,6 +63,7 @@ def list_allocs(call: Call, state: State) -> Reading:
         return Reading([], state.table_index["evals"], ("eval",), call.id)
     # The index is that of all the job's allocations: one that is updated in place leaves this list.
     of_job = state.allocs_of_job(evaluation.job_key)
-    rows = Rows([alloc for alloc in of_job if alloc.eval_id == call.id], partial(alloc_stub, state.nodes))
+    stub = partial(alloc_stub, state.nodes, now_ns=call.server.clock.time_ns())
+    rows = Rows([alloc for alloc in of_job if alloc.eval_id == call.id], stub)
     index = max(newest(state, of_job), evaluation.create_index)
     return Reading(rows, index, ("job-allocs",), evaluation.job_key)

@@ -16,7 +16,7 @@ from corral.api.users import check_may_act_as, submitter_of
 from corral.api.views.allocations import alloc_stub, alloc_view
 from corral.api.views.evaluations import eval_view
 from corral.api.views.fields import wire_fields
-from corral.api.views.jobs import job_stub, job_view, scale_view, summary_view, version_views
+from corral.api.views.jobs import condition_view, job_stub, job_view, scale_view, summary_view, version_views
 from corral.config.wording import quoted
 from corral.fsm.commands import Refused, RegisterJob, StopJob
 from corral.fsm.records.job import Job, JobKey, JobSummary
@@ -70,7 +70,7 @@ def job_listing(call: Call, pool: str | None = None) -> Listing[tuple[Job, JobSu
     return Listing(
         scan=partial(_scan, call.namespace, call.text("prefix")),
         token=lambda row: ".".join(row[0].key),
-        view=lambda row: job_stub(server.state, *row, meta=meta),
+        view=lambda row: job_stub(server.state, *row, server.clock.time_ns(), meta=meta),
         keep=lambda row: pool in (None, row[0].node_pool) and call.lists(row[0].namespace),
         full=lambda row: _reviewed_view(server.state, *row) if may_read(row[0]) else {},
     )
@@ -134,7 +134,8 @@ def get_summary(call: Call, state: State) -> Reading:
     key = call.job_key
     if (summary := state.summaries.get(key)) is None:
         return _missing(state, key, "job not found")
-    view = summary_view(state, state.job_versions[key][0], summary)
+    job = state.job_versions[key][0]
+    view = summary_view(state, job, summary) | condition_view(state, job, call.server.clock.time_ns())
     return Reading(view, summary.modify_index, ("job",), key)
 
 
@@ -157,7 +158,8 @@ def list_allocs(call: Call, state: State) -> Reading:
     index = max(newest(state, allocs), job.create_index if job else state.table_index["jobs"])
     if job is not None and not everything:
         allocs = [alloc for alloc in allocs if alloc.job.create_index == job.create_index]
-    rows = Rows(allocs, partial(alloc_stub, state.nodes), full=partial(alloc_view, state.nodes))
+    stub = partial(alloc_stub, state.nodes, now_ns=call.server.clock.time_ns())
+    rows = Rows(allocs, stub, full=partial(alloc_view, state.nodes))
     return Reading(rows, index, ("job-allocs", "job"), key)
 
 

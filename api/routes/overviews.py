@@ -15,6 +15,7 @@ from corral.api.events.subscription import may_follow_any
 from corral.api.permissions import NODE_READ, OPERATOR_READ
 from corral.api.views import overviews as views
 from corral.fsm.commands import Refused
+from corral.fsm.conditions.allocs import is_failing
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.job import Job
 from corral.jobspec.decoding import Json
@@ -183,7 +184,7 @@ async def health_of_job(call: Call) -> web.Response:
     failing: list[Allocation] = []
     running = newest = None
     async for allocs in _newest_first(call, job):
-        failing += (alloc for alloc in allocs if views.is_failing(job, alloc, now_ns))
+        failing += (alloc for alloc in allocs if is_failing(job, alloc, now_ns))
         running = running or next((alloc for alloc in allocs if alloc.client_status == "running"), None)
         newest = newest or next(iter(allocs), None)
     suggested = failing[0] if failing else running or newest
@@ -215,7 +216,7 @@ async def failing_jobs(call: Call) -> web.Response:
         job = call.server.state.job((namespace, job_id))
         if job and call.rights.allows("namespace", "read-job", name=namespace):
             newest = [each async for some in _newest_first(call, job, NEWEST_PER_LISTED_JOB) for each in some]
-            if any(views.is_failing(job, alloc, now_ns) for alloc in newest):
+            if any(is_failing(job, alloc, now_ns) for alloc in newest):
                 found.append(name)
     return json_reply(found)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from corral.api.views.fields import wire_fields, without_empty
 from corral.fsm.batch import as_nodes_run_it
+from corral.fsm.conditions.allocs import alloc_condition
 from corral.fsm.records.allocation import AllocatedPort, Allocation, DeploymentStatus
 from corral.fsm.records.job import TaskGroup
 from corral.fsm.records.node import Node
@@ -16,8 +17,14 @@ _MIGRATING = _NO_TRANSITION | {"Migrate": True}
 
 
 def alloc_stub(
-    nodes: Mapping[str, Node], alloc: Allocation, *, resources: bool = False, task_states: bool = True
+    nodes: Mapping[str, Node],
+    alloc: Allocation,
+    *,
+    resources: bool = False,
+    task_states: bool = True,
+    now_ns: int = 0,
 ) -> Json:
+    """With `now_ns`, it has the allocation's condition at that time."""
     job, node = alloc.job, nodes.get(alloc.node_id)
     stub = {
         "ID": alloc.id,
@@ -49,13 +56,15 @@ def alloc_stub(
     }
     if failing := failing_services(alloc):
         stub["FailingServices"] = failing
+    if now_ns:
+        stub["Condition"] = alloc_condition(alloc, now_ns)
     if resources:
         stub["AllocatedResources"] = _allocated_resources(alloc)
     return stub
 
 
-def alloc_view(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
-    view = alloc_stub(nodes, alloc, resources=True)
+def alloc_view(nodes: Mapping[str, Node], alloc: Allocation, *, now_ns: int = 0) -> Json:
+    view = alloc_stub(nodes, alloc, resources=True, now_ns=now_ns)
     del view["JobType"], view["JobVersion"]
     held = alloc.resources
     shared = {"DiskMB": held.disk_mb, "Networks": view["AllocatedResources"]["Shared"]["Networks"]}

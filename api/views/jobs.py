@@ -3,9 +3,11 @@
 from collections import Counter
 
 from corral.api.views.fields import wire_fields
+from corral.fsm.conditions.jobs import job_condition
 from corral.fsm.records.job import Job, JobSummary
 from corral.fsm.services import failing_services
 from corral.fsm.store.state import State
+from corral.jobspec.cron.due import next_launch_ns
 from corral.jobspec.decoding import Json
 
 _NO_CHILDREN = {"Pending": 0, "Running": 0, "Dead": 0}
@@ -21,6 +23,7 @@ def job_view(job: Job, summary: JobSummary) -> Json:
         "Awaited": () if job.stop else summary.run.awaited,
         "Stable": notes.stable,
         "VersionTag": notes.tag,
+        **({"Rollback": notes.rollback} if notes.rollback else {}),
         "ModifyIndex": summary.status_index,
         "NomadTokenID": "",
     }
@@ -47,7 +50,7 @@ def summary_view(state: State, job: Job, summary: JobSummary) -> Json:
     }
 
 
-def job_stub(state: State, job: Job, summary: JobSummary, *, meta: bool = False) -> Json:
+def job_stub(state: State, job: Job, summary: JobSummary, now_ns: int, *, meta: bool = False) -> Json:
     stub = {
         "ID": job.id,
         "ParentID": job.parent_id,
@@ -64,6 +67,7 @@ def job_stub(state: State, job: Job, summary: JobSummary, *, meta: bool = False)
         "Status": summary.status,
         "StatusDescription": _description(job, summary),
         "Outcome": summary.run.outcome,
+        "Condition": job_condition(state, job, now_ns).name,
         "JobSummary": summary_view(state, job, summary),
         "CreateIndex": job.create_index,
         "ModifyIndex": summary.status_index,
@@ -74,6 +78,18 @@ def job_stub(state: State, job: Job, summary: JobSummary, *, meta: bool = False)
     if meta:
         stub["Meta"] = job.meta
     return stub
+
+
+def condition_view(state: State, job: Job, now_ns: int) -> Json:
+    name, reason = job_condition(state, job, now_ns)
+    summary = state.summaries[job.key]
+    return {
+        "Condition": name,
+        "Reason": reason,
+        "Rollback": summary.notes_on(job.version).rollback,
+        "NextLaunch": next_launch_ns(job.periodic, now_ns) if job.periodic and job.launches else None,
+        "Launches": summary.launches,
+    }
 
 
 def scale_view(state: State, job: Job, summary: JobSummary) -> Json:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from operator import itemgetter
 
-from corral.fsm.records.allocation import Allocation, TaskEvent, TaskState
-from corral.fsm.records.base import SECOND
+from corral.fsm.conditions.allocs import failure_of, is_failing, message_of
+from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.job import Job
 from corral.fsm.records.node import SIMULATED, Node
 from corral.fsm.records.resources import WHOLE_DEVICE
@@ -15,9 +15,6 @@ from corral.jobspec.decoding import Json
 from corral.server.membership import PeerHealth
 
 RESOURCES = ("CPU", "MemoryMB", "DiskMB", "Cores", "Devices")
-# A task in a crash loop is up for part of the time, so it counts as failing for this long after a crash.
-FAILING_FOR_NS = 300 * SECOND
-MOST_CAUSE_CHARACTERS = 500
 _SCALARS = itemgetter(CPU, MEMORY, DISK)
 
 
@@ -76,59 +73,14 @@ def alloc_row(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
     }
 
 
-def is_failing(job: Job, alloc: Allocation, now_ns: int) -> bool:
-    """Whether an allocation's failure still matters: its job is unchanged, and no replacement has lasted."""
-    if alloc.client_status == "failed":
-        is_past = alloc.next_allocation and now_ns - (alloc.end_time or alloc.modify_time) > FAILING_FOR_NS
-        return alloc.job.version == job.version and not is_past
-    # The search of the bytes spares decoding the states of the many that have never restarted.
-    return (
-        b"Restarting" in alloc.packed_task_states
-        and alloc.live
-        and any(_is_crashing(task, now_ns) for task in alloc.task_states().values())
-    )
-
-
-def _is_crashing(task: TaskState, now_ns: int) -> bool:
-    if task.state == "dead" or not task.restarts or (cause := _cause(task)) is None:
-        return False
-    return task.state == "pending" or now_ns - cause.time < FAILING_FOR_NS
-
-
-def _cause(task: TaskState) -> TaskEvent | None:
-    """Returns the event that ended a task's last run, unless a user or a template asked for that."""
-    cause = signal = None
-    for event in task.events:
-        if event.type == "Restart Signaled":
-            signal = event
-        elif event.type == "Restarting":
-            if signal:
-                cause = signal if _is_failed_check(signal) else None
-            signal = None
-        elif event.fails_task and event.type != "Not Restarting":
-            return event
-        elif event.type == "Terminated" or "Fail" in event.type:
-            cause = event
-    return signal if _is_failed_check(signal) else cause
-
-
-def _is_failed_check(signal: TaskEvent | None) -> bool:
-    return signal is not None and signal.display_message.startswith("healthcheck")
-
-
 def failure(alloc: Allocation, now_ns: int) -> Json:
-    """Says which task of a failing allocation fails, and why."""
-    tasks = alloc.task_states()
-    failed = [name for name, task in tasks.items() if task.failed]
-    name = next(iter(failed or [name for name, task in tasks.items() if _is_crashing(task, now_ns)]), "")
-    task = tasks.get(name, TaskState())
-    cause = _cause(task) or TaskEvent(message=alloc.client_description, time=alloc.modify_time)
+    name, task, cause = failure_of(alloc, now_ns)
     return {
         "Task": name,
         "State": task.state,
         "Restarts": task.restarts,
         "Event": cause.type,
-        "Message": (cause.display_message or cause.message)[:MOST_CAUSE_CHARACTERS],
+        "Message": message_of(cause),
         "ExitCode": cause.exit_code if cause.type == "Terminated" else None,
         "Time": cause.time,
     }

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from corral.cli.show.causes import troubles
 from corral.cli.show.tables import Columns, Json, ago, by_name, short, status
 from corral.cli.terminal import Styled
 from corral.sdk import Client
@@ -17,17 +16,18 @@ def newest_first(records: Iterable[Json]) -> list[Json]:
 
 
 def job_status(job: Json) -> Styled:
-    note = "stopped" if job["Stop"] else job.get("Outcome")
-    if note in ("succeeded", "failed"):
-        return Styled(f"{job['Status']} ({note})", status(note).style)
-    return status(f"{job['Status']} ({note})" if note else job["Status"])
+    """Shows Nomad's status, and the condition if that says more."""
+    return _with_condition(job["Status"], job.get("Condition"))
 
 
 def alloc_status(alloc: Json) -> Styled:
-    is_live = alloc["ClientStatus"] in ("pending", "running")
-    if is_live and troubles(alloc):
-        return Styled(f"{alloc['ClientStatus']} (failing)", "red")
-    return status(alloc["ClientStatus"])
+    return _with_condition(alloc["ClientStatus"], alloc.get("Condition"))
+
+
+def _with_condition(plain: str, condition: str | None) -> Styled:
+    if condition in (None, plain):
+        return status(plain)
+    return Styled(f"{plain} ({condition})", status(condition or "").style)
 
 
 def job_type(job: Json) -> str:

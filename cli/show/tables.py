@@ -15,10 +15,11 @@ Json = Mapping[str, Any]
 Columns = Mapping[str, str | Callable[[Any], object]]  # by heading: a key of the row, or a function of it
 
 _WORDS = {
-    "green": "running ready successful succeeded complete alive leader eligible healthy passing",
-    "yellow": "pending blocked paused draining ineligible initializing restarting queued",
-    "red": "failed lost unknown down disconnected unhealthy failing unavailable",
-    "dim": "dead stopped stop cancelled canceled",
+    "green": "running ready successful succeeded complete alive leader eligible healthy passing scheduled",
+    "yellow": "pending blocked paused draining ineligible initializing queued starting deploying held "
+    "degraded rolled-back",
+    "red": "failed lost unknown down disconnected unhealthy failing unavailable restarting unplaced",
+    "dim": "dead stopped stop cancelled canceled disabled evicted stopping",
 }
 _STYLES = {word: style for style, words in _WORDS.items() for word in words.split()}
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))

@@ -1,17 +1,23 @@
 """The jobs that periodic and parameterized jobs make."""
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from corral.fsm.commands import DispatchJob, LaunchPeriodic, Receipt, Refused
+from corral.fsm.conditions.jobs import outcome_of
 from corral.fsm.handlers.jobs import check_open_to_jobs, known_job
 from corral.fsm.handlers.versions import add_version
-from corral.fsm.levels import CLOCK_LEVEL
+from corral.fsm.levels import CLOCK_LEVEL, HISTORY_LEVEL
 from corral.fsm.records.base import MINUTE, SECOND
-from corral.fsm.records.job import Job, JobSummary, Parameterized
+from corral.fsm.records.job import Job, JobSummary, Launch, Parameterized
 from corral.fsm.store.transaction import Transaction
 
 # Launches that an election held up are all made. Of those missed for longer, only the first is.
 CATCH_UP_NS = MINUTE
+KEPT_LAUNCHES = 10
+
+_JOB_ID = attrgetter("job_id")  # which ends in the time of the launch
 
 
 def launched_through(parent: Job, summary: JobSummary, now_ns: int, level: int) -> int:
@@ -46,6 +52,33 @@ def launch_periodic(txn: Transaction, command: LaunchPeriodic) -> Receipt:
             raise Refused("conflict", f'"{child_id}" was launched within this second: try again')
         return Receipt(txn.index)
     return _add_child(txn, parent, child_id, "periodic-job", periodic=None)
+
+
+def note_ended_launches(txn: Transaction) -> None:
+    """Tells each periodic job how those of its launches went that this command has ended."""
+    state = txn.state
+    for key in dict.fromkeys(txn.effects.jobs) if state.feature_level >= HISTORY_LEVEL else ():
+        if (summary := state.summaries.get(key)) is None or summary.status != "dead":
+            continue
+        child = state.job_versions[key][0]
+        parent = state.job((child.namespace, child.parent_id)) if child.parent_id else None
+        if parent is None or not child.id.startswith(f"{parent.id}/periodic-"):
+            continue
+        earlier = state.summaries[parent.key].launches
+        known = next((each for each in earlier if each.job_id == child.id), None)
+        if known and child.stop:  # to tidy a launch away does not change how it went
+            continue
+        launch = Launch(
+            child.id,
+            known.start_time if known else child.submit_time,
+            txn.now_ns,
+            *outcome_of(child, summary),
+        )
+        if known is None or known.outcome != launch.outcome:
+            launches = sorted(
+                [launch, *(each for each in earlier if each is not known)], key=_JOB_ID, reverse=True
+            )
+            txn.update_summary(parent.key, launches=tuple(launches[:KEPT_LAUNCHES]))
 
 
 def dispatch_job(txn: Transaction, command: DispatchJob) -> Receipt:

@@ -15,10 +15,12 @@ from corral.fsm.commands import (
     Refused,
     SetAllocHealth,
 )
+from corral.fsm.conditions.jobs import cause_of_failure
 from corral.fsm.handlers.versions import add_version_from, is_same_spec
-from corral.fsm.levels import RECOVERY_LEVEL
+from corral.fsm.levels import HISTORY_LEVEL, RECOVERY_LEVEL
 from corral.fsm.records.allocation import Allocation, DeploymentStatus
 from corral.fsm.records.deployment import Deployment, GroupProgress
+from corral.fsm.records.job import Rollback
 from corral.fsm.store.state import State
 from corral.fsm.store.transaction import Transaction
 
@@ -259,7 +261,7 @@ def _promote(txn: Transaction, deployment: Deployment, groups: Collection[str]) 
 def _fail(txn: Transaction, deployment: Deployment, reason: str) -> Receipt:
     state, key = txn.state, deployment.job_key
     current, *older = state.job_versions[key]
-    target = None
+    target, cause = None, reason
     if any(group.auto_revert for group in deployment.task_groups.values()):
         target = next((job for job in older if state.summaries[key].notes_on(job.version).stable), None)
         if target is None:
@@ -274,7 +276,13 @@ def _fail(txn: Transaction, deployment: Deployment, reason: str) -> Receipt:
     deployment = txn.update_deployment(deployment, status="failed", status_description=reason)
     if target is None:
         return _evaluate(txn, deployment)
-    return replace(add_version_from(txn, target, target, WATCHER), reverted_to=target.version)
+    receipt = add_version_from(txn, target, target, WATCHER)
+    if state.feature_level >= HISTORY_LEVEL:
+        rollback = Rollback(
+            current.version, target.version, cause_of_failure(state, deployment, cause, txn.now_ns)
+        )
+        txn.note_version(key, current.version + 1, rollback=rollback)
+    return replace(receipt, reverted_to=target.version)
 
 
 def _evaluate(txn: Transaction, deployment: Deployment) -> Receipt:

@@ -236,6 +236,11 @@ class Allocation(Record, frozen=True):
         return self.client_status in ("complete", "failed", "lost")
 
     @property
+    def has_restarted(self) -> bool:
+        """Whether it is live, and a task may have restarted. A search of the bytes spares decoding."""
+        return b"Restarting" in self.packed_task_states and self.live
+
+    @property
     def is_settled(self) -> bool:
         """Whether it has ended, and cannot be kept if its node returns."""
         return self.ended and not self.is_disconnected

@@ -339,12 +339,31 @@ class VersionTag(Record, frozen=True):
     tagged_time: Nanoseconds = 0
 
 
+class Rollback(Record, frozen=True):
+    """Why a version was made by `auto_revert`. It outlives the deployment that failed."""
+
+    from_version: int
+    to_version: int  # of which this version is a copy
+    cause: str
+
+
+class Launch(Record, frozen=True):
+    """How a launch of a periodic job ended. It outlives the launch's own job."""
+
+    job_id: str
+    start_time: int
+    end_time: int
+    outcome: Literal["succeeded", "failed", "stopped"]
+    reason: str = ""
+
+
 class VersionNotes(Record, frozen=True, omit_defaults=True):
     """What is known of a version beside the version itself, which never changes."""
 
     stable: bool = False
     submission: Submission | None = None
     tag: VersionTag | None = None
+    rollback: Rollback | None = None
 
 
 _NO_NOTES = VersionNotes()
@@ -375,6 +394,11 @@ class JobSummary(Record, frozen=True):
     notes: Mapping[int, VersionNotes] = {}  # by version
     scaling_events: Mapping[str, tuple[ScalingEvent, ...]] = {}  # by group, newest first
     last_launch_ns: int = 0
+    launches: tuple[Launch, ...] = ()  # the last few that have ended, newest first
+
+    def total(self, count: str) -> int:
+        """Sums a field of `GroupSummary` over the groups."""
+        return sum(getattr(group, count) for group in self.summary.values())
 
     def notes_on(self, version: int) -> VersionNotes:
         return self.notes.get(version, _NO_NOTES)

@@ -28,7 +28,7 @@ from corral.fsm.records.variable import Variable
 from corral.fsm.records.volume import HostVolume, VolumeClaim
 from corral.fsm.resources.fit import Capacity, Usage
 from corral.fsm.resources.holdings import Holding, Holdings
-from corral.fsm.services import ServiceKey, ServiceRegistration, registrations_of
+from corral.fsm.services import ServiceKey, ServiceRegistration, failing_services, registrations_of
 from corral.fsm.store.containers import Groups, Ledger
 from corral.fsm.store.requests import RecentRequests
 from corral.fsm.store.schema import SCHEMAS, EventTopic, Table, TableSchema
@@ -48,6 +48,7 @@ _KIND = attrgetter(
     "is_held_back",
     "is_disconnected",
 )
+_TASK_STATES = attrgetter("packed_task_states")
 _INDEX, _NODE_ID, _IS_LIVE = attrgetter("index"), attrgetter("node_id"), attrgetter("live")
 
 
@@ -130,6 +131,7 @@ class State:
         self.system_jobs: set[JobKey] = set()  # those that should run; sort them before use
         self.disconnected: Groups[JobKey, str] = Groups()  # ids of allocations; sort these two as well
         self.held_back: Groups[JobKey, str] = Groups()  # of live ones
+        self.suspects: Groups[JobKey, str] = Groups()  # those that may be in trouble, in no order
         self.dependants: Groups[JobKey, JobKey] = Groups()  # the jobs whose `after` names it; sort them
         self._children_by_token: Groups[tuple[str, str, str], str] = Groups()
         self.service_changes = ServiceChanges()
@@ -309,6 +311,9 @@ class State:
         if first.is_disconnected or first.is_held_back:
             for alloc in allocs:
                 self._index_waiting(alloc)
+        if first.client_status != "pending" or any(map(_TASK_STATES, allocs)):
+            for alloc in allocs:
+                self._index_suspect(alloc)
         if not first.live:
             return
         self.holdings.add(first.job, Holding.of_all([each.resources for each in allocs]))
@@ -326,6 +331,7 @@ class State:
         It must keep its node, index and resources. It may come back to life only if its slot is free.
         """
         self.allocs.update(new)
+        self._index_suspect(new)
         was_live, is_live = old.live, new.live
         if (was_live or old.is_disconnected) and not (is_live or new.is_disconnected):
             self.usage[old.node_id].remove(old.resources)
@@ -356,6 +362,10 @@ class State:
             index.discard(alloc.job.key, alloc.id)
             if is_member:
                 index.add(alloc.job.key, alloc.id)
+
+    def _index_suspect(self, alloc: Allocation) -> None:
+        is_suspect = alloc.client_status == "failed" or alloc.has_restarted or failing_services(alloc)
+        (self.suspects.add if is_suspect else self.suspects.discard)(alloc.job.key, alloc.id)
 
     def refresh_services(self, node_id: str) -> list[ServiceRegistration]:
         """Fills in the services on a node anew, with its present properties. Gives those that changed."""
@@ -399,6 +409,7 @@ class State:
             self._allocs_by_job.discard(alloc.job.key, alloc.id)
             self._open_by_node.discard(alloc.node_id, alloc.id)
             self._settled_by_node.discard(alloc.node_id, alloc.id)
+            self.suspects.discard(alloc.job.key, alloc.id)
 
     def set_aside(self, settled: Iterable[Allocation]) -> None:
         """Takes allocations that have ended for good out of the way of those that have not."""
@@ -430,6 +441,7 @@ class State:
         """Undoes `update_alloc`, however far it got. Call `recount` afterwards."""
         self.allocs.update(old)
         self._index_waiting(old)
+        self._index_suspect(old)
         self._register_services(old)
 
     def recount(self, allocs: Sequence[Allocation]) -> None:

@@ -49,7 +49,8 @@ def contents(state):
             for group in job.task_groups
         ],
         "waiting": [
-            sorted((key, sorted(each[key])) for key in each) for each in (state.disconnected, state.held_back)
+            sorted((key, sorted(each[key])) for key in each)
+            for each in (state.disconnected, state.held_back, state.suspects)
         ],
         "live": [state.has_live_alloc(key) for key in keys],
     }

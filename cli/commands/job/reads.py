@@ -7,7 +7,7 @@ import click
 from corral.cli.commands import ids
 from corral.cli.show import causes, listings
 from corral.cli.show.diff import job_diff
-from corral.cli.show.tables import Columns, Json, ago, command, fields, heading, short, table
+from corral.cli.show.tables import Columns, Json, ago, command, fields, heading, short, status, table
 from corral.cli.terminal import Line, Styled, relay, say_json
 from corral.cli.verbs import CommandOutput, acts, json_option, reads
 from corral.sdk import Client
@@ -28,10 +28,18 @@ _JOB: Columns = {
     "Submitter": lambda job: job.get("Submitter") or None,
     "Runs as": lambda job: job.get("UnixUser") or None,
     "Status": listings.job_status,
-    "Reason": "StatusDescription",
+    "Reason": lambda job: job.get("Reason") or job["StatusDescription"],
+    "Next launch": lambda job: ago(job.get("NextLaunch")),
 }
 _SUMMARY: Columns = {"Group": "Name"} | {
     name: name for name in ("Queued", "Starting", "Running", "Complete", "Failed", "Lost", "Unknown")
+}
+_LAUNCHES: Columns = {
+    "ID": "JobID",
+    "Started": lambda each: ago(each["StartTime"]),
+    "Ended": lambda each: ago(each["EndTime"]),
+    "Outcome": lambda each: status(each["Outcome"]),
+    "Reason": "Reason",
 }
 _VERSION: Columns = {
     "Version": "Version",
@@ -39,6 +47,9 @@ _VERSION: Columns = {
     "Stopped": "Stop",
     "Submitted": lambda job: ago(job["SubmitTime"]),
     "Tag": lambda job: (job["VersionTag"] or {}).get("Name"),
+    "Rolled back": lambda job: (
+        job.get("Rollback") and "from version {FromVersion}. {Cause}".format(**job["Rollback"])
+    ),
 }
 
 
@@ -66,13 +77,16 @@ def show_status(api: Client, prefix: str | None) -> CommandOutput:
 
 def _status_lines(api: Client, found: Json) -> Iterator[Line]:
     job, deployment = found["Job"], found["LatestDeployment"]
-    yield from fields(job, _JOB)
+    yield from fields({**found["Summary"], **job}, _JOB)
     if reasons := job.get("NeedsNewVersion"):
         yield from heading("Needs a new version")
         yield "This version does not run as written, and would be refused if it were submitted:"
         yield from (Styled(f"  {reason}", "yellow") for reason in reasons)
     if "/" in listings.job_type(job):
         children = [each for each in api.jobs.list(f"{job['ID']}/") if each["ParentID"] == job["ID"]]
+        if launches := found["Summary"].get("Launches"):
+            yield from heading("Launches that have ended")
+            yield from table(launches, _LAUNCHES)
         yield from heading("Children")
         yield from table(listings.newest_first(children), listings.JOBS, most=SHOWN_ROWS)
         return
