@@ -27,6 +27,7 @@ async def report(jobs_each, count):
             lab.submit(*(gpu_job(f"job{number}", team, count=count) for number in range(jobs_each)))
         await lab.settle(60)
         gc.collect()
+        gc.freeze()  # as a server keeps its state out of the scans for cycles
         random, costs = Random(0), []
         for _ in range(COMPLETIONS):
             alloc = random.choice(lab.running())

@@ -149,7 +149,7 @@ async def test_a_failure_is_past_a_while_after_it_was_replaced(api, monkeypatch)
     question = "ui/failing?job=default/web&job=default/unreplaced"
     assert await api.get(question) == ["default/web", "default/unreplaced"]
 
-    monkeypatch.setattr("corral.api.views.overviews.FAILING_FOR_NS", 0)
+    monkeypatch.setattr("corral.fsm.conditions.allocs.FAILING_FOR_NS", 0)
 
     assert await api.get(question) == ["default/unreplaced"]
 

@@ -18,7 +18,9 @@ async def test_a_job_is_registered_placed_and_read_back(api):
     summary = await api.get("job/web/summary")
     assert summary["Summary"]["g"]["Starting"] == 2
     (stub,) = await api.get("jobs?meta=true")
-    assert (stub["JobSummary"], stub["Periodic"], stub["Meta"]) == (summary, False, {"team": "a"})
+    assert stub["JobSummary"].items() < summary.items()
+    assert (stub["Condition"], summary["Condition"]) == ("deploying", "deploying")
+    assert (stub["Periodic"], stub["Meta"]) == (False, {"team": "a"})
     allocs = await api.get("job/web/allocations")
     assert sorted(alloc["Name"] for alloc in allocs) == ["web.g[0]", "web.g[1]"]
     assert {(alloc["NodeID"], alloc["NodeName"]) for alloc in allocs} == {(node["ID"], "worker")}
