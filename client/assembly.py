@@ -88,7 +88,16 @@ async def assemble(
             Watches({"servers": own, "consul": consul, "vault": issuers.secrets}),
             volumes,
             held.enter_context(closing(Networks(settings, state_dir))),
-            DiskExchange(servers, node.id, AllocDirCollector(alloc_root(data_dir), settings.keep_allocs)),
+            DiskExchange(
+                servers,
+                node.id,
+                AllocDirCollector(
+                    alloc_root(data_dir),
+                    settings.keep_allocs,
+                    settings.keep_logs_s,
+                    settings.keep_failed_logs_s,
+                ),
+            ),
             resolver,
             issuers,
             registrar,

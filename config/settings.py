@@ -18,6 +18,8 @@ from corral.config.volumes import DeclaredVolume, read_host_volumes
 DEFAULT_HTTP = Address("127.0.0.1", 4646)
 DEFAULT_RAFT = Address("127.0.0.1", 4647)
 DEFAULT_GANG_WAIT_S = 30.0
+DEFAULT_KEEP_LOGS_S = 24 * 3600.0
+DEFAULT_KEEP_FAILED_S = 72 * 3600.0  # on servers and on nodes, since logs are found through the servers
 DEFAULT_VAULT_AUDIENCE = ("vault.io",)
 DEFAULT_SYSFS = Path("/sys")
 DEFAULT_CGROUPS = Path("/sys/fs/cgroup")
@@ -124,6 +126,12 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     keep_jobs_s: Annotated[
         float, Setting(values.duration_s, "DURATION", "How long stopped and finished jobs are kept.")
     ] = field(default=4 * 3600.0, name="keep_jobs")
+    keep_failed_s: Annotated[
+        float,
+        Setting(
+            values.duration_s, "DURATION", "How long a batch job with failures and its allocations are kept."
+        ),
+    ] = field(default=DEFAULT_KEEP_FAILED_S, name="keep_failed")
     keep_nodes_s: Annotated[
         float, Setting(values.duration_s, "DURATION", "How long nodes that are down are kept.")
     ] = field(default=24 * 3600.0, name="keep_nodes")
@@ -332,8 +340,14 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
         Setting(values.boolean, "BOOL", "Refuse to start without cgroups.", default="true for root"),
     ] = None
     keep_allocs: Annotated[
-        int, Setting(values.count, "N", "How many ended allocations keep their files.")
+        int, Setting(values.count, "N", "How many ended allocations keep all their files.")
     ] = 50
+    keep_logs_s: Annotated[
+        float, Setting(values.duration_s, "DURATION", "How long older ones keep their logs, from their end.")
+    ] = field(default=DEFAULT_KEEP_LOGS_S, name="keep_logs")
+    keep_failed_logs_s: Annotated[
+        float, Setting(values.duration_s, "DURATION", "How long those that failed do, if that is longer.")
+    ] = field(default=DEFAULT_KEEP_FAILED_S, name="keep_failed_logs")
     artifact_max_mb: Annotated[
         int, Setting(values.count, "MB", "The largest artifact, packed or unpacked.")
     ] = 102_400

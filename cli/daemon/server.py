@@ -53,7 +53,9 @@ async def _serve(settings: ServerSettings) -> None:
         previous_keys=keys.previous,
         heartbeat_ttl_s=settings.heartbeat_ttl_s,
         gang_wait_s=settings.gang_wait_s,
-        retention=Retention(settings.keep_history_s, settings.keep_jobs_s, settings.keep_nodes_s),
+        retention=Retention(
+            settings.keep_history_s, settings.keep_jobs_s, settings.keep_nodes_s, settings.keep_failed_s
+        ),
         clock=Clock(),
         disk=LocalDisk(settings.data_dir),
         network=TlsNetwork(TcpNetwork(), tls) if tls else TcpNetwork(),

@@ -1,8 +1,8 @@
 """Watches the disk that allocations share, and frees room when it is nearly full.
 
 An allocation may outgrow its `ephemeral_disk` for as long as there is room. When there is not, what costs
-least goes first: the files of ended allocations, then their logs, then the running allocation that is
-furthest over. Logs and running allocations go only where that can help.
+least goes first: the files of ended allocations, then their logs (the failed last), then the running
+allocation that is furthest over. Logs and running allocations go only where that can help.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import logging
 import math
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,20 +92,23 @@ class DiskGuard:
         usage = await self._measure()
         if not self._is_nearly_full():  # measuring takes a while
             return False
-        ended = sorted(
+        with_files = sorted(
             (name for name in self._collector.names if usage.used.get(name, 0) >= _MB),
             key=usage.used.__getitem__,
             reverse=True,
         )
+        logs = sorted(  # the largest first, and of the small ones the oldest
+            (name for name in self._collector.log_sizes() if usage.used.get(name)),
+            key=lambda name: (self._collector.has_failed(name), -(usage.used[name] // _MB)),
+        )
         if self._evicted in usage.over:  # its files go once it has ended, and nothing else goes before
             self._evict(self._evicted, usage)
-        elif with_files := [name for name in ended if not self._collector.has_only_logs(name)]:
+        elif with_files:
             for name in with_files:
-                if self._is_nearly_full():
+                if self._is_nearly_full() and name in self._collector.names:
                     await self._collector.free(name)
-        elif ended and self._should_logs_go(usage, sum(usage.used[name] for name in ended)):
-            self._last_logs = usage, usage.used[ended[0]]
-            await self._collector.free(ended[0])
+        elif logs and self._should_logs_go(usage, sum(usage.used[name] for name in logs)):
+            await self._free_logs(logs, usage)
         elif self._can_eviction_help(usage):
             self._evict(max(usage.over, key=usage.over.__getitem__), usage)
         else:
@@ -118,6 +121,16 @@ class DiskGuard:
             return False
         self._has_warned = False
         return True
+
+    async def _free_logs(self, names: Sequence[str], usage: _DiskUsage) -> None:
+        """Removes the first one's logs, and the small ones that follow for as long as room is short."""
+        freed = 0
+        for name in names:
+            if freed and (usage.used[name] >= _MB or usage.free + freed >= self._margin()):
+                break
+            freed += usage.used[name]
+            await self._collector.free(name)
+        self._last_logs = usage, freed
 
     def _should_logs_go(self, usage: _DiskUsage, logs: int) -> bool:
         """Whether to remove the logs of ended allocations, which hold this much, can end the shortage."""
@@ -155,6 +168,7 @@ class DiskGuard:
             self._root,
             {*self._live(), *self._collector.names, *self._collector.kept} if self._root.exists() else (),
         )
+        used |= self._collector.log_sizes()  # which no longer change
         over = {name: used.get(name, 0) - _promised_bytes(runner) for name, runner in self._live().items()}
         over = {name: excess for name, excess in over.items() if excess > 0}
         return _DiskUsage(time.monotonic(), self._total_and_free()[1], used, over)

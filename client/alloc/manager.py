@@ -230,6 +230,7 @@ class AllocManager:
             await runner.hooks.clean_up()
             self._end(runner.alloc.id, "failed", "The node agent met an internal error, which is in its log")
         del self._runners[runner.alloc.id]
-        self.collector.add(runner.alloc.id)
+        report = self._state.reports.get(runner.alloc.id)
+        self.collector.add(runner.alloc.id, has_failed=report is None or report.client_status != "complete")
         if not self._closed:
             self._start_what_fits()

@@ -135,6 +135,11 @@ class AllocDir:
                 for path in set(folder.glob("*")) - {kept}:
                     trees.remove(path)
 
+    @property
+    def has_only_logs(self) -> bool:
+        """Whether its tasks' directories are gone, so that nothing says which tasks it had."""
+        return all(each == self.shared for each in self.root.glob("*"))
+
     def remove(self) -> None:
         """Removes the whole directory. Raises OSError."""
         kernel.unmount_all(self.root)  # or what a task has mounted here would be emptied too

@@ -31,7 +31,9 @@ class Target(NamedTuple):
             if name not in names:
                 raise invalid(f"unknown task name {quoted(name)}{did_you_mean(name, names)}")
         elif (
-            folder_fault(name) or name == self.directory.shared.name or not self.directory.task(name).is_dir()
+            folder_fault(name)
+            or name == self.directory.shared.name
+            or not (self.directory.task(name).is_dir() or self.directory.has_only_logs)
         ):
             raise invalid(f"unknown task name {quoted(name)}")
 

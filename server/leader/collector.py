@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from corral.fsm.commands import Collect, Cutoffs, FinishRestore
 from corral.fsm.handlers import garbage
 from corral.fsm.records.base import HOUR, SECOND
-from corral.fsm.records.job import JobSummary
+from corral.fsm.records.job import JobKey, JobSummary
 from corral.fsm.store.schema import SCHEMAS, Table, kept_for_ever
 from corral.fsm.store.state import State
 from corral.server.faults import Faults
@@ -30,6 +30,7 @@ class Retention:
     history_s: float = 3600.0  # evaluations and allocations
     job_s: float = 4 * 3600.0
     node_s: float = 24 * 3600.0
+    failed_s: float = 0.0  # a batch job with failures, and its allocations, if that is longer
 
 
 async def collect(
@@ -38,6 +39,15 @@ async def collect(
     """Makes one pass, in slices. Jobs go first and nodes last, as each step can free records for the next."""
     ages_s = retention.history_s, retention.job_s, retention.node_s
     cutoffs = Cutoffs(*(max(0, now_ns - round(age_s * SECOND)) for age_s in ages_s))
+    failed_ns = max(0, now_ns - round(retention.failed_s * SECOND))
+    of_failures = cutoffs
+    if retention.failed_s:
+        of_failures = Cutoffs(
+            min(cutoffs.history_ns, failed_ns), min(cutoffs.job_ns, failed_ns), cutoffs.node_ns
+        )
+
+    def cutoffs_of(key: JobKey) -> Cutoffs:
+        return of_failures if _has_failures(state, key) else cutoffs
 
     async def sweep(
         records: Iterable[T],
@@ -70,7 +80,9 @@ async def collect(
 
     await sweep(
         state.summaries,
-        lambda key: garbage.job_is_garbage(state, key, cutoffs) and not _has_tag(state.summaries[key]),
+        lambda key: (
+            garbage.job_is_garbage(state, key, cutoffs_of(key)) and not _has_tag(state.summaries[key])
+        ),
         lambda keys: Collect(cutoffs, jobs=tuple(keys)),
         JOBS_PER_WRITE,
     )
@@ -86,7 +98,7 @@ async def collect(
     )
     await sweep(
         state.allocs.by_id.values(),
-        lambda alloc: garbage.alloc_is_garbage(state, alloc, cutoffs),
+        lambda alloc: garbage.alloc_is_garbage(state, alloc, cutoffs_of(alloc.job.key)),
         lambda allocs: Collect(cutoffs, alloc_ids=tuple(each.id for each in allocs)),
     )
     for name, schema in SCHEMAS.items():
@@ -97,6 +109,14 @@ async def collect(
         lambda node: garbage.node_is_garbage(state, node, cutoffs),
         lambda nodes: Collect(cutoffs, node_ids=tuple(each.id for each in nodes)),
     )
+
+
+def _has_failures(state: State, key: JobKey) -> bool:
+    """Whether it is a batch job whose logs its owner may want to read, or that may be retried."""
+    if (job := state.job(key)) is None or job.type != "batch":
+        return False
+    summary = state.summaries[key]
+    return summary.run.outcome == "failed" or any(group.failed for group in summary.summary.values())
 
 
 def _has_tag(summary: JobSummary) -> bool:

@@ -29,7 +29,13 @@ class Node:
 
     @property
     def names(self):
-        return list(self.logs)
+        return [name for name in self.logs if name in self.files]
+
+    def log_sizes(self):
+        return {name: int(size * MB) for name, size in self.logs.items() if name not in self.files}
+
+    def has_failed(self, name):
+        return name.startswith("failed")
 
     async def sizes(self, root, names):
         return {name: (self.files.get(name, 0) + self.logs.get(name, 0)) * MB for name in names}
@@ -123,3 +129,10 @@ async def test_nothing_goes_for_a_disk_that_something_else_has_filled(new_node, 
 
     assert await node.watch() == []
     assert caplog.text.count("by enough to be the cause") == 1
+
+
+async def test_small_logs_go_too_the_oldest_first_and_those_of_the_failed_last(new_node):
+    node = await new_node(1000, other=946)
+    node.logs |= {"failed-large": 2} | {f"n{number}": 0.5 for number in range(7)}
+
+    assert await node.watch() == ["logs of n0", "logs of n1", "logs of n2"]

@@ -37,6 +37,7 @@ class Scene:
             on_exit="stop",
             raw_exec=True,
             keep_allocs=0,
+            keep_logs_s=0.01,
             docker_socket=self.root / "no-engine",
         )
         running = self.agents[name] = AsyncExitStack()

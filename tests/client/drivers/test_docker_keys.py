@@ -191,7 +191,7 @@ def container(script, name="t", **config):
 async def test_a_host_volume_is_mounted_and_outlives_the_allocation(idle_bench, servers, engine, tmp_path):
     (data := tmp_path / "volume").mkdir()
     volumes = read_host_volumes(f"data={data}")
-    await idle_bench.start(docker_socket=engine.socket, host_volumes=volumes, keep_allocs=1)
+    await idle_bench.start(docker_socket=engine.socket, host_volumes=volumes, keep_allocs=1, keep_logs_s=0.01)
 
     async def run(script, **mount):
         fields = with_volume(task := container(script), "/data", **mount)

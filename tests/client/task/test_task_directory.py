@@ -143,7 +143,7 @@ async def test_disabled_logs_are_not_kept(bench, servers):
 
 
 async def test_only_the_newest_ended_allocations_keep_their_directories(idle_bench, servers, tmp_path):
-    await (bench := idle_bench).start(keep_allocs=2, on_exit="keep")
+    await (bench := idle_bench).start(keep_allocs=2, keep_logs_s=0.01, on_exit="keep")
     await servers.reaches(live := servers.place(shell("t", SLEEPER)), "running")
     script = f'ln -s "{tmp_path}" out; mkdir -p locked/in; chmod 500 locked'
     ended = []
@@ -156,7 +156,7 @@ async def test_only_the_newest_ended_allocations_keep_their_directories(idle_ben
 
     await eventually(lambda: present() == {live, *ended[2:]})
     await bench.stop()
-    agent = await bench.start(keep_allocs=1)
+    agent = await bench.start(keep_allocs=1, keep_logs_s=0.01)
     await eventually(lambda: present() == {live, ended[3]})
     await agent.route_context.allocations.collect()
     assert present() == {live} and bench.trail_path.exists()

@@ -16,7 +16,7 @@ from corral.fsm.commands import (
 from corral.fsm.records.job import VersionTag
 from corral.fsm.store import requests
 from corral.server.leader.collector import Retention
-from support.builders import make_job, make_node, report_of
+from support.builders import batch_group, batch_job, make_job, make_node, report_of
 from support.cluster import Cluster
 from support.leading import Leading
 from support.machine import Machine
@@ -159,3 +159,19 @@ async def test_memory_and_disk_stay_flat_under_endless_churn(monkeypatch):
     assert later.records == warm.records == (1, 1, 0, 0)
     assert later.disk_bytes < warm.disk_bytes + 3 * tuning["segment_bytes"]  # each trims whole files
     assert later.memory_bytes < 1.15 * warm.memory_bytes
+
+
+@virtual_time
+async def test_a_batch_job_with_failures_is_kept_longer_with_its_allocations():
+    async with Leading(make_node("a"), retention=Retention(10, 40, 1e6, failed_s=200)) as cluster:
+        for name, status in (("good", "complete"), ("bad", "failed")):
+            cluster.submit(batch_job(batch_group(), name=name))
+            await cluster.settle()
+            cluster.do(report_of(cluster.live(name)[0], status))
+
+        seen = []
+        for wait_s in (30, 150, 40):
+            await asyncio.sleep(wait_s)
+            seen.append(sorted(alloc.job.id for alloc in cluster.state.allocs.by_id.values()))
+
+        assert seen == [["bad", "good"], ["bad"], []] and not cluster.state.summaries
