@@ -19,8 +19,9 @@ job = LazyGroup(
         "commands.alloc_exec": "action",
         "commands.job.files": "init parse plan run validate",
         "commands.job.reads": "allocs deployments explain history inspect status",
-        "commands.job.actions": "dispatch eval periodic promote revert scale start stop",
+        "commands.job.actions": "dispatch eval periodic promote retry revert scale start stop",
         "commands.job.restart": "restart",
+        "commands.job.wait": "wait",
     },
 )
 operator = LazyGroup(

@@ -20,6 +20,7 @@ from corral.fsm.reschedule import reschedule_delay
 
 FIRST_BACKOFF_NS, LONGEST_BACKOFF_NS = 10 * SECOND, 6 * MINUTE
 CUT_SHORT = "Stopped with its gang before it had finished"  # the client description of such a member
+RETRIED = "alloc failed, and a user had its index run again"  # the desired description of such a one
 
 Latest = Mapping[int, Allocation]  # by index
 
@@ -75,9 +76,20 @@ def has_succeeded(job: Job, alloc: Allocation | None) -> bool:
     return alloc is not None and _counts_for(job, alloc) and alloc.client_status == "complete"
 
 
+def has_failed(job: Job, alloc: Allocation) -> bool:
+    return _counts_for(job, alloc) and alloc.client_status == "failed"
+
+
+def awaits_retry(job: Job, alloc: Allocation | None) -> bool:
+    """Whether a user has asked for its index to run again, and nothing has replaced it yet."""
+    if alloc is None or alloc.desired_description != RETRIED:
+        return False
+    return alloc.job.job_modify_index == job.job_modify_index and not alloc.next_allocation
+
+
 def is_given_up(job: Job, group: TaskGroup, alloc: Allocation | None) -> bool:
     """Whether an index has failed for good. With a backoff limit, only one that ran out of time does."""
-    if alloc is None or not _counts_for(job, alloc) or alloc.client_status != "failed":
+    if alloc is None or not has_failed(job, alloc):
         return False
     return is_final_timeout(group, alloc) or (
         group.backoff_limit is None and reschedule_delay(group.reschedule_policy, alloc) is None
@@ -94,13 +106,19 @@ def _counts_for(job: Job, alloc: Allocation) -> bool:
 
 
 def may_run(job: Job, group: TaskGroup, latest: Latest) -> list[int]:
-    """Returns the lowest unfinished indexes. One that waits to be tried again keeps its place."""
+    """Returns the lowest unfinished indexes. One that waits to be tried again keeps its place.
+
+    Those that a user retries wait for a free place, so that they stop none that has begun.
+    """
     unfinished = (
         index
         for index in range(group.count)
         if not has_succeeded(job, alloc := latest.get(index)) and not is_given_up(job, group, alloc)
     )
-    return list(islice(unfinished, group.width))
+    if not any(awaits_retry(job, alloc) for alloc in latest.values()):
+        return list(islice(unfinished, group.width))
+    in_turn = sorted(unfinished, key=lambda index: index not in latest or awaits_retry(job, latest[index]))
+    return sorted(in_turn[: group.width])
 
 
 def judge(job: Job, allocs: Iterable[Allocation]) -> BatchResult | None:

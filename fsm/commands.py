@@ -137,6 +137,14 @@ class EvaluateJob(_Command, frozen=True):
     force_reschedule: bool = False
 
 
+class RetryJob(_Command, frozen=True):
+    """Run the failed indexes of a batch job again."""
+
+    since_level = SHARE_LEVEL
+
+    key: JobKey
+
+
 class DispatchJob(_Command, frozen=True):
     key: JobKey
     meta: Mapping[str, str] = {}

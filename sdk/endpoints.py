@@ -57,16 +57,17 @@ class Endpoints:
         while True:
             wait_s = math.ceil(min(30, max(deadline - time.monotonic(), 1)))
             watch = partial(self._transport.watch, f"/v1/{path}", after=index, wait_s=wait_s, **self._query())
-            record, index = with_retries(watch) if index else watch()
+            patience_s = min(PATIENCE_S, deadline - time.monotonic())
+            record, index = with_retries(watch, patience_s) if index else watch()
             if record["Status"] not in unfinished:
                 return record
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{path} is still {record['Status']} after {timeout_s} s")
 
 
-def with_retries(read: Callable[[], T]) -> T:
+def with_retries(read: Callable[[], T], patience_s: float = PATIENCE_S) -> T:
     """Retries a read through an election or a restart, for a caller that is waiting anyway."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + patience_s
     while True:
         try:
             return read()

@@ -45,6 +45,10 @@ class Jobs(Endpoints):
         body = {"EvalOptions": {"ForceReschedule": force_reschedule}}
         return cast(r.Receipt, self._put(_job(job_id, "evaluate"), body))
 
+    def retry_failed(self, job_id: str) -> r.Receipt:
+        """Runs a batch job's failed indexes again, and none that has succeeded."""
+        return cast(r.Receipt, self._put(_job(job_id, "retry"), {"Failed": True}))
+
     def dispatch(
         self, job_id: str, *, meta: Mapping[str, str] = {}, payload: bytes = b"", idempotency_token: str = ""
     ) -> r.Dispatched:

@@ -73,6 +73,10 @@ class _Evaluate(Record, frozen=True):
     eval_options: _EvalOptions = _EvalOptions()
 
 
+class _Retry(Record, frozen=True):
+    failed: bool = False
+
+
 class _Dispatch(Record, frozen=True):
     meta: Mapping[str, str] = {}
     payload: bytes = b""
@@ -87,6 +91,7 @@ _OF_PATH = ("JobID", "JobName", "Name", "ConsulToken", "VaultToken")
 _REVERT, _STABLE = Decoder(_Revert, ignored=_OF_PATH), Decoder(_Stable, ignored=_OF_PATH)
 _TAG, _SCALE = Decoder(_Tag, ignored=_OF_PATH), Decoder(_Scale, ignored=_OF_PATH)
 _EVALUATE, _DISPATCH = Decoder(_Evaluate, ignored=_OF_PATH), Decoder(_Dispatch, ignored=_OF_PATH)
+_RETRY = Decoder(_Retry, ignored=_OF_PATH)
 
 
 async def validate(call: Call) -> web.Response:
@@ -215,6 +220,17 @@ async def evaluate(call: Call) -> web.Response:
         check_may_act_as(call.rights, call.server.state.job(call.job_key))
     receipt = await call.server.write(commands.EvaluateJob(call.job_key, options.force_reschedule))
     return job_write_reply(receipt, Warnings="")
+
+
+async def retry(call: Call) -> web.Response:
+    if not (await call.body(lambda body: _RETRY.decode(body or b"{}"))).failed:
+        raise invalid("Failed: must be true, since only failed indexes can be retried")
+    await call.catch_up(even_if_stale=True)
+    if job := call.server.state.job(call.job_key):
+        check_may_mount(call.rights, job)
+        check_may_act_as(call.rights, job)
+        check_namespace_allows(job, call.server.state)
+    return job_write_reply(await call.server.write(commands.RetryJob(call.job_key)), Warnings="")
 
 
 async def dispatch(call: Call) -> web.Response:

@@ -70,6 +70,7 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("PUT", "/v1/job/{id...}/stable", job_actions.mark_stable, SUBMIT_JOB),
     Route("PUT", "/v1/job/{id...}/tag", job_actions.tag, SUBMIT_JOB),
     Route("DELETE", "/v1/job/{id...}/tag", job_actions.tag, SUBMIT_JOB),
+    Route("PUT", "/v1/job/{id...}/retry", job_actions.retry, SUBMIT_JOB),
     Route("PUT", "/v1/job/{id...}/evaluate", job_actions.evaluate, SUBMIT_JOB),
     Route("PUT", "/v1/job/{id...}/dispatch", job_actions.dispatch, needs.in_namespace("dispatch-job")),
     Route("PUT", "/v1/job/{id...}/force", job_actions.force_launch, _LAUNCH_JOB),

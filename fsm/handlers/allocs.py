@@ -28,7 +28,8 @@ def stop_alloc(txn: Transaction, command: StopAlloc) -> Receipt:
 
 def check_may_retry(state: State, key: JobKey) -> None:
     if (summary := state.summaries.get(key)) and (outcome := summary.run.outcome):
-        raise Refused("conflict", f'job "{key[1]}" has {outcome}, and only a new version runs it again')
+        hint = ". `corral job retry --failed` runs its failed indexes" if outcome == "failed" else ""
+        raise Refused("conflict", f'job "{key[1]}" has {outcome}, and only a new version runs it again{hint}')
 
 
 def displace(txn: Transaction, alloc: Allocation, reason: str, **changes: object) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 
+from corral.fsm.batch import awaits_retry
 from corral.fsm.commands import Collect, Cutoffs, Receipt
 from corral.fsm.disks import is_awaited
 from corral.fsm.records.allocation import Allocation
@@ -59,6 +60,8 @@ def alloc_is_garbage(state: State, alloc: Allocation, cutoffs: Cutoffs) -> bool:
         return False
     # The last word on its index, be it "done" or "failed for good". Without it, the index would run again.
     job = state.job(alloc.job.key)
+    if job is not None and awaits_retry(job, alloc):
+        return False
     is_current = job is not None and job.job_modify_index == alloc.job.job_modify_index
     is_model = job is not None and _decides_next_version(state, job, alloc)
     if alloc.job.is_system and ((node := state.nodes.get(alloc.node_id)) is None or node.status == "down"):

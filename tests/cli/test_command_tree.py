@@ -15,7 +15,7 @@ NOT_READS = {
     *("client", "dev", "completion", "init", "run", "stop", "start", "scale", "revert", "dispatch", "force"),
     *("eval", "promote", "pause", "resume", "fail", "restart", "signal", "drain", "eligibility", "apply"),
     *("delete", "purge", "gc", "set-config", "save", "restore", "recover", "add-peer", "remove-peer"),
-    *("transfer-leadership", "salvage", "join", "rotate", "exec", "action", "replay"),
+    *("transfer-leadership", "salvage", "join", "rotate", "exec", "action", "replay", "retry", "wait"),
 }
 OFFLINE = {"client", "dev", "completion", "job init", "job parse", "metricset list", "topology merge"}
 OFFLINE |= {"node join", "operator raft recover", "operator raft salvage", "operator snapshot inspect"}

@@ -113,6 +113,12 @@ def _stop_alloc(random, state):
     return alloc and c.StopAlloc(alloc.id)
 
 
+def _retry(random, state):
+    failing = (key for key, each in state.summaries.items() if any(g.failed for g in each.summary.values()))
+    key = _one_of(random, (key for key in failing if state.job(key).type == "batch"))
+    return key and c.RetryJob(key)
+
+
 def _configure(random, _state):
     preemption = PreemptionConfig(*(random.random() < 0.7 for _ in range(4)))
     return c.ConfigureScheduler(SchedulerConfig(random.choice(["binpack", "spread"]), preemption))
@@ -142,6 +148,7 @@ _MAKERS = {
     _revert: 1,
     _drain: 3,
     _stop_alloc: 1,
+    _retry: 2,
     _configure: 1,
     _make_children: 1,
     _set_variable: 1,

@@ -97,6 +97,17 @@ def dispatch(
     _announce(api, f'Dispatched job "{receipt["DispatchedJobID"]}"', receipt, detach)
 
 
+@click.command()
+@click.option("--failed", is_flag=True, help="The indexes that failed. Required.")
+@_changes_job
+def retry(api: Client, prefix: str, failed: bool, detach: bool) -> None:
+    """Run a batch job's failed indexes again, and none that has succeeded."""
+    if not failed:
+        raise click.UsageError("say what to run again, with --failed")
+    api, job_id = ids.find_job_to_change(api, prefix)
+    _announce(api, f'Retrying job "{job_id}"', api.jobs.retry_failed(job_id), detach)
+
+
 @click.command("eval")
 @click.option("--force-reschedule", is_flag=True, help="Replace failed allocations without their delay.")
 @_changes_job

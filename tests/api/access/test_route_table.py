@@ -70,6 +70,7 @@ TABLE = {
     "node": "GET node/ID/volumes node/ID/disks node/ID/disk-sources node/ID/catalogue",
     "writer": """
         PUT jobs job/ID job/ID/plan job/ID/revert job/ID/stable job/ID/tag job/ID/evaluate allocation/ID/stop
+        PUT job/ID/retry
         PUT deployment/promote/ID deployment/pause/ID deployment/fail/ID deployment/allocation-health/ID
         PUT client/allocation/ID/restart client/allocation/ID/signal client/allocation/ID/gc
         GET client/fs/ls/ID client/fs/stat/ID client/fs/cat/ID client/fs/readat/ID client/fs/stream/ID

@@ -68,6 +68,9 @@ async def test_only_its_own_jobs_may_be_changed_or_entered(admin, alice, is_own)
         await alice.status("PUT", "job/asked/dispatch", {}),
         await alice.status("PUT", "job/timed/periodic/force", {}),
     ]
+    assert await alice.status("PUT", "job/web/retry", {"Failed": True}) == (
+        400 if is_own else 403
+    )  # no batch job
     alice.headers["X-Corral-Rehearsal"] = "true"  # as a node asks for its own callers
     may_enter = await alice.status("GET", f"client/allocation/{alloc['ID']}/exec?task=t")
 

@@ -515,3 +515,20 @@ def test_a_batch_job_that_queues_or_is_held_is_no_error(run, tmp_path):
     for name in ("second", "huge", "first"):
         run(f"job stop {name}")
     assert "but that job was stopped" in run("job run third", 1)
+
+
+@pytest.mark.parametrize("gang", [False, True])
+def test_a_batch_job_that_waits_for_its_namespaces_limit_is_no_error(run, tmp_path, gang):
+    def submit(name, memory_mb, code=0):
+        task = {"Resources": {"MemoryMB": memory_mb}}
+        return run(
+            f"job run {job_file(tmp_path, name, 'sleep 600', task=task, Gang=gang, Namespace=team)}", code
+        )
+
+    run(f"namespace apply --limit memory=100 {(team := f'limited-{gang:d}')}")
+
+    assert "is placed" in submit("first", 80)
+    assert "is queued" in submit("second", 80)
+    assert "is queued" not in submit("too-large", 120, 2)
+    for name in ("too-large", "second", "first"):
+        run(f"job stop --namespace {team} {name}")

@@ -146,6 +146,7 @@ SAMPLES = {
     "PUT job/{id...}/stable": Sample("web", ({"JobVersion": 0, "Stable": True},)),
     "PUT job/{id...}/tag": Sample("web/versions/new", ({"Version": 1, "Description": "d"},)),
     "DELETE job/{id...}/tag": Sample("web/versions/old"),
+    "PUT job/{id...}/retry": Sample("failed", ({"Failed": True},)),
     "PUT job/{id...}/evaluate": Sample("web", ({"EvalOptions": {"ForceReschedule": True}},)),
     "PUT job/{id...}/dispatch": Sample("parameterized", (_DISPATCH,), query={"idempotency_token": "t"}),
     "PUT job/{id...}/force": Sample("periodic/periodic"),

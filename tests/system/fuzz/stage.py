@@ -59,6 +59,9 @@ class Stage:
         await api.put("node/pool/spare", {})
         await api.put("var/a/old", {"Items": {"k": "v"}})
         made = await api.put("volume/host/create", {"Volume": samples.volume("old")})
+        await api.put("jobs", {"Job": job_json("failed", Type="batch", group={"BackoffLimit": 0})})
+        await self.settle()
+        await self.report("failed")
         others = (
             samples.stateful("stateful"),
             job_json("plain", Type="batch"),
