@@ -11,6 +11,7 @@ from corral.api.routes.queue import entry_of
 from corral.fsm.commands import Refused
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.job import BatchRun, Job
+from corral.fsm.shares import share_of
 from corral.fsm.store.view import JobView
 from corral.server.errors import Busy, Unavailable
 from corral.server.queue_messages import QueueEntry
@@ -27,9 +28,11 @@ async def explain_job(call: Call) -> web.Response:
     index, summary = state.index, state.summaries[job.key]
     view, entry = JobView(state, job), await _place_in_queue(call, job)
     groups = await asyncio.to_thread(explain, view)
+    limit = share_of(state, job.namespace).limit
+    exceeds_limit = entry is not None and any(entry.asks[name] > most for name, most in limit.items())
     reasons = (
         _reason(job, summary.run, groups),
-        _of_the_queue(entry, call.server.clock.time_ns()) if entry else "",
+        _of_the_queue(entry, call.server.clock.time_ns(), exceeds_limit) if entry else "",
     )
     answer = {"JobID": job.id, "Namespace": job.namespace, "Version": job.version, "Status": summary.status}
     answer |= {
@@ -37,6 +40,7 @@ async def explain_job(call: Call) -> web.Response:
         "Gang": job.is_gang,
         "Groups": groups,
         "Queue": entry,
+        "ExceedsLimit": exceeds_limit,
     }
     return json_reply(answer, {"X-Nomad-Index": str(index)})
 
@@ -49,7 +53,9 @@ async def _place_in_queue(call: Call, job: Job) -> QueueEntry | None:
     return None
 
 
-def _of_the_queue(entry: QueueEntry, now_ns: int) -> str:
+def _of_the_queue(entry: QueueEntry, now_ns: int, exceeds_limit: bool) -> str:
+    if exceeds_limit:
+        return f'It asks for more than the whole limit of namespace "{entry.namespace}".'
     if entry.reason == "no-room":
         return ""
     if entry.reason == "limit":

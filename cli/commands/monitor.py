@@ -60,6 +60,8 @@ def _is_held(api: Client, job_id: str) -> bool:
 
 def _merely_queues(explanation: Json) -> bool:
     """Whether all that waits would fit on today's nodes, at least one at a time, once others have ended."""
+    if explanation.get("ExceedsLimit"):
+        return False
     waiting = (each for each in explanation["Groups"].values() if each["Queued"])
     if explanation.get("Gang"):
         return all(each["CouldEverFit"] is not False for each in waiting)

@@ -529,6 +529,6 @@ def test_a_batch_job_that_waits_for_its_namespaces_limit_is_no_error(run, tmp_pa
 
     assert "is placed" in submit("first", 80)
     assert "is queued" in submit("second", 80)
-    assert "is queued" not in submit("too-large", 120, 2)
+    assert "more than the whole limit" in submit("too-large", 120, 2)
     for name in ("too-large", "second", "first"):
         run(f"job stop --namespace {team} {name}")
