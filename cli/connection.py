@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import click
 
@@ -65,13 +64,3 @@ def explained() -> Iterator[None]:
 def with_advice(error: Exception) -> str:
     denied = isinstance(error, ApiError) and error.status == 403 and "Permission denied" in str(error)
     return f"{error}\nCORRAL_TOKEN must hold a token that allows this." if denied else str(error)
-
-
-def visible_nodes(api: sdk.Client) -> list[Any]:
-    """Lists the nodes, or none if the token may not see them."""
-    try:
-        return list(api.nodes.list())
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return []

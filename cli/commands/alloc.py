@@ -15,6 +15,7 @@ from corral.cli.show.tables import Columns, Json, ago, command, fields, heading,
 from corral.cli.terminal import Line, Styled, say
 from corral.cli.verbs import CommandOutput, acts, detach_option, reads
 from corral.sdk import Client, ClientError
+from corral.sdk.troubles import troubles
 
 _ALLOC: Columns = {
     **listings.ALLOCS,
@@ -85,9 +86,9 @@ def _lines(api: Client, found: Json) -> Iterator[Line]:
         yield from table(state["Events"], _EVENTS, empty=f"Node {found['NodeName']} has not reported on it.")
     if found["ClientStatus"] == "running" and (checks := _checks(api, found["ID"])):
         yield from (*heading("Checks"), *table(checks, _CHECKS))
-    if troubles := causes.troubles(found):
+    if troubled := troubles(found):
         yield from heading("Needs attention")
-    for task, cause in troubles.items():
+    for task, cause in troubled.items():
         yield Styled(f'Task "{task}": {cause}', "red")
         if words := list(causes.log_tail(api, found, task)):
             yield from words

@@ -14,6 +14,7 @@ from corral.cli.show.tables import Json, command, short
 from corral.cli.terminal import Line, Styled, is_terminal, say
 from corral.sdk import ApiError, Client
 from corral.sdk.endpoints import segment, with_retries
+from corral.sdk.troubles import troubles
 
 FAILED = 1
 CANNOT_BE_PLACED = 2  # Nomad's exit status for this
@@ -110,7 +111,7 @@ def _new_troubles(api: Client, deployment: Json, allocs: Sequence[Json], told: s
     """Describes each failure that is not in `told`, once for each group, task and cause."""
     was_quiet = not told
     for alloc in allocs:
-        for task, cause in causes.troubles(alloc).items():
+        for task, cause in troubles(alloc).items():
             if (key := f"{alloc['TaskGroup']}/{task}/{cause}") not in told:
                 told.add(key)
                 yield Styled(f'  {alloc["Name"]} ({short(alloc["ID"])}), task "{task}": {cause}', "yellow")

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import click
 
 from corral.cli.commands import ids
-from corral.cli.connection import visible_nodes
 from corral.cli.show import listings
 from corral.cli.show.tables import Columns, Json, fields, heading, short, status, table
 from corral.cli.terminal import Line, say
 from corral.cli.verbs import CommandOutput, acts, reads
 from corral.sdk import Client
 from corral.sdk.endpoints import segment
+from corral.sdk.one_off.site import visible_nodes
 
 _ACCESS_MODES = [f"single-node-{each}" for each in ("reader-only", "writer", "single-writer", "multi-writer")]
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from corral.cli.show.tables import Json, ago, command, count, short
 from corral.cli.terminal import Line, Styled
 from corral.sdk import Client, ClientError
+from corral.sdk.troubles import troubles
 
 SHOWN_CAUSES = 3
 _LOG_LINES, _LOG_BYTES = 5, 2000
-_OUT_OF_TIME = "Time Limit Exceeded"
-_CONSEQUENCES = ("Restarting", "Not Restarting", "Killing", "Killed", "Alloc Unhealthy")
 
 
 def closest_nodes(explanation: Json) -> Iterator[Line]:
@@ -41,27 +40,6 @@ def of_deployment(deployment: Json) -> Iterator[Line]:
         yield ["The deployment is paused. To go on: ", command("deployment resume", name)]
     elif deployment["Status"] in ("failed", "cancelled"):
         yield Styled(f"Deployment {name}: {deployment['StatusDescription']}", "red")
-
-
-def troubles(alloc: Json) -> dict[str, str]:
-    """Returns the cause for each task that has failed, is to be restarted after a failure, or is held up."""
-    found = {}
-    for task, state in (alloc.get("TaskStates") or {}).items():
-        events = state["Events"]
-        kinds = [event["Type"] for event in events]
-        last = kinds[-1] if kinds else ""
-        if _OUT_OF_TIME in kinds:
-            found[task] = _told(events[kinds.index(_OUT_OF_TIME)])
-        elif state["Failed"] or (last == "Restarting" and "Restart Signaled" not in kinds[-3:]):
-            cause = next((each for each in reversed(events) if each["Type"] not in _CONSEQUENCES), None)
-            found[task] = _told(cause or events[-1]) if events else "failed"
-        elif last == "Alloc Unhealthy" or (last == "Template" and state["State"] == "pending"):
-            found[task] = _told(events[-1])
-    return found
-
-
-def _told(event: Json) -> str:
-    return ": ".join(filter(None, (event["Type"], event["DisplayMessage"])))
 
 
 def of_allocations(api: Client, allocs: Sequence[Json]) -> Iterator[Line]:

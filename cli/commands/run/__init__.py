@@ -1,1 +1,1 @@
-"""`corral run`: one command as a batch job. `command` has the flags, `job` the job, `follow` the waiting."""
+"""`corral run`: one command as a batch job. `command` has the flags, and `follow` the waiting."""

@@ -3,21 +3,20 @@
 import os
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from corral.cli.commands.run import flags
 from corral.cli.commands.run.follow import Follower, note
-from corral.cli.commands.run.job import CANNOT_RUN, Request, has_relative_file, job_of
-from corral.cli.commands.run.site import Site, choose_site
 from corral.cli.connection import connect
 from corral.cli.terminal import say
 from corral.cli.verbs import acts
 from corral.config import values
 from corral.sdk import ApiError, Client, ClientError
-from corral.sdk.transport import login_name
+from corral.sdk.one_off.job import CANNOT_RUN, Request, has_relative_file, job_of
+from corral.sdk.one_off.site import Site, choose_site, own_account
 
 _CANCELLING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LAST_WORDS_S = 10.0  # for what a cancelled command prints as it stops
@@ -115,7 +114,7 @@ def run(
         env=path | dict(variables),
         directory=os.path.abspath(chdir),
         needs_directory=bool(chdir),
-        user=_own_account(api) if user is None else user,
+        user=own_account(api) if user is None else user,
         **asked,
     )
     _check(request, driver)
@@ -142,16 +141,6 @@ def run(
             note(f'job "{job["ID"]}" was purged')
             status = CANNOT_RUN
     raise click.exceptions.Exit(status)
-
-
-def _own_account(api: Client) -> str:
-    """Returns the caller's account, or "" for root's, and where the servers go by a token's."""
-    if os.geteuid() == 0:
-        return ""
-    with suppress(ApiError):  # as without ACLs
-        if (api.request("GET", "/v1/acl/token/self") or {}).get("UnixUser"):
-            return ""
-    return login_name()
 
 
 def _check(request: Request, driver: str | None) -> None:

@@ -10,13 +10,13 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
-from corral.cli.commands.run.job import CANNOT_RUN, TASK
-from corral.cli.show import causes
 from corral.cli.show.tables import Json
 from corral.cli.terminal import say
 from corral.sdk import ApiError, Client, ClientError, Unreachable
 from corral.sdk.endpoints import segment
+from corral.sdk.one_off.job import CANNOT_RUN, TASK
 from corral.sdk.transport import HttpTransport
+from corral.sdk.troubles import troubles
 
 TIMED_OUT = 124  # as with `timeout`
 MAX_FOLLOWED = 64  # allocations at once. The output of the others follows as these end
@@ -139,7 +139,7 @@ class Follower:
             return int(code)  # the command has said why, if it wants to
         else:
             status = code if 0 < code < 256 else CANNOT_RUN
-        note(f"{alloc['Name']} failed. {causes.troubles(alloc).get(TASK) or alloc['ClientDescription']}")
+        note(f"{alloc['Name']} failed. {troubles(alloc).get(TASK) or alloc['ClientDescription']}")
         return int(status)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from corral.cli.commands.run.site import Site
+from corral.sdk.one_off.site import Site
 
 TASK = "run"  # and its group
 CANNOT_RUN = 125  # the exit status when the command has none of its own, as with `env` and `docker run`
@@ -18,7 +18,7 @@ _DOLLAR = "dollar"  # a key of the job's meta, by which `${` gets past the node'
 _MARKERS = {"%a": "$NOMAD_ALLOC_INDEX", "%j": "$NOMAD_JOB_ID", "%%": "%"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """What the user asked for. None and "" stand for the default."""
 
@@ -28,18 +28,18 @@ class Request:
     memory_mb: int
     gpus: float | None
     time_s: float | None
-    warning: tuple[str, float | None] | None
-    array: tuple[int, int | None] | None  # how many, and how many at once
-    nodes: int | None
-    retries: int
+    warning: tuple[str, float | None] | None = None
+    array: tuple[int, int | None] | None = None  # how many, and how many at once
+    nodes: int | None = None
+    retries: int = 0
     image: str
-    after: Sequence[tuple[str, str]]
+    after: Sequence[tuple[str, str]] = ()
     env: Mapping[str, str]
     directory: str
-    needs_directory: bool
-    input: str
-    output: str
-    error: str
+    needs_directory: bool = False
+    input: str = ""
+    output: str = ""
+    error: str = ""
     user: str
     pool: str
     priority: int
