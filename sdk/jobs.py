@@ -15,6 +15,10 @@ class Jobs(Endpoints):
     def list(self, prefix: str = "") -> Sequence[r.JobStub]:
         return cast(Sequence[r.JobStub], self._get("jobs", prefix=prefix))
 
+    def watch(self, prefix: str = "", *, after: int, wait_s: int = 30) -> tuple[Sequence[r.JobStub], int]:
+        """Returns the list and its index, once a job has changed since `after`, or else in `wait_s`."""
+        return self._transport.watch("/v1/jobs", after=after, wait_s=wait_s, **self._query(prefix=prefix))
+
     def get(self, job_id: str) -> r.Job:
         return cast(r.Job, self._get(_job(job_id)))
 

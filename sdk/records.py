@@ -10,6 +10,7 @@ class _Stored(TypedDict):
 
 class Receipt(TypedDict):
     EvalID: str  # "" if there is nothing to schedule
+    JobModifyIndex: NotRequired[int]
     Warnings: NotRequired[str]
 
 
