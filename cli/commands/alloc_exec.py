@@ -65,7 +65,7 @@ def execute(
     """Run a command beside a task, and exit with its status. Options go before the allocation."""
     if not (command := command[command[0] == "--" :]):
         raise click.UsageError("name the command to run")
-    alloc_id = allocation_named(api, prefix, by_job)["ID"]
+    alloc_id = allocation_named(api, prefix, by_job, task)["ID"]
     task = task or only_task(api.allocations.get(alloc_id))
     _attach(lambda on: api.allocations.exec(alloc_id, task, command, tty=on), stdin, wants_terminal)
 

@@ -33,12 +33,14 @@ def task_argument(command: Callable[..., None]) -> Callable[..., None]:
     return option(click.argument("task", default="")(command))
 
 
-def allocation_named(api: Client, prefix: str, by_job: bool) -> Json:
+def allocation_named(api: Client, prefix: str, by_job: bool, task: str = "") -> Json:
+    """Of a job's allocations, it prefers those that have the task, and then those that run."""
     if not by_job:
         return ids.find(api, ids.ALLOC, prefix)
     api, job_id = ids.find_job(api, prefix)
     if not (allocs := listings.newest_first(api.jobs.allocations(job_id))):
         raise click.ClickException(f'job "{job_id}" has no allocation. `corral job status` says why.')
+    allocs = [each for each in allocs if task in (each.get("TaskStates") or {})] or allocs
     return next((each for each in allocs if each["ClientStatus"] == "running"), allocs[0])
 
 
@@ -67,7 +69,7 @@ def logs(
     as_json: bool,
 ) -> None:
     """Print a task's output. An allocation's only task need not be named."""
-    found = allocation_named(api, prefix, by_job)
+    found = allocation_named(api, prefix, by_job, task or named_task)
     task = task or named_task or only_task(api.allocations.get(found["ID"]))
     lines = 10 if tail and lines is None else lines
     last_bytes = None if lines is None else lines * _BYTES_PER_LINE
