@@ -69,7 +69,7 @@ def test_job_status_imports_nothing_that_it_does_not_need(env):
 
 def test_the_python_clients_example(env):
     [example] = re.findall(
-        r"```python\n(.*?)```", (CHECKOUT / "docs/guide/python-client.md").read_text(), re.DOTALL
+        r"```python\n(from .*?)```", (CHECKOUT / "docs/guide/python-client.md").read_text(), re.DOTALL
     )
     check = "import sys; assert not {'aiohttp', 'numpy', 'click', 'rich'} & set(sys.modules)"
 

@@ -100,6 +100,8 @@ def test_a_test_runs_every_example():
         *("hcl/greet.nomad.hcl", "hcl/sums.nomad.hcl"),
         *("numa/fleet.nomad.hcl", "numa/too-wide.json", "numa/train.json", "numa/two-socket.sysfs.json"),
         *("metricsets/nodes.toml", "metricsets/watched.toml"),  # in metricset/test_end_to_end.py
+        *("dask/dask.nomad.hcl", "dask/program.py", "ray/ray.nomad.hcl", "ray/program.py"),  # system/dask_ray
+        "torch/train.py",  # in system/torch
         *("stack/app.py", "stack/app.nomad.hcl"),  # these and the next are in system/stack
         *("stack/db.nomad.hcl", "stack/traefik.nomad.hcl"),
         *("systemd/corral-client.service", "systemd/corral-server.service"),  # in test_systemd.py
