@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from corral.cli.show.tables import Columns, Json, ago, by_name, short, status
 from corral.cli.terminal import Styled
 from corral.sdk import Client
-from corral.sdk.troubles import troubles
 
 
 def scoped(api: Client, columns: Columns) -> Columns:

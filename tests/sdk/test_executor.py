@@ -66,7 +66,7 @@ def client(cluster, tmp_path, monkeypatch):
     yield client
     assert client.jobs.list() == []
     assert {each["ClientStatus"] for each in client.allocations.list()} <= {"complete", "failed"}
-    assert list((cluster.clients[0].data_dir / "alloc").glob("*/run")) == []
+    assert list((cluster.clients[0].data_dir / "alloc").glob("*/*")) == []
     assert [each for each in threading.enumerate() if each.name.startswith("corral-")] == []
 
 
