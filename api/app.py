@@ -3,13 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from aiohttp import web
 
 from corral.api.access.cluster import check_cluster, cluster_header
 from corral.api.access.signing import Signer
 from corral.api.admission import NEVER_HELD, Admission
-from corral.api.call import AccessSettings, Call, Filtering
+from corral.api.audit.auditor import Auditor
+from corral.api.audit.entries import UNANSWERED
+from corral.api.audit.log import AuditLog
+from corral.api.call import AccessSettings, Call, Filtering, Permission
 from corral.api.pacing import Pacers
 from corral.api.parameters import check_parameters
 from corral.api.revocation import Revocation
@@ -24,16 +28,22 @@ from corral.server.server import Server
 from corral.web.headers import LEVEL_HEADER
 from corral.web.origins import check_origin
 from corral.web.replies import HttpError, error_reply, text_reply
+from corral.web.router import Route
 from corral.web.serving import serving
 
 
 @asynccontextmanager
 async def serve_http(
-    server: Server, *, host: str, port: int, access: AccessSettings | None = None
+    server: Server,
+    *,
+    host: str,
+    port: int,
+    access: AccessSettings | None = None,
+    audit: AuditLog | None = None,
 ) -> AsyncIterator[int]:
     """Serves the API while the block lasts, and yields the port. Raises OSError if it cannot bind."""
     access, revocation = access or AccessSettings(), Revocation(server)
-    api = _ServerApi(server, access, revocation)
+    api = _ServerApi(server, access, revocation, audit)
     async with serving(api.answer, host, port, access.tls.https if access.tls else None) as bound:
         server.http_address = str(Address(host, bound))
         revoking = asyncio.create_task(revocation.run(has_acls=access.acl or access.acl_follows_state))
@@ -44,42 +54,46 @@ async def serve_http(
 
 
 class _ServerApi:
-    def __init__(self, server: Server, access: AccessSettings, revocation: Revocation) -> None:
+    def __init__(
+        self, server: Server, access: AccessSettings, revocation: Revocation, audit: AuditLog | None
+    ) -> None:
+        self._auditor = Auditor(server, access, audit)
         self._server, self._access, self._revocation = server, access, revocation
         self._admission = Admission(server.clock, lambda: server.writes_under_way)
         self._pacers, self._signer = Pacers(), Signer(server)
         self._tunnels = Tunnels(server, access.tls, access.join_key)
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        call, route_path = None, ""
+        reply: web.StreamResponse | None = None
         try:
-            reply = await self._route(request)
+            check_origin(request, self._access.allowed_hosts)
+            route, path_id = ROUTER.find(request.method, request.rel_url.raw_path)
+            call = Call(
+                self._server, self._access, request, route.permission, path_id,
+                self._pacers, self._tunnels, self._signer,
+            )  # fmt: skip
+            route_path = route.path
+            call.tell_audit = partial(self._auditor.note, request, call, route_path)
+            reply = await self._route(route, call)
         except (HttpError, Refused) as error:
             reply = error_reply(request, error)
         except Unavailable as error:
             reply = text_reply(503, str(error))
         except Busy as error:
             reply = text_reply(429, str(error), {"Retry-After": "1"})
+        finally:  # also if the caller has left, since what it wrote may stand
+            self._auditor.note(request, call, route_path, UNANSWERED if reply is None else reply.status)
         if not reply.prepared:
             reply.headers.update(cluster_header(self._server, request))
         return reply
 
-    async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
-        check_origin(request, self._access.allowed_hosts)
-        route, path_id = ROUTER.find(request.method, request.rel_url.raw_path)
+    async def _route(self, route: Route[Call, Permission], call: Call) -> web.StreamResponse:
+        request = call.request
         if not route.permission.takes_any_cluster:
             check_cluster(self._server, request)
         if route.method != "GET" and (route.method, route.path) not in NEVER_HELD:
             await self._admission.enter()
-        call = Call(
-            self._server,
-            self._access,
-            request,
-            route.permission,
-            path_id,
-            self._pacers,
-            self._tunnels,
-            self._signer,
-        )
         await _admit(call)
         if call.is_rehearsal:
             return web.Response(status=204, headers={LEVEL_HEADER: str(FEATURE_LEVEL)})

@@ -14,6 +14,8 @@ from corral.api.access.workloads import ClaimSettings
 from corral.api.pacing import Pacers
 from corral.api.tunnels import Tunnels
 from corral.config.tls import Tls
+from corral.fsm.commands import Command, Receipt
+from corral.fsm.records.base import Record
 from corral.fsm.records.job import JobKey
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE
 from corral.jobspec.findings import invalid
@@ -38,6 +40,7 @@ class AccessSettings:
     tls: Tls | None = None
     # Turns `acl` on in a cluster that has bootstrapped it, so that one forgotten flag opens nothing.
     acl_follows_state: bool = False
+    audits_without_acl: bool = False
     claims: ClaimSettings = field(default_factory=ClaimSettings)
 
 
@@ -59,12 +62,15 @@ class Call(BaseCall):
         "_is_current",
         "access",
         "handshake_secret",
+        "has_audit_line",
         "namespace",
         "pacers",
         "permission",
         "rights",
         "server",
         "signer",
+        "subjects",
+        "tell_audit",
         "tunnels",
     )
 
@@ -90,7 +96,9 @@ class Call(BaseCall):
         self.namespace = self.query.get("namespace") or DEFAULT_NAMESPACE
         self._follow_state()
         self.rights = Rights() if self.access.acl else EVERYTHING
-        self._is_current = False
+        self.subjects: list[Record] = []  # what the audit log names: its commands, or a job that was refused
+        self.tell_audit: Callable[[int], None] = lambda _status: None  # for an outcome before the reply's
+        self.has_audit_line = self._is_current = False
 
     def _follow_state(self) -> None:
         if self.access.acl_follows_state and not self.access.acl and self.server.state.bootstrap_index:
@@ -143,6 +151,11 @@ class Call(BaseCall):
             self.pacers.caught_up.set()
             if self.access.acl_follows_state:  # it may only now have learnt of the bootstrap
                 self.authorize()
+
+    async def write(self, command: Command) -> Receipt:
+        """Carries a command out for the caller."""
+        self.subjects = [command]
+        return await self.server.write(command)
 
     def refuse_flag(self, name: str) -> None:
         """Refuses a flag that is set, where that would change Nomad's answer and so cannot be ignored."""

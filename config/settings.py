@@ -157,6 +157,13 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
             default="true once ACLs are bootstrapped",
         ),
     ] = None
+    audit: Annotated[
+        bool | None,
+        Setting(values.boolean, "BOOL", "Keep a log of who did what.", default="true with ACLs"),
+    ] = None
+    audit_log: Annotated[
+        Path | None, Setting(values.path, "FILE", "Where that log is.", default="audit.log in data_dir")
+    ] = None
     allowed_hosts: Annotated[
         tuple[str, ...],
         Setting(values.words, "NAME,...", "More host names by which a plain loopback port is reached."),

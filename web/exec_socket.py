@@ -17,6 +17,7 @@ from corral.web.sockets import offered
 MAX_FRAME_BYTES = 2**20
 HANDSHAKE_PARAMETER = "ws_handshake"
 HANDSHAKE_PATIENCE_S = 5.0
+_MAX_PROGRAM_CHARS = 200
 _MAX_REASON_BYTES = 123  # that a close frame holds
 
 T = TypeVar("T")
@@ -77,6 +78,13 @@ class ExecSocket:
                 await asyncio.wait_for(closing, HANDSHAKE_PATIENCE_S)
         except ConnectionError:  # the caller has left
             drop(self._call.request)
+
+
+def program_in(command: str) -> str:
+    """Returns the first word of `?command`. Only that is audited, since an argument may be a secret."""
+    with suppress(msgspec.DecodeError, ValueError, IndexError):
+        return msgspec.json.decode(command, type=list[str])[0].split()[0][:_MAX_PROGRAM_CHARS]
+    return ""
 
 
 async def until_one_ends(*works: Coroutine[Any, Any, T]) -> T:

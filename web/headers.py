@@ -13,6 +13,7 @@ JOIN_KEY_HEADER = "X-Corral-Join-Key"
 
 # With it, a request is authorized and not carried out. That is how an agent checks its own callers.
 REHEARSAL_HEADER = "X-Corral-Rehearsal"
+REPEATED_REHEARSAL = "again"  # its value after the first, while one request lasts
 # In the answer, the server's feature level. An older server lets anyone through to a route that it lacks.
 LEVEL_HEADER = "X-Corral-Level"
 # On a request from a task's socket, which needs a good token even where there are no ACLs.

@@ -70,7 +70,7 @@ async def bootstrap(call: Call) -> web.Response:
     secret = secret or str(uuid.uuid4())
     token = Token(str(uuid.uuid4()), secret, "Bootstrap Token", "management", is_global=True)
     reset_index = await asyncio.to_thread(_reset_index, call.access.bootstrap_reset_file)
-    return _created(token, await call.server.write(commands.BootstrapAcl(token, reset_index)))
+    return _created(token, await call.write(commands.BootstrapAcl(token, reset_index)))
 
 
 def _reset_index(path: Path | None) -> int:
@@ -94,7 +94,7 @@ async def put_token(call: Call) -> web.Response:
             if asked.unix_user not in ("", known.unix_user):
                 raise invalid("cannot update a token's UnixUser: create a new token, and delete this one")
         update = commands.UpdateToken(accessor_id, asked.name, asked.type, asked.policies)
-        receipt = await call.server.write(update)
+        receipt = await call.write(update)
         await call.server.read_barrier()
         stored = call.server.state.tokens.get(accessor_id)
         view = stored and token_view(call.server.opened(stored))
@@ -111,7 +111,7 @@ async def put_token(call: Call) -> web.Response:
         expiry_ns,
         unix_user=asked.unix_user,
     )
-    return _created(token, await call.server.write(commands.CreateToken(token)))
+    return _created(token, await call.write(commands.CreateToken(token)))
 
 
 def _read_token(body: bytes) -> _TokenRequest:
@@ -165,7 +165,7 @@ def _created(token: Token, receipt: commands.Receipt) -> web.Response:
 
 
 async def delete_token(call: Call) -> web.Response:
-    return write_reply(await call.server.write(commands.DeleteToken(call.id)))
+    return write_reply(await call.write(commands.DeleteToken(call.id)))
 
 
 async def put_policy(call: Call) -> web.Response:
@@ -181,7 +181,7 @@ async def put_policy(call: Call) -> web.Response:
     read = await asyncio.to_thread(read_rules, asked.rules)
     grants = tuple(each for each in read if each.scope != "host_volume")  # which an older server cannot read
     policy = Policy(call.id, asked.description, asked.rules, grants, to)
-    return write_reply(await call.server.write(commands.PutPolicy(policy)))
+    return write_reply(await call.write(commands.PutPolicy(policy)))
 
 
 def _name_fault(name: str) -> str | None:
@@ -189,7 +189,7 @@ def _name_fault(name: str) -> str | None:
 
 
 async def delete_policy(call: Call) -> web.Response:
-    return write_reply(await call.server.write(commands.DeletePolicy(call.id)))
+    return write_reply(await call.write(commands.DeletePolicy(call.id)))
 
 
 def list_tokens(call: Call, state: State) -> Reading:

@@ -102,7 +102,7 @@ async def set_health(call: Call) -> web.Response:
 
 
 async def _write(call: Call, command: Command) -> web.Response:
-    receipt = await call.server.write(command)
+    receipt = await call.write(command)
     return write_reply(
         receipt,
         EvalID=receipt.eval_id,

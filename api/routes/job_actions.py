@@ -164,12 +164,12 @@ async def revert(call: Call) -> web.Response:
             check_may_act_as(call.rights, job)
             await check_revert(job, call.server.state)
     command = commands.RevertJob(call.job_key, asked.job_version, asked.enforce_prior_version)
-    return job_write_reply(await call.server.write(command), Warnings="")
+    return job_write_reply(await call.write(command), Warnings="")
 
 
 async def mark_stable(call: Call) -> web.Response:
     asked = await call.body(_STABLE.decode)
-    receipt = await call.server.write(commands.MarkStable(call.job_key, asked.job_version, asked.stable))
+    receipt = await call.write(commands.MarkStable(call.job_key, asked.job_version, asked.stable))
     return write_reply(receipt, JobModifyIndex=receipt.job_modify_index)
 
 
@@ -181,7 +181,7 @@ async def tag(call: Call) -> web.Response:
     remove = call.request.method == "DELETE"
     asked = _Tag() if remove else await call.body(partial(_small, _TAG))
     key, version_tag = (call.namespace, job_id), VersionTag(name, asked.description)
-    receipt = await call.server.write(commands.TagVersion(key, version_tag, asked.version, remove))
+    receipt = await call.write(commands.TagVersion(key, version_tag, asked.version, remove))
     now_ns = 0 if remove else call.server.clock.time_ns()
     return write_reply(receipt, Name=name, Description=asked.description, TaggedTime=now_ns)
 
@@ -200,7 +200,7 @@ async def scale(call: Call) -> web.Response:
             check_namespace_allows(job, call.server.state)
     note = asked.message, asked.error, asked.meta
     command = commands.ScaleJob(call.job_key, group, asked.count, *note, asked.job_modify_index)
-    return job_write_reply(await call.server.write(command), Warnings="")
+    return job_write_reply(await call.write(command), Warnings="")
 
 
 def _check_bounds(job: Job, group: str, count: int) -> None:
@@ -218,7 +218,7 @@ async def evaluate(call: Call) -> web.Response:
     if call.rights.unix_user:
         await call.catch_up(even_if_stale=True)
         check_may_act_as(call.rights, call.server.state.job(call.job_key))
-    receipt = await call.server.write(commands.EvaluateJob(call.job_key, options.force_reschedule))
+    receipt = await call.write(commands.EvaluateJob(call.job_key, options.force_reschedule))
     return job_write_reply(receipt, Warnings="")
 
 
@@ -250,7 +250,7 @@ async def dispatch(call: Call) -> web.Response:
     command = commands.DispatchJob(
         call.job_key, asked.meta, asked.payload, token, prefix, asked.priority, submitter_of(call)
     )
-    receipt = await call.server.write(command)
+    receipt = await call.write(command)
     return job_write_reply(receipt, DispatchedJobID=receipt.job_id, JobCreateIndex=receipt.job_modify_index)
 
 
@@ -260,7 +260,7 @@ async def force_launch(call: Call) -> web.Response:
         raise invalid("The path must be job/ID/periodic/force")
     key = call.namespace, call.id.removesuffix("/periodic")
     await _check_may_make_child(call, key)
-    return job_write_reply(await call.server.write(commands.LaunchPeriodic(key, None)))
+    return job_write_reply(await call.write(commands.LaunchPeriodic(key, None)))
 
 
 async def _check_may_make_child(call: Call, key: JobKey) -> None:

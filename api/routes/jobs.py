@@ -31,7 +31,7 @@ from corral.web.replies import job_write_reply
 
 async def register(call: Call) -> web.Response:
     submitted, command = await accepted_job(call)
-    return job_write_reply(await call.server.write(command), Warnings=submitted.warnings)
+    return job_write_reply(await call.write(command), Warnings=submitted.warnings)
 
 
 async def accepted_job(call: Call) -> tuple[Submitted, RegisterJob]:
@@ -40,6 +40,7 @@ async def accepted_job(call: Call) -> tuple[Submitted, RegisterJob]:
         read_submission, job_id=call.id, namespace=call.text("namespace"), unix_user=call.rights.unix_user
     )
     submitted = await call.body(asked)
+    call.subjects = [submitted.command.job]
     call.require_use_of(submitted.command.job.namespace)
     check_may_mount(call.rights, submitted.command.job)
     await call.catch_up(even_if_stale=True)  # its namespace may just have been changed through another server
@@ -53,7 +54,7 @@ async def accepted_job(call: Call) -> tuple[Submitted, RegisterJob]:
 async def stop(call: Call) -> web.Response:
     call.refuse_flag("no_shutdown_delay")
     command = StopJob(call.namespace, call.id, call.flag("purge"), call.number("eval_priority", MAX_PRIORITY))
-    return job_write_reply(await call.server.write(command))
+    return job_write_reply(await call.write(command))
 
 
 def list_jobs(call: Call, state: State) -> Reading:

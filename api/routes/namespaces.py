@@ -26,7 +26,7 @@ _NAMESPACE = Decoder(Namespace, ignored=())
 
 async def put(call: Call) -> web.Response:
     namespace = await call.body(partial(_read_namespace, call.id))
-    receipt = await call.server.write(PutNamespace(namespace))
+    receipt = await call.write(PutNamespace(namespace))
     return write_reply(receipt, Warnings="\n".join(overpromises(call.server.state, namespace)))
 
 
@@ -46,7 +46,7 @@ def _read_namespace(name_in_path: str, body: bytes) -> Namespace:
 
 
 async def delete(call: Call) -> web.Response:
-    return write_reply(await call.server.write(DeleteNamespace(call.id)))
+    return write_reply(await call.write(DeleteNamespace(call.id)))
 
 
 def missing_namespace(call: Call, state: State) -> NotFound | None:

@@ -55,8 +55,8 @@ async def put(call: Call) -> web.Response:
     if not _NAME.fullmatch(name):
         raise invalid(f"Name: {quoted(name)} must be 1 to 128 letters, digits, dashes and underscores")
     refuse_unsupported(pool, "NodePool")
-    return write_reply(await call.server.write(PutNodePool(replace(pool, name=name))))
+    return write_reply(await call.write(PutNodePool(replace(pool, name=name))))
 
 
 async def delete(call: Call) -> web.Response:
-    return write_reply(await call.server.write(DeleteNodePool(call.id)))
+    return write_reply(await call.write(DeleteNodePool(call.id)))

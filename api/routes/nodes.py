@@ -80,7 +80,7 @@ async def _write_in_turn(call: Call, read: Callable[[bytes], commands.Command]) 
     await call.pacers.node_writes.enter()
     command = await call.body(read)
     async with call.pacers.node_writes_under_way:
-        return await call.server.write(command)
+        return await call.write(command)
 
 
 async def set_eligibility(call: Call) -> web.Response:
@@ -104,7 +104,7 @@ async def evaluate(call: Call) -> web.Response:
 
 
 async def _write(call: Call, command: commands.Command) -> web.Response:
-    receipt = await call.server.write(command)
+    receipt = await call.write(command)
     index, eval_ids = receipt.index, receipt.eval_ids
     return write_reply(
         receipt, NodeModifyIndex=index, EvalIDs=eval_ids or None, EvalCreateIndex=index if eval_ids else 0

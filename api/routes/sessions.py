@@ -15,18 +15,35 @@ from corral.api.reads import NotFound, Reading
 from corral.api.routes.client import found, reachable
 from corral.api.users import check_may_act_as
 from corral.config.wording import did_you_mean, quoted
+from corral.fsm.commands import Refused
 from corral.fsm.levels import FIRST_LEVEL
 from corral.fsm.records.allocation import Allocation
+from corral.fsm.records.base import Record
 from corral.fsm.records.node import Node
 from corral.fsm.records.task import Task
 from corral.fsm.store.state import State
 from corral.jobspec.drivers.registry import DRIVER_CONFIGS
 from corral.jobspec.findings import invalid
-from corral.web.exec_socket import HANDSHAKE_PARAMETER, MAX_FRAME_BYTES, ExecSocket, until_one_ends
+from corral.web.exec_socket import (
+    HANDSHAKE_PARAMETER,
+    MAX_FRAME_BYTES,
+    ExecSocket,
+    program_in,
+    until_one_ends,
+)
 from corral.web.relay import NodeLink, describe_node
 from corral.web.replies import HttpError
 
 log = logging.getLogger(__name__)
+
+
+class Exec(Record, frozen=True, tag=True):
+    """A command that is run beside a task, as the audit log names it."""
+
+    namespace: str
+    job_id: str
+    id: str
+    program: str
 
 
 def _permission(alloc_id: Callable[[Call], str]) -> Permission:
@@ -99,8 +116,13 @@ async def _run(call: Call, alloc_id: str, command: Callable[[Allocation, Task], 
     caller = ExecSocket(call)
     async with caller.closing():
         call.handshake_secret = await caller.handshake()
-        call.authorize()
-        alloc, node = await found(call, find)
+        try:
+            call.authorize()
+            alloc, node = await found(call, find)
+        except Refused:
+            if caller.websocket.prepared:  # so the reply's own status will not show it
+                call.tell_audit(403)
+            raise
         task = _named(alloc.task_group.tasks, call.text("task"))
         query = {"task": task.name, "command": command(alloc, task), "tty": str(call.flag("tty")).lower()}
         if node.agent_level == FIRST_LEVEL:
@@ -109,6 +131,8 @@ async def _run(call: Call, alloc_id: str, command: Callable[[Allocation, Task], 
         async with call.tunnels.link_to(node) as link, link.websocket(target, MAX_FRAME_BYTES) as remote:
             who = f"token {token.accessor_id}" if (token := call.rights.token) else "a caller with no token"
             log.info("%(caller)s runs a command in allocation %(alloc)s", {"caller": who, "alloc": alloc.id})
+            call.subjects = [Exec(alloc.job.namespace, alloc.job.id, alloc.id, program_in(query["command"]))]
+            call.tell_audit(101)  # now, since it may last for days
             await caller.accept()
             await until_one_ends(_pass_output(link, remote, caller), _pass_input(caller, remote))
     return caller.websocket

@@ -67,7 +67,7 @@ async def put(call: Call) -> web.Response:
     if not call.rights.allows_variable(variable.key, "write"):
         raise denied()
     try:
-        receipt = await call.server.write(PutVariable(variable, _cas(call)))
+        receipt = await call.write(PutVariable(variable, _cas(call)))
     except Refused as refused:
         return await _conflict(call, variable.key, refused)
     create_index, create_time, modify_time = receipt.stamps
@@ -84,7 +84,7 @@ async def put(call: Call) -> web.Response:
 async def delete(call: Call) -> web.Response:
     key = _key(call)
     try:
-        receipt = await call.server.write(DeleteVariable(key, _cas(call)))
+        receipt = await call.write(DeleteVariable(key, _cas(call)))
     except Refused as refused:
         return await _conflict(call, key, refused)
     return web.Response(status=204, headers={"X-Nomad-Index": str(receipt.index)})

@@ -114,7 +114,7 @@ async def create(call: Call) -> web.Response:
     await call.catch_up(even_if_stale=True)
     volume, warnings = accept_volume(asked, call.server.state)
     volume = replace(volume, id=volume.id or str(uuid.uuid4()))
-    receipt = await call.server.write(commands.PutVolume(volume))
+    receipt = await call.write(commands.PutVolume(volume))
     stored = await _node_has_acted(call, volume.key) or volume
     if stored.error:
         raise HttpError(500, f"Its node could not make volume {volume.id}: {stored.error}")
@@ -123,14 +123,14 @@ async def create(call: Call) -> web.Response:
 
 
 async def delete(call: Call) -> web.Response:
-    receipt = await call.server.write(commands.DeleteVolume(_key(call), call.flag("force")))
+    receipt = await call.write(commands.DeleteVolume(_key(call), call.flag("force")))
     if (left := await _node_has_acted(call, _key(call))) and left.error:
         raise HttpError(500, f"Its node could not delete volume {call.id}: {left.error}")
     return write_reply(receipt)
 
 
 async def delete_claim(call: Call) -> web.Response:
-    return write_reply(await call.server.write(commands.DeleteVolumeClaim(_key(call))))
+    return write_reply(await call.write(commands.DeleteVolumeClaim(_key(call))))
 
 
 def _key(call: Call) -> tuple[str, str]:
@@ -165,4 +165,4 @@ async def take_report(call: Call) -> web.Response:
     check_secret(known_node(call.server.state, call.id), digest_of(said.secret_id))
     key = said.namespace, said.volume_id
     command = commands.ReportVolume(call.id, key, said.modify_index, said.host_path, said.error[:1000])
-    return write_reply(await call.server.write(command))
+    return write_reply(await call.write(command))

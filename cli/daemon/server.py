@@ -10,6 +10,7 @@ import uvloop
 
 from corral.api.access.workloads import ClaimSettings
 from corral.api.app import serve_http
+from corral.api.audit.log import open_audit_log
 from corral.api.call import AccessSettings
 from corral.cli.daemon.cluster_key import KEY_FILE, cluster_keys, store_generated_key
 from corral.cli.daemon.gc_tuning import keep_scans_short
@@ -87,10 +88,16 @@ async def _serve(settings: ServerSettings) -> None:
             settings.data_dir / "acl-bootstrap-reset",
             tls,
             acl_follows_state=settings.acl is None,
+            audits_without_acl=bool(settings.audit),
             claims=ClaimSettings(settings.oidc_issuer, settings.vault_audience, settings.vault_claims),
         )
+        audit_path = settings.audit_log or settings.data_dir / "audit.log"
+        with reporting(OSError, about=f"cannot open the audit log {audit_path}"):
+            audit = None if settings.audit is False else running.enter_context(open_audit_log(audit_path))
         try:
-            await running.enter_async_context(serve_http(server, host=host, port=port, access=access))
+            await running.enter_async_context(
+                serve_http(server, host=host, port=port, access=access, audit=audit)
+            )
         except OSError as error:
             raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
 

@@ -75,7 +75,7 @@ async def _answer(agent: RouteContext, request: web.BaseRequest) -> web.StreamRe
         call.check_addressee(request.headers.get(NODE_HEADER) or call.text("node_id"))
         if route.permission is not DELEGATED:
             return await route.handler(call)
-        async with agent.authorizer.guarding(request, call.body):
+        async with agent.authorizer.guarding(request, call.body, query=call.audited_query()):
             return await route.handler(call)
     except (HttpError, Refused) as error:
         return error_reply(request, error)

@@ -11,7 +11,7 @@ from aiohttp import web
 from corral.client.servers import Servers
 from corral.fsm.levels import FIRST_LEVEL
 from corral.fsm.records.node import Node
-from corral.web.headers import REHEARSAL_HEADER, TOKEN_HEADER, is_same_secret, secret_in
+from corral.web.headers import REHEARSAL_HEADER, REPEATED_REHEARSAL, TOKEN_HEADER, is_same_secret, secret_in
 from corral.web.relay import SIGNATURE_HEADER, signature
 from corral.web.replies import HttpError, drop
 
@@ -37,7 +37,7 @@ class Authorizer:
     ) -> AsyncIterator[None]:
         """Raises HttpError unless the servers allow the request, and cuts it off once they do not.
 
-        `secret` replaces the token in the headers. `query` has the parameters on which the answer depends.
+        `secret` replaces the token in the headers. `query` has the parameters that servers judge or audit.
         `since` is the feature level from which servers know the route.
         """
         if not self.acl_enabled or self.is_from_a_server(request, body):
@@ -45,8 +45,8 @@ class Authorizer:
             return
         target = f"{request.rel_url.raw_path}?{urlencode(query, errors='replace')}".removesuffix("?")
         ask = partial(self._ask, request.method, target, secret or secret_in(request.headers), since)
-        await ask()
-        watching = asyncio.create_task(self._cut_off_once_refused(request, ask))
+        await ask("true")
+        watching = asyncio.create_task(self._cut_off_once_refused(request, partial(ask, REPEATED_REHEARSAL)))
         try:
             yield
         finally:
@@ -56,10 +56,10 @@ class Authorizer:
         signed = signature(self._node, request.method, request.rel_url.raw_path_qs, body)
         return is_same_secret(request.headers.get(SIGNATURE_HEADER, ""), signed)
 
-    async def _ask(self, method: str, target: str, secret: str, since: int) -> None:
+    async def _ask(self, method: str, target: str, secret: str, since: int, rehearsal: str) -> None:
         if not (secret.isascii() and secret.isprintable()):
             raise HttpError(403, "Permission denied")
-        headers = {REHEARSAL_HEADER: "true", TOKEN_HEADER: secret}
+        headers = {REHEARSAL_HEADER: rehearsal, TOKEN_HEADER: secret}
         try:
             async with asyncio.timeout(PATIENCE_S):
                 answer = await self._servers.call(method, target, headers=headers)

@@ -15,6 +15,7 @@ from corral.web.call import BaseCall
 from corral.web.relay import MISDIRECTED, describe_node
 from corral.web.replies import HttpError
 
+_MAX_AUDITED_CHARS = 500
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -52,6 +53,10 @@ class AgentCall(BaseCall):
             raise HttpError(
                 MISDIRECTED, f"This is {describe_node(self.agent.node)}, and not {quoted(node_id)}"
             )
+
+    def audited_query(self) -> dict[str, str]:
+        """Returns the parameters that say what is meant, for the servers' audit log."""
+        return {name: self.text(name)[:_MAX_AUDITED_CHARS] for name in ("task", "path") if self.text(name)}
 
     def target(self) -> Target:
         """Returns the allocation that the path names."""

@@ -15,7 +15,7 @@ from corral.client.routes.control import runner_of
 from corral.config.wording import quoted
 from corral.fsm.levels import TUNNEL_LEVEL
 from corral.jobspec.findings import invalid
-from corral.web.exec_socket import ExecSocket, until_one_ends
+from corral.web.exec_socket import ExecSocket, program_in, until_one_ends
 from corral.web.replies import HttpError
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,9 @@ async def run_command(call: AgentCall) -> web.StreamResponse:
     caller = ExecSocket(call)
     async with caller.closing():
         secret, task = await caller.handshake(), call.text("task")
+        query = {"task": task, "program": program_in(call.text("command"))}
         async with call.agent.authorizer.guarding(
-            call.request, call.body, secret=secret, query={"task": task}, since=TUNNEL_LEVEL
+            call.request, call.body, secret=secret, query=query, since=TUNNEL_LEVEL
         ):
             try:
                 await _run(call, caller, task)

@@ -81,7 +81,7 @@ def test_durations_are_written_as_in_go(spelt, seconds):
     [
         ('hartbeat_ttl = "1s"', 'there is no setting "hartbeat_ttl". Did you mean "heartbeat_ttl"?'),
         ('data-dir = "x"', 'Did you mean "data_dir"?'),
-        ("vault = true", 'there is no setting "vault". Choose from name, data_dir,'),
+        ("telemetry = true", 'there is no setting "telemetry". Choose from name, data_dir,'),
         ("heartbeat_ttl = 10", 'heartbeat_ttl: "10" is not a duration'),
         ('heartbeat_ttl = "-1s"', 'heartbeat_ttl: "-1s" must be more than zero'),
         ('heartbeat_ttl = "0s"', 'heartbeat_ttl: "0s" must be more than zero'),

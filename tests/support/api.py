@@ -157,10 +157,12 @@ async def running_server(data_dir, *, absent_peers=()):
 
 
 @asynccontextmanager
-async def running_api(data_dir, *, join_key=None, access=None, **options):
+async def running_api(data_dir, *, join_key=None, access=None, audit=None, **options):
     async with (
         running_server(data_dir, **options) as server,
-        serve_http(server, host=LOOPBACK, port=0, access=access or AccessSettings(join_key)) as port,
+        serve_http(
+            server, host=LOOPBACK, port=0, access=access or AccessSettings(join_key), audit=audit
+        ) as port,
         aiohttp.ClientSession() as session,
     ):
         yield Api(server, f"http://{LOOPBACK}:{port}", session)

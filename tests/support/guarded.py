@@ -1,10 +1,12 @@
 """A server with ACLs, and callers of it."""
 
 import json
+import queue
 from contextlib import asynccontextmanager
 
 import aiohttp
 
+from corral.api.audit.log import AuditLog
 from corral.api.call import AccessSettings
 from support.api import Api, running_api
 
@@ -49,6 +51,11 @@ class Caller(Api):
 async def guarded_api(data_dir):
     """Gives the holder of the bootstrap token, who also has the join key."""
     access = AccessSettings(JOIN_KEY, acl=True, bootstrap_reset_file=data_dir / "reset")
-    async with running_api(data_dir, access=access) as api:
+    lines = queue.Queue()
+    async with running_api(data_dir, access=access, audit=AuditLog(lines)) as api:
         token = await api.put("acl/bootstrap", None)
-        yield Caller(api, token["SecretID"], **{"X-Corral-Join-Key": JOIN_KEY})
+        root = Caller(api, token["SecretID"], **{"X-Corral-Join-Key": JOIN_KEY})
+        root.audited = lambda: [
+            json.loads(lines.get().msg) for _ in range(lines.qsize())
+        ]  # since the last call
+        yield root

@@ -24,7 +24,7 @@ async def put_config(call: Call) -> web.Response:
     config = await call.body(_read_config)
     cas = call.number("cas") if call.text("cas") else None
     try:
-        receipt = await call.server.write(ConfigureScheduler(config, cas))
+        receipt = await call.write(ConfigureScheduler(config, cas))
     except Refused as refused:
         if refused.kind != "conflict":
             raise

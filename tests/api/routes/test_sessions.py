@@ -249,3 +249,30 @@ async def test_an_action_runs_by_its_name(scene):
 async def test_a_bad_action_is_refused_at_submission(root, actions, cause):
     reply = await root.call("PUT", "jobs", {"Job": job_json(task={"Actions": actions})})
     assert (reply.status, cause in reply.text) == (400, True), reply.text
+
+
+@pytest.mark.parametrize("at", ["server", "agent"])
+async def test_each_command_and_each_refused_one_is_audited_without_its_arguments(scene, at):
+    reader = await scene.root.holder_of('namespace "default" { policy = "read" }')
+    scene.root.audited()
+
+    async with scene.open("echo hunter2; sleep 60", at=at) as session:
+        await session.receive()
+        [started] = scene.root.audited()
+    assert await scene.status(at=at, secret=reader.secret) == 403
+    [refused] = scene.root.audited()
+
+    assert (started["Caller"]["Name"], started["Query"]["task"]) == ("Bootstrap Token", "t")
+    assert started["Path"] == f"/v1/client/allocation/{scene.alloc}/exec"
+    assert '"sh"' in json.dumps(started) and "hunter2" not in json.dumps(started)
+    assert (refused["Caller"]["AccessorID"], refused["Status"]) == (reader.accessor, 403)
+
+
+async def test_a_token_that_is_refused_in_the_handshake_is_audited(scene):
+    scene.root.audited()
+
+    async with scene.open("true", secret="", ws_handshake="true") as session:
+        await session.send_json({"version": 1, "auth_token": "wrong"})
+        await session.receive()
+
+    assert [each["Status"] for each in scene.root.audited()] == [403]

@@ -1,0 +1,120 @@
+"""Which requests get a line in the audit log, and what it says.
+
+A line is made only of parts that are named here. So no token, body, variable's value or command's argument
+can reach it, whatever a later route is sent.
+"""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import msgspec
+from aiohttp import web
+
+from corral.api.call import Call
+from corral.fsm.records.base import SECOND, Record, wire_name
+from corral.fsm.records.job import Job
+from corral.fsm.records.secret import digest_of
+from corral.jobspec.decoding import Json
+from corral.web.headers import REHEARSAL_HEADER, REPEATED_REHEARSAL
+
+FORBIDDEN, UNANSWERED = 403, 499
+MAX_TEXT_CHARS = 500
+
+_PUTS_THAT_READ = ("/v1/search", "/v1/jobs/parse", "/v1/validate/job")
+_PRIVATE_READS = ("/v1/var/", "/v1/operator/snapshot", "/v1/acl/token/", "/v1/client/fs/")
+_GETS_THAT_ACT = ("/exec", "/action", "/gc")
+_PARAMETERS = (
+    "namespace",
+    "purge",
+    "task",
+    "path",
+    "node_id",
+    "allocID",
+    "action",
+    "program",
+    "id",
+    "address",
+)
+# The fields of commands, and of the records in them, that say which object is meant and what becomes of it.
+_NAMING = frozenset(
+    [
+        *("namespace", "id", "name", "path", "key", "job_id", "node_id", "accessor_id", "group", "version"),
+        *("type", "policies", "roles", "purge", "count", "pause", "eligibility", "program", "unix_user"),
+    ]
+)
+
+
+def is_audited(call: Call, route_path: str, status: int) -> bool:
+    """Whether a request is a refusal, may change something, or reads what is private."""
+    if status == FORBIDDEN:
+        return True
+    if call.request.headers.get(REHEARSAL_HEADER) == REPEATED_REHEARSAL:
+        return False
+    if call.request.method != "GET":
+        is_a_nodes_routine = route_path.startswith("/v1/node/{id}/") and not call.permission.takes_token
+        return not (
+            is_a_nodes_routine or route_path.startswith(_PUTS_THAT_READ) or route_path.endswith("/plan")
+        )
+    is_private = route_path.startswith(_PRIVATE_READS) and route_path != "/v1/acl/token/self"
+    is_a_template = bool(call.rights.own_namespace) and call.rights.workload is None
+    return route_path.endswith(_GETS_THAT_ACT) or (is_private and not is_a_template)
+
+
+def entry_of(request: web.BaseRequest, call: Call | None, status: int, now_ns: int) -> Json:
+    """Describes a request. It has no `call` if it was refused before its route was known."""
+    entry = {
+        "Time": datetime.fromtimestamp(now_ns / SECOND, UTC),
+        "Caller": call and _caller(call),
+        "From": request.remote,
+        "ThroughNode": REHEARSAL_HEADER in request.headers,
+        "Method": request.method,
+        "Path": _text(_path(request, call)),
+        "Query": {name: _text(request.query[name]) for name in _PARAMETERS if name in request.query},
+        "Objects": call and [dict(_names_in(each)) for each in call.subjects],
+        "Status": status,
+    }
+    return {name: value for name, value in entry.items() if value}
+
+
+def _caller(call: Call) -> Json | None:
+    """Names the caller, also one whose token has expired."""
+    rights, state = call.rights, call.server.state
+    if token := rights.token or (state.token_with(digest_of(call.secret)) if call.secret else None):
+        return {"AccessorID": token.accessor_id, "Name": token.name} | (
+            {"UnixUser": token.unix_user} if token.unix_user else {}
+        )
+    if rights.workload:
+        alloc = state.allocs.get(rights.workload.alloc_id)
+        job = {"Namespace": alloc.job.namespace, "JobID": alloc.job.id} if alloc else {}
+        return {**job, "AllocID": rights.workload.alloc_id, "Task": rights.workload.task}
+    return {"NodeID": rights.node_id} if rights.node_id else None
+
+
+def _path(request: web.BaseRequest, call: Call | None) -> str:
+    """Leaves out an id that is a token's secret, which is easily pasted in place of its accessor."""
+    if call is None:
+        return "/".join(request.path.split("/")[:3])
+    is_secret = call.id and call.server.state.token_with(digest_of(call.id))
+    return request.path.replace(call.id, "(a secret)") if is_secret else request.path
+
+
+def _names_in(subject: msgspec.Struct) -> Iterator[tuple[str, object]]:
+    if isinstance(subject, Job):
+        yield from (("Namespace", subject.namespace), ("JobID", _text(subject.id)))
+        runs = ((t.driver, subject.unix_user or t.user) for g in subject.task_groups for t in g.tasks)
+        yield (
+            "Runs",
+            [{"Driver": _text(driver), "User": _text(user)} for driver, user in sorted(set(runs))[:20]],
+        )
+        return
+    if tag := subject.__struct_config__.tag:
+        yield "Action", tag
+    for name, value in msgspec.structs.asdict(subject).items():
+        if isinstance(value, Record):
+            yield from _names_in(value) if tag else ()
+        elif name in _NAMING and value not in (None, "", ()):
+            yield wire_name(name), _text(value) if isinstance(value, str) else value
+
+
+def _text(text: str) -> str:
+    return text[:MAX_TEXT_CHARS].encode(errors="backslashreplace").decode()
