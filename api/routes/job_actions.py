@@ -230,7 +230,7 @@ async def retry(call: Call) -> web.Response:
         check_may_mount(call.rights, job)
         check_may_act_as(call.rights, job)
         check_namespace_allows(job, call.server.state)
-    return job_write_reply(await call.server.write(commands.RetryJob(call.job_key)), Warnings="")
+    return job_write_reply(await call.write(commands.RetryJob(call.job_key)), Warnings="")
 
 
 async def dispatch(call: Call) -> web.Response:

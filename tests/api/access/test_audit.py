@@ -1,11 +1,9 @@
 """The audit log."""
 
-import asyncio
 import json
 import stat
 
 from corral.api.audit import log
-from corral.sdk import Client
 from support.api import job_json
 from support.guarded import Caller
 from support.processes import Cluster
@@ -94,7 +92,7 @@ async def test_a_server_with_acls_keeps_it_in_its_data_directory(tmp_path):
     cluster = Cluster(tmp_path, servers=1, env={"CORRAL_JOIN_KEY": "ab" * 32})
     cluster.servers[0].args.append("--acl")
     async with cluster:
-        await asyncio.to_thread(Client(cluster.servers[0].url).request, "PUT", "/v1/acl/bootstrap")
+        await cluster.call("PUT", "acl/bootstrap")
 
     [path] = tmp_path.rglob("audit.log")
     assert "BootstrapAcl" in path.read_text()
