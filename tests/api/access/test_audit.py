@@ -92,7 +92,7 @@ async def test_a_server_with_acls_keeps_it_in_its_data_directory(tmp_path):
     cluster = Cluster(tmp_path, servers=1, env={"CORRAL_JOIN_KEY": "ab" * 32})
     cluster.servers[0].args.append("--acl")
     async with cluster:
-        await cluster.call("PUT", "acl/bootstrap")
+        await cluster.call("PUT", "/v1/acl/bootstrap")
 
     [path] = tmp_path.rglob("audit.log")
     assert "BootstrapAcl" in path.read_text()
