@@ -1,19 +1,20 @@
-"""Appends lines of JSON to a private file of bounded size, from a thread, so that no request waits for it."""
+"""Appends lines of JSON to a private file of bounded size.
+
+A line reaches the kernel before its request is answered, so a killed server has lost none of those.
+"""
 
 import logging
 import os
-import queue
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from io import TextIOWrapper
-from logging.handlers import QueueListener, RotatingFileHandler
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 import msgspec
 
 FILE_BYTES, OLDER_FILES = 64 * 2**20, 9
-MAX_WAITING_LINES = 50_000
 # Or anyone who reaches the port could push the past out of the files.
 STRANGERS_PER_MINUTE = 100
 
@@ -24,13 +25,21 @@ class _PrivateFile(RotatingFileHandler):
     def _open(self) -> TextIOWrapper:
         return open(self.baseFilename, "a", encoding="utf-8", opener=partial(os.open, mode=0o600))
 
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise  # what the caller is handling, which it would only print
+
 
 class AuditLog:
     """A line that follows some that were left out says how many, as `LinesOmitted`."""
 
-    def __init__(self, waiting: "queue.Queue[logging.LogRecord]") -> None:
-        self._waiting = waiting
+    def __init__(self, path: Path) -> None:
+        """Raises OSError if the file cannot be opened."""
+        self._file = _PrivateFile(path, maxBytes=FILE_BYTES, backupCount=OLDER_FILES)
         self._omitted = self._minute = self._strangers = 0
+
+    def close(self) -> None:
+        with suppress(OSError):  # it has been reported
+            self._file.close()
 
     def write(self, line: Mapping[str, object], now_s: float, *, is_stranger: bool) -> None:
         """`is_stranger` marks the refusal of a caller whom the cluster does not know."""
@@ -39,23 +48,13 @@ class AuditLog:
         self._strangers += is_stranger
         if is_stranger and self._strangers > STRANGERS_PER_MINUTE:
             self._omitted += 1
-        elif self._waiting.qsize() >= MAX_WAITING_LINES:
+            return
+        text = msgspec.json.encode({**line, "LinesOmitted": self._omitted} if self._omitted else line)
+        try:
+            self._file.emit(logging.makeLogRecord({"msg": text.decode()}))
+        except OSError as error:
             if not self._omitted:
-                log.error("the audit log's disk does not keep up, so lines are left out")
+                log.error("cannot write the audit log: %(error)s", {"error": error})
             self._omitted += 1
         else:
-            text = msgspec.json.encode({**line, "LinesOmitted": self._omitted} if self._omitted else line)
-            self._waiting.put(logging.makeLogRecord({"msg": text.decode()}))
             self._omitted = 0
-
-
-@contextmanager
-def open_audit_log(path: Path) -> Iterator[AuditLog]:
-    """Raises OSError if the file cannot be opened. The end of the block writes what still waits."""
-    waiting: queue.Queue[logging.LogRecord] = queue.Queue()
-    with closing(_PrivateFile(path, maxBytes=FILE_BYTES, backupCount=OLDER_FILES)) as file:
-        (writer := QueueListener(waiting, file)).start()
-        try:
-            yield AuditLog(waiting)
-        finally:
-            writer.stop()

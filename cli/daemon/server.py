@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from random import SystemRandom
 
 import click
@@ -10,7 +10,7 @@ import uvloop
 
 from corral.api.access.workloads import ClaimSettings
 from corral.api.app import serve_http
-from corral.api.audit.log import open_audit_log
+from corral.api.audit.log import AuditLog
 from corral.api.call import AccessSettings
 from corral.cli.daemon.cluster_key import KEY_FILE, cluster_keys, store_generated_key
 from corral.cli.daemon.gc_tuning import keep_scans_short
@@ -93,7 +93,7 @@ async def _serve(settings: ServerSettings) -> None:
         )
         audit_path = settings.audit_log or settings.data_dir / "audit.log"
         with reporting(OSError, about=f"cannot open the audit log {audit_path}"):
-            audit = None if settings.audit is False else running.enter_context(open_audit_log(audit_path))
+            audit = None if settings.audit is False else running.enter_context(closing(AuditLog(audit_path)))
         try:
             await running.enter_async_context(
                 serve_http(server, host=host, port=port, access=access, audit=audit)

@@ -1,8 +1,7 @@
 """A server with ACLs, and callers of it."""
 
 import json
-import queue
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import aiohttp
 
@@ -51,11 +50,10 @@ class Caller(Api):
 async def guarded_api(data_dir):
     """Gives the holder of the bootstrap token, who also has the join key."""
     access = AccessSettings(JOIN_KEY, acl=True, bootstrap_reset_file=data_dir / "reset")
-    lines = queue.Queue()
-    async with running_api(data_dir, access=access, audit=AuditLog(lines)) as api:
-        token = await api.put("acl/bootstrap", None)
-        root = Caller(api, token["SecretID"], **{"X-Corral-Join-Key": JOIN_KEY})
-        root.audited = lambda: [
-            json.loads(lines.get().msg) for _ in range(lines.qsize())
-        ]  # since the last call
-        yield root
+    data_dir.mkdir(parents=True, exist_ok=True)
+    with closing(AuditLog(data_dir / "audit.log")) as audit, open(data_dir / "audit.log") as lines:
+        async with running_api(data_dir, access=access, audit=audit) as api:
+            token = await api.put("acl/bootstrap", None)
+            root = Caller(api, token["SecretID"], **{"X-Corral-Join-Key": JOIN_KEY})
+            root.audited = lambda: list(map(json.loads, lines.readlines()))  # since the last call
+            yield root

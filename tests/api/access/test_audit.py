@@ -2,6 +2,7 @@
 
 import json
 import stat
+from contextlib import closing
 
 from corral.api.audit import log
 from support.api import job_json
@@ -75,7 +76,7 @@ async def test_no_secret_is_written(root):
 def test_strangers_cannot_flood_it_and_its_size_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(log, "FILE_BYTES", 1000)
     monkeypatch.setattr(log, "OLDER_FILES", 2)
-    with log.open_audit_log(path := tmp_path / "audit.log") as audit:
+    with closing(log.AuditLog(path := tmp_path / "audit.log")) as audit:
         for _ in range(log.STRANGERS_PER_MINUTE + 7):
             audit.write({"Path": "/v1/%s/\n" + "x" * 30}, 0, is_stranger=True)
         audit.write({"Path": "known"}, 1, is_stranger=False)
@@ -86,6 +87,18 @@ def test_strangers_cannot_flood_it_and_its_size_is_bounded(tmp_path, monkeypatch
     assert {stat.S_IMODE(each.stat().st_mode) for each in files} == {0o600}
     lines = [json.loads(line) for each in (files[1], path) for line in each.read_text().splitlines()]
     assert lines[-2:] == [{"Path": "known", "LinesOmitted": 7}, {"Path": "next minute"}]
+
+
+def test_a_full_disk_fails_no_request(caplog):
+    audit = log.AuditLog("/dev/full")
+
+    audit.write({"Path": "one"}, 0, is_stranger=False)
+    audit.write({"Path": "two"}, 0, is_stranger=False)
+
+    assert [each.getMessage() for each in caplog.records] == [
+        "cannot write the audit log: [Errno 28] No space left on device"
+    ]
+    audit.close()
 
 
 async def test_a_server_with_acls_keeps_it_in_its_data_directory(tmp_path):
