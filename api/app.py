@@ -14,6 +14,7 @@ from corral.api.audit.auditor import Auditor
 from corral.api.audit.entries import UNANSWERED
 from corral.api.audit.log import AuditLog
 from corral.api.call import AccessSettings, Call, Filtering, Permission
+from corral.api.login.providers import Providers
 from corral.api.pacing import Pacers
 from corral.api.parameters import check_parameters
 from corral.api.revocation import Revocation
@@ -61,6 +62,7 @@ class _ServerApi:
         self._server, self._access, self._revocation = server, access, revocation
         self._admission = Admission(server.clock, lambda: server.writes_under_way)
         self._pacers, self._signer = Pacers(), Signer(server)
+        self._providers = Providers(server.clock)
         self._tunnels = Tunnels(server, access.tls, access.join_key)
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -71,7 +73,7 @@ class _ServerApi:
             route, path_id = ROUTER.find(request.method, request.rel_url.raw_path)
             call = Call(
                 self._server, self._access, request, route.permission, path_id,
-                self._pacers, self._tunnels, self._signer,
+                self._pacers, self._tunnels, self._signer, self._providers,
             )  # fmt: skip
             route_path = route.path
             call.tell_audit = partial(self._auditor.note, request, call, route_path)

@@ -11,6 +11,7 @@ from corral.api.access.identity import denied, rights_of
 from corral.api.access.rights import EVERYTHING, Rights
 from corral.api.access.signing import Signer
 from corral.api.access.workloads import ClaimSettings
+from corral.api.login.providers import Providers
 from corral.api.pacing import Pacers
 from corral.api.tunnels import Tunnels
 from corral.config.tls import Tls
@@ -66,6 +67,7 @@ class Call(BaseCall):
         "namespace",
         "pacers",
         "permission",
+        "providers",
         "rights",
         "server",
         "signer",
@@ -84,6 +86,7 @@ class Call(BaseCall):
         pacers: Pacers | None = None,
         tunnels: Tunnels | None = None,
         signer: Signer | None = None,
+        providers: Providers | None = None,
     ) -> None:
         super().__init__(request, path_id)
         self.server = server
@@ -91,6 +94,7 @@ class Call(BaseCall):
         self.pacers = pacers or Pacers()
         self.tunnels = tunnels or Tunnels(server)
         self.signer = signer or Signer(server)
+        self.providers = providers or Providers(server.clock)
         self.permission = permission
         self.handshake_secret: str | None = None  # the token in a WebSocket's first message
         self.namespace = self.query.get("namespace") or DEFAULT_NAMESPACE

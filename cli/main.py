@@ -49,6 +49,7 @@ operator = LazyGroup(
         "commands.operator.cluster": "system",
         "commands.deployment": "deployment",
         "commands.evaluation": "eval",
+        "commands.login": "login ui",
         "commands.namespace": "namespace",
         "commands.node.node": "node",
         "commands.queue": "queue",

@@ -12,6 +12,7 @@ from corral.fsm.levels import (
     FEATURE_LEVEL,
     FIRST_LEVEL,
     IDENTITY_LEVEL,
+    LOGIN_LEVEL,
     NETWORK_LEVEL,
     SEALING_LEVEL,
     SHARE_LEVEL,
@@ -19,12 +20,13 @@ from corral.fsm.levels import (
     WORKLOAD_IDENTITY_LEVEL,
     since,
 )
-from corral.fsm.records.acl import Policy, Token
+from corral.fsm.records.acl import Policy, Role, Token
 from corral.fsm.records.allocation import ClientStatus, DeploymentStatus, NetworkStatus, RescheduleEvent
 from corral.fsm.records.base import Key, Record
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.identity import SigningKey
 from corral.fsm.records.job import Job, JobKey, Submission, VersionTag
+from corral.fsm.records.login import AuthMethod, BindingRule
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node import DrainSpec, Eligibility, Node, RunId
 from corral.fsm.records.node_pool import NodePool
@@ -226,6 +228,7 @@ class UpdateToken(_Command, frozen=True):
     name: str
     type: Literal["management", "client"]
     policies: tuple[str, ...]
+    roles: Annotated[tuple[str, ...], since(LOGIN_LEVEL)] = ()
 
 
 class DeleteToken(_Command, frozen=True):
@@ -238,6 +241,58 @@ class PutPolicy(_Command, frozen=True):
 
 class DeletePolicy(_Command, frozen=True):
     name: str
+
+
+class PutRole(_Command, frozen=True):
+    since_level = LOGIN_LEVEL
+
+    role: Role
+    must_exist: bool = False
+
+
+class DeleteRole(_Command, frozen=True):
+    since_level = LOGIN_LEVEL
+
+    id: str
+
+
+class PutAuthMethod(_Command, frozen=True):
+    since_level = LOGIN_LEVEL
+
+    method: AuthMethod
+
+
+class DeleteAuthMethod(_Command, frozen=True):
+    since_level = LOGIN_LEVEL
+
+    name: str
+
+
+class PutBindingRule(_Command, frozen=True):
+    since_level = LOGIN_LEVEL
+
+    rule: BindingRule
+    must_exist: bool = False
+
+
+class DeleteBindingRule(_Command, frozen=True):
+    since_level = LOGIN_LEVEL
+
+    id: str
+
+
+class CreateOneTimeToken(_Command, frozen=True):
+    since_level = LOGIN_LEVEL
+
+    accessor_id: str
+    digest: bytes
+
+
+class SpendOneTimeToken(_Command, frozen=True):
+    since_level = LOGIN_LEVEL
+
+    accessor_id: str
+    digest: bytes
 
 
 class RegisterNode(_Command, frozen=True):
@@ -470,7 +525,7 @@ class RotateKey(_Command, frozen=True):
 
 
 HolderName = tuple[
-    Literal["variable", "token", "node", "signing key"], str, str
+    Literal["variable", "token", "node", "signing key", "auth method"], str, str
 ]  # kind, namespace, path or id
 
 
@@ -551,7 +606,7 @@ class Receipt(Record, frozen=True, tag=True, omit_defaults=True):
     job_modify_index: int = 0
     job_id: str = ""  # of a child
     reverted_to: int | None = None  # a job's version
-    stamps: tuple[int, ...] = ()  # the times and indexes that apply gave a variable or a token
+    stamps: tuple[int, ...] = ()  # the times and indexes that apply gave a record
     eval_ids: tuple[str, ...] = ()  # where there may be many
 
 

@@ -36,6 +36,7 @@ WORKLOAD_IDENTITY_LEVEL = 2  # tasks get signed identities, and log in to Vault 
 CONTAINER_LEVEL = 2  # named volumes, SELinux labels, and keys such as `runtime` and `logging`
 NETWORK_LEVEL = 2  # a group's own network, a task's own ports, address modes, and script and gRPC checks
 HISTORY_LEVEL = 2  # a job keeps why it was rolled back, and how its last launches ended
+LOGIN_LEVEL = 2  # ACL roles, one-time tokens, auth methods and binding rules
 USAGE_LEVEL = 2  # what allocations have used is recorded
 CONSUL_LEVEL = 2  # services are registered with Consul, and templates have its functions
 

@@ -54,6 +54,11 @@ class Client:
         self.volumes = Volumes(self._transport, namespace)
         self.acl = Acl(self._transport, namespace)
 
+    def address(self) -> str:
+        """Returns the URL of a server that answers."""
+        self.request("GET", "/v1/status/leader")
+        return self._transport.url
+
     def in_namespace(self, namespace: str) -> Self:
         """Returns the same client for another namespace. With `*`, lists cover all."""
         other = copy(self)

@@ -178,11 +178,46 @@ class Policy(PolicyStub):
     Rules: str
 
 
+class Link(TypedDict):
+    Name: str
+
+
+class Role(_Stored):
+    ID: str
+    Name: str
+    Description: str
+    Policies: list[Link]
+
+
+class AuthMethodStub(_Stored):
+    Name: str
+    Type: str
+    Default: bool
+
+
+class AuthMethod(AuthMethodStub):
+    MaxTokenTTL: str
+    Config: dict[str, Any]
+
+
+class BindingRuleStub(_Stored):
+    ID: str
+    AuthMethod: str
+    Description: str
+
+
+class BindingRule(BindingRuleStub):
+    Selector: str
+    BindType: str
+    BindName: str
+
+
 class TokenStub(_Stored):
     AccessorID: str
     Name: str
     Type: str
     Policies: list[str] | None
+    Roles: list[Link] | None
     ExpirationTime: str | None
 
 

@@ -81,6 +81,11 @@ class HttpTransport:
         trust = read("CACERT", lambda path: trusting(values.path(path))) if needs_ca else None
         return cls(urls, token=read("TOKEN", values.header_secret), trust=trust, user=login_name())
 
+    @property
+    def url(self) -> str:
+        """The server that is tried first, which is the last that answered."""
+        return self._urls[0]
+
     def get(self, path: str, **query: str) -> Any:
         return self.request("GET", path, None, query)
 

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from corral.fsm import commands
 from corral.fsm.commands import Command
 from corral.fsm.records.identity import SigningKey
+from corral.fsm.records.login import AuthMethod
 from corral.fsm.records.secret import DataKey, Sealed, digest_of
 from corral.fsm.records.variable import Variable
 from corral.fsm.store import holders
@@ -49,6 +50,7 @@ class Keyring:
         self._wrappers = [
             AESGCM(hmac.digest(key, b"corral data keys", "sha256")) for key in (cluster_key, *previous_keys)
         ]
+        self._mac_key = hmac.digest(cluster_key, b"corral logins", "sha256")
         self._random = random
         self._ciphers: dict[bytes, AESGCM] = {}  # by wrapped key
 
@@ -56,6 +58,10 @@ class Keyring:
         """Makes sure that every data key of the state can be unwrapped."""
         for key in state.data_keys:
             self._cipher(key)
+
+    def mac(self, *parts: str | int) -> bytes:
+        """Returns a value that every server derives alike from these parts, and that nobody else can."""
+        return hmac.digest(self._mac_key, msgspec.msgpack.encode(parts), "sha256")
 
     def new_key(self) -> DataKey:
         return self._wrap(self._random.randbytes(_KEY_ID_BYTES).hex(), self._random.randbytes(_KEY_BYTES))
@@ -87,6 +93,8 @@ class Keyring:
             return replace(holder, items=clear, sealed=None)
         if isinstance(holder, SigningKey):
             return replace(holder, private_key=clear, sealed=None)
+        if isinstance(holder, AuthMethod):
+            return replace(holder, client_secret=clear, sealed=None)
         return replace(holder, secret_id=clear, secret_digest=b"", sealed=None)
 
     def seal(self, key: DataKey, holder: Holder) -> Sealed:
@@ -107,6 +115,8 @@ class Keyring:
                 return replace(command, variable=sealed(command.variable))
             case commands.BootstrapAcl() | commands.CreateToken():
                 return replace(command, token=sealed(command.token))
+            case commands.PutAuthMethod():
+                return replace(command, method=sealed(command.method))
             case commands.RegisterNode():
                 return replace(command, node=sealed(command.node))
             case commands.RotateSigningKey():
@@ -139,6 +149,8 @@ class Keyring:
 def _secret_of(holder: Holder) -> object:
     if isinstance(holder, Variable):
         return holder.items
+    if isinstance(holder, AuthMethod):
+        return holder.client_secret
     return holder.private_key if isinstance(holder, SigningKey) else holder.secret_id
 
 

@@ -33,7 +33,7 @@ def rights_of(state: State, secret: str, now_ns: int, *, node_id: str, alloc_id:
     if token := state.token_with(digest):
         if token.has_expired(now_ns):
             raise denied("ACL token expired")
-        own = filter(None, map(policies.get, token.policies))
+        own = filter(None, map(policies.get, state.policy_names_of(token)))
         return Rights(_grants(own), token.type == "management", token, unix_user=token.unix_user)
     if workload := workload_of(state, secret):
         if workload.is_over(state, now_ns):

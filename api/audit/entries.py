@@ -11,6 +11,7 @@ import msgspec
 from aiohttp import web
 
 from corral.api.call import Call
+from corral.api.views.fields import without_empty
 from corral.fsm.records.base import SECOND, Record, wire_name
 from corral.fsm.records.job import Job
 from corral.fsm.records.secret import digest_of
@@ -20,7 +21,7 @@ from corral.web.headers import REHEARSAL_HEADER, REPEATED_REHEARSAL
 FORBIDDEN, UNANSWERED = 403, 499
 MAX_TEXT_CHARS = 500
 
-_PUTS_THAT_READ = ("/v1/search", "/v1/jobs/parse", "/v1/validate/job")
+_PUTS_THAT_READ = ("/v1/search", "/v1/jobs/parse", "/v1/validate/job", "/v1/acl/oidc/auth-url")
 _PRIVATE_READS = ("/v1/var/", "/v1/operator/snapshot", "/v1/acl/token/", "/v1/client/fs/")
 _GETS_THAT_ACT = ("/exec", "/action", "/gc")
 _PARAMETERS = (
@@ -40,6 +41,7 @@ _NAMING = frozenset(
     [
         *("namespace", "id", "name", "path", "key", "job_id", "node_id", "accessor_id", "group", "version"),
         *("type", "policies", "roles", "purge", "count", "pause", "eligibility", "program", "unix_user"),
+        *("auth_method", "subject", "bind_type", "bind_name"),
     ]
 )
 
@@ -80,9 +82,8 @@ def _caller(call: Call) -> Json | None:
     """Names the caller, also one whose token has expired."""
     rights, state = call.rights, call.server.state
     if token := rights.token or (state.token_with(digest_of(call.secret)) if call.secret else None):
-        return {"AccessorID": token.accessor_id, "Name": token.name} | (
-            {"UnixUser": token.unix_user} if token.unix_user else {}
-        )
+        more = {"UnixUser": token.unix_user, "AuthMethod": token.auth_method, "Subject": token.subject}
+        return {"AccessorID": token.accessor_id, "Name": token.name} | without_empty(more)
     if rights.workload:
         alloc = state.allocs.get(rights.workload.alloc_id)
         job = {"Namespace": alloc.job.namespace, "JobID": alloc.job.id} if alloc else {}

@@ -24,12 +24,7 @@ ROUTES = (
     ),
     *_absent("CSI plugins", "/v1/plugins/...", "/v1/plugin/..."),
     *_absent("multi-region deployments: it has one region", "/v1/deployment/unblock/{id}"),
-    *_absent("ACL roles; name a token's policies", "/v1/acl/roles", "/v1/acl/role/..."),
-    *_absent(
-        "single sign-on or one-time tokens",
-        *(f"/v1/acl/{each}/..." for each in ("auth-method", "binding-rule", "oidc", "identity")),
-        *(f"/v1/acl/{each}" for each in ("auth-methods", "binding-rules", "login", "token/onetime")),
-    ),
+    *_absent("identities for nodes: they have the join key", "/v1/acl/identity/..."),
     *_absent("Sentinel policies", "/v1/sentinel/..."),
     *_absent("quotas", "/v1/quotas/...", "/v1/quota/...", "/v1/quota-usages/..."),
     *_absent("task schedules to pause", "/v1/client/allocation/{id}/pause"),

@@ -1,4 +1,4 @@
-"""ACL policies and tokens, as the API shows them."""
+"""ACL policies, roles, tokens, auth methods and binding rules, as the API shows them."""
 
 import base64
 import hashlib
@@ -6,9 +6,12 @@ from typing import Any
 
 import msgspec
 
-from corral.api.views.fields import moment
-from corral.fsm.records.acl import Policy, Token
-from corral.fsm.records.base import SECOND
+from corral.api.views.fields import go_duration, moment, wire_fields
+from corral.fsm.records.acl import Policy, Role, Token
+from corral.fsm.records.login import AuthMethod, BindingRule
+from corral.fsm.store.state import State
+
+REDACTED = "redacted"
 
 
 def policy_stub(policy: Policy) -> dict[str, Any]:
@@ -27,16 +30,25 @@ def policy_view(policy: Policy) -> dict[str, Any]:
     return policy_stub(policy) | {"Rules": policy.rules}
 
 
-def token_stub(token: Token) -> dict[str, Any]:
+def role_view(role: Role) -> dict[str, Any]:
+    return wire_fields(role) | {
+        "Policies": [{"Name": name} for name in role.policies],
+        "Hash": _hash(role.name, role.description, role.policies),
+    }
+
+
+def token_stub(state: State, token: Token) -> dict[str, Any]:
+    roles = [{"ID": each.id, "Name": each.name} for each in state.roles_of(token)]
     return {
         "AccessorID": token.accessor_id,
         "Name": token.name,
         "Type": token.type,
         "Policies": token.policies or None,
-        "Roles": None,
+        "Roles": roles if token.roles else None,
+        **({"AuthMethod": token.auth_method, "Subject": token.subject} if token.auth_method else {}),
         **({"UnixUser": token.unix_user} if token.unix_user else {}),
         "Global": token.is_global,
-        "Hash": _hash(token.name, token.type, token.policies),
+        "Hash": _hash(token.name, token.type, token.policies, *token.roles),
         "CreateTime": moment(token.create_time),
         "ExpirationTime": moment(token.expiry_ns) if token.expiry_ns else None,
         "CreateIndex": token.create_index,
@@ -44,16 +56,59 @@ def token_stub(token: Token) -> dict[str, Any]:
     }
 
 
-def token_view(token: Token) -> dict[str, Any]:
-    return token_stub(token) | {"SecretID": token.secret_id, "ExpirationTTL": _go_duration(token.ttl_ns)}
+def token_view(state: State, token: Token) -> dict[str, Any]:
+    return token_stub(state, token) | {
+        "SecretID": token.secret_id,
+        "ExpirationTTL": go_duration(token.ttl_ns),
+    }
 
 
-def _go_duration(nanoseconds: int) -> str:
-    minutes, rest = divmod(nanoseconds, 60 * SECOND)
-    hours, minutes = divmod(minutes, 60)
-    seconds = f"{rest / SECOND:.9f}".rstrip("0").removesuffix(".")
-    larger = f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else ""
-    return f"{larger}{seconds}s" if nanoseconds else ""
+def auth_method_stub(method: AuthMethod) -> dict[str, Any]:
+    """Shows what anyone may know."""
+    return {
+        "Name": method.name,
+        "Type": method.type,
+        "Default": method.is_default,
+        "Hash": _hash(method.name, method.modify_index),
+        "CreateIndex": method.create_index,
+        "ModifyIndex": method.modify_index,
+    }
+
+
+def auth_method_view(method: AuthMethod) -> dict[str, Any]:
+    config = {
+        name: None if value in ((), {}) else value for name, value in wire_fields(method.config).items()
+    }
+    return auth_method_stub(method) | {
+        "TokenLocality": method.token_locality,
+        "TokenNameFormat": method.token_name_format,
+        "MaxTokenTTL": go_duration(method.max_token_ttl),
+        "Config": {
+            **config,
+            **{name: go_duration(each) for name, each in wire_fields(method.leeways).items()},
+            "OIDCClientSecret": REDACTED if method.has_client_secret else "",
+            "OIDCClientAssertion": None,
+            "VerboseLogging": False,
+        },
+        "CreateTime": moment(method.create_time),
+        "ModifyTime": moment(method.modify_time),
+    }
+
+
+def binding_rule_stub(rule: BindingRule) -> dict[str, Any]:
+    return {
+        "ID": rule.id,
+        "Description": rule.description,
+        "AuthMethod": rule.auth_method,
+        "Hash": _hash(rule.auth_method, rule.selector, rule.bind_type, rule.bind_name, rule.description),
+        "CreateIndex": rule.create_index,
+        "ModifyIndex": rule.modify_index,
+    }
+
+
+def binding_rule_view(rule: BindingRule) -> dict[str, Any]:
+    times = {"CreateTime": moment(rule.create_time), "ModifyTime": moment(rule.modify_time)}
+    return wire_fields(rule) | binding_rule_stub(rule) | times
 
 
 def _hash(*parts: object) -> str:

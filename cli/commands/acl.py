@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from corral.cli.commands import ids
+from corral.cli.commands import acl_roles, ids
 from corral.cli.completion import complete_path
 from corral.cli.show import listings
 from corral.cli.show.tables import Columns, fields, heading, table
@@ -20,21 +20,21 @@ _TOKEN: Columns = {
 }
 _POLICY: Columns = {"Name": "Name", "Description": "Description"}
 
-_quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print only the secret.")
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print only the secret.")
 
 
-@click.group()
+@click.group(commands=[acl_roles.role, acl_roles.auth_method, acl_roles.binding_rule])
 def acl() -> None:
-    """Say who may do what, with tokens and policies."""
+    """Say who may do what, with tokens, policies and roles."""
 
 
-def _issued(token: records.Token, quiet: bool) -> CommandOutput:
+def issued(token: records.Token, quiet: bool) -> CommandOutput:
     lines = [token["SecretID"]] if quiet else fields(token, {"Secret": "SecretID", **_TOKEN})
     return CommandOutput(token, lines)
 
 
 @acl.command()
-@_quiet_option
+@quiet_option
 @click.argument("file", required=False, shell_complete=complete_path)
 @reads
 def bootstrap(api: Client, file: str | None, quiet: bool) -> CommandOutput:
@@ -42,7 +42,7 @@ def bootstrap(api: Client, file: str | None, quiet: bool) -> CommandOutput:
     secret = text_of(file).strip() if file else ""
     if file and not secret:
         raise click.ClickException(f"{file}: it is empty. Put a UUID in it, or leave it out for a random one")
-    return _issued(api.acl.bootstrap(secret), quiet)
+    return issued(api.acl.bootstrap(secret), quiet)
 
 
 @acl.group()
@@ -106,16 +106,26 @@ def token() -> None:
 @click.option(
     "--policy", "policies", metavar="NAME", multiple=True, help="Give it this policy. It may be repeated."
 )
+@click.option("--role", "roles", metavar="NAME", multiple=True, help="Give it this role. It may be repeated.")
 @click.option("--ttl", type=values.duration_s, metavar="TIME", help="Such as 8h. Default: it never expires.")
 @click.option("--unix-user", default="", metavar="NAME", help="Its jobs run as this user of the nodes only.")
-@_quiet_option
+@quiet_option
 @reads
 def create(
-    api: Client, name: str, kind: str, policies: Sequence[str], ttl: float | None, unix_user: str, quiet: bool
+    api: Client,
+    name: str,
+    kind: str,
+    policies: Sequence[str],
+    roles: Sequence[str],
+    ttl: float | None,
+    unix_user: str,
+    quiet: bool,
 ) -> CommandOutput:
     """Make a token, and print its secret."""
-    return _issued(
-        api.acl.create_token(name, policies, management=kind == "management", ttl_s=ttl, unix_user=unix_user),
+    return issued(
+        api.acl.create_token(
+            name, policies, roles=roles, management=kind == "management", ttl_s=ttl, unix_user=unix_user
+        ),
         quiet,
     )
 

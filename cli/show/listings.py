@@ -102,6 +102,7 @@ TOKENS: Columns = {
     "Name": "Name",
     "Type": "Type",
     "Policies": "Policies",
+    "Roles": lambda token: [each["Name"] for each in token["Roles"] or ()],
     "Expires": lambda token: ago(token["ExpirationTime"]),
 }
 

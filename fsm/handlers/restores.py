@@ -8,9 +8,9 @@ level and the data keys stay those of the cluster: the new state arrives sealed 
 from corral.fsm.commands import FinishRestore, FormatError, Receipt, Refused, StageRestore
 from corral.fsm.handlers.keys import require_key
 from corral.fsm.store.holders import holders
-from corral.fsm.store.schema import SCHEMAS
+from corral.fsm.store.schema import topics_above
 from corral.fsm.store.snapshot import Incoming
-from corral.fsm.store.state import Restoring, State
+from corral.fsm.store.state import ACL_TABLES, Restoring, State
 from corral.fsm.store.transaction import Transaction
 
 
@@ -43,15 +43,16 @@ def finish_restore(txn: Transaction, command: FinishRestore) -> Receipt:
 
     txn.index = max(state.index, restored.index) + 1
     restored.epoch = restored.restored_index = txn.index
-    newer = {each.watched_as for each in SCHEMAS.values() if each.since > state.feature_level}
+    newer = topics_above(state.feature_level)
     restored.table_index.update((name, txn.index) for name in restored.table_index.keys() - newer)
     restored.requests = state.requests  # or a retry of this very command would not be known for one
     restored.feature_level, restored.data_keys = state.feature_level, state.data_keys
     restored.sealed_index, restored.failures = state.sealed_index, state.failures
     restored.cluster_id = restored.cluster_id or state.cluster_id
     if not restored.bootstrap_index:  # or whoever came first could bootstrap the cluster, and own it
-        restored.policies, restored.tokens = state.policies, state.tokens
+        vars(restored).update((name, state.table(name)) for name in ACL_TABLES)
         restored.bootstrap_index = state.bootstrap_index
+    restored.one_time_tokens = state.one_time_tokens  # or one that was spent would work again
     for key in state.signing_keys.values():  # tasks that run on hold what these have signed
         restored.signing_keys.put(key)
     state.become(restored)

@@ -1,8 +1,8 @@
-"""ACL policies and tokens."""
+"""ACL policies, roles and tokens."""
 
 from typing import Annotated, Literal
 
-from corral.fsm.levels import WORKLOAD_IDENTITY_LEVEL, since
+from corral.fsm.levels import LOGIN_LEVEL, WORKLOAD_IDENTITY_LEVEL, since
 from corral.fsm.records.base import Index, Nanoseconds, Record
 from corral.fsm.records.secret import SealedSecret, SecretDigest, digest_of
 
@@ -38,6 +38,15 @@ class Policy(Record, frozen=True):
     modify_index: Index = 0
 
 
+class Role(Record, frozen=True):
+    id: str
+    name: str
+    policies: tuple[str, ...] = ()
+    description: str = ""
+    create_index: Index = 0
+    modify_index: Index = 0
+
+
 class Token(Record, frozen=True):
     accessor_id: str
     secret_id: str
@@ -53,6 +62,10 @@ class Token(Record, frozen=True):
     secret_digest: SecretDigest = b""
     sealed: SealedSecret = None
     unix_user: Annotated[str, since(2)] = ""  # as which all that it submits runs
+    roles: Annotated[tuple[str, ...], since(LOGIN_LEVEL)] = ()  # ids, some of which may be gone
+    # Of a token that a login made: the method, and the `sub` claim.
+    auth_method: Annotated[str, since(LOGIN_LEVEL)] = ""
+    subject: Annotated[str, since(LOGIN_LEVEL)] = ""
 
     @property
     def digest(self) -> bytes:
@@ -63,3 +76,16 @@ class Token(Record, frozen=True):
 
     def __repr__(self) -> str:
         return f"Token({self.accessor_id!r})"  # so that no log or traceback can show the secret
+
+
+class OneTimeToken(Record, frozen=True):
+    """Stands for a token in a URL: its secret can be exchanged for the token's, once."""
+
+    accessor_id: str
+    digest: bytes
+    expiry_ns: Nanoseconds
+    create_index: Index = 0
+    modify_index: Index = 0
+
+    def has_expired(self, now_ns: int) -> bool:
+        return self.expiry_ns <= now_ns

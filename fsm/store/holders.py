@@ -1,4 +1,4 @@
-"""The records that hold a secret: variables, tokens, nodes and signing keys."""
+"""The records that hold a secret: variables, tokens, nodes, signing keys and auth methods."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from corral.fsm.commands import HolderName
 from corral.fsm.records.acl import Token
 from corral.fsm.records.identity import SigningKey
+from corral.fsm.records.login import AuthMethod
 from corral.fsm.records.node import Node
 from corral.fsm.records.secret import Sealed
 from corral.fsm.records.variable import Variable
 from corral.fsm.store.schema import Table
-from corral.fsm.store.state import State
+from corral.fsm.store.state import ACL_TABLES, State
 
-Holder = Variable | Token | Node | SigningKey
+Holder = Variable | Token | Node | SigningKey | AuthMethod
 H = TypeVar("H", bound=Holder)
 
 
@@ -24,6 +25,7 @@ def holders(state: State) -> Iterator[Holder]:
     yield from map(state.tokens.__getitem__, state.tokens)
     yield from map(state.nodes.__getitem__, state.nodes)
     yield from state.signing_keys.values()
+    yield from state.auth_methods.values()
 
 
 def name_of(holder: Holder) -> HolderName:
@@ -31,6 +33,8 @@ def name_of(holder: Holder) -> HolderName:
         return "variable", *holder.key
     if isinstance(holder, SigningKey):
         return "signing key", "", holder.id
+    if isinstance(holder, AuthMethod):
+        return "auth method", "", holder.name
     return ("token", "", holder.accessor_id) if isinstance(holder, Token) else ("node", "", holder.id)
 
 
@@ -44,6 +48,8 @@ def find(state: State, name: HolderName) -> Holder | None:
         return state.variables.get((namespace, key))
     if kind == "signing key":
         return state.signing_keys.get(key)
+    if kind == "auth method":
+        return state.auth_methods.get(key)
     return state.tokens.get(key) if kind == "token" else state.nodes.get(key)
 
 
@@ -53,6 +59,8 @@ def with_sealed(holder: H, sealed: Sealed) -> H:
         return replace(holder, items={}, sealed=sealed)
     if isinstance(holder, SigningKey):
         return replace(holder, private_key="", sealed=sealed)
+    if isinstance(holder, AuthMethod):
+        return replace(holder, client_secret="", sealed=sealed)
     return replace(holder, secret_id="", secret_digest=holder.digest, sealed=sealed)
 
 
@@ -64,13 +72,15 @@ def put(state: State, holder: Holder) -> None:
         state.tokens.put(holder)
     elif isinstance(holder, SigningKey):
         state.signing_keys.put(holder)
+    elif isinstance(holder, AuthMethod):
+        state.auth_methods.put(holder)
     else:
         state.nodes[holder.id] = holder
 
 
 def drop_secrets(state: State) -> None:
     """Takes variables, access control, private keys and the nodes' secrets out of an archive's state."""
-    for table in (state.variables, state.policies, state.tokens):
+    for table in map(state.table, ("variables", *ACL_TABLES)):
         setattr(state, table.schema.name, Table[Any, Any](table.schema))
     state.bootstrap_index = 0
     for key in list(state.signing_keys.values()):  # the public half still vouches for the tasks that run

@@ -74,3 +74,9 @@ class Table(SortedDict[K, R]):
         if (old := self.pop(key, None)) is not None:
             for name, value_of in self.schema.indexes.items():
                 self._indexes[name].discard(value_of(old), key)
+
+
+def topics_above(level: int) -> set[str]:
+    """Returns the names that tables are watched as, which a server of this level does not know."""
+    known = {each.watched_as for each in SCHEMAS.values() if each.since <= level}
+    return {each.watched_as for each in SCHEMAS.values()} - known

@@ -26,7 +26,7 @@ from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.fsm.records.secret import DataKey
 from corral.fsm.resources.fit import Capacity
 from corral.fsm.store.requests import RecentRequest
-from corral.fsm.store.schema import SCHEMAS
+from corral.fsm.store.schema import SCHEMAS, topics_above
 from corral.fsm.store.service_changes import ServiceChanges
 from corral.fsm.store.state import FIRST_INDEX, State
 
@@ -88,7 +88,7 @@ def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
     An archive leaves out what only this cluster's log gives a meaning: request ids, and a restore under way.
     """
     level = state.feature_level
-    unknown = {each.watched_as for each in SCHEMAS.values() if each.since > level}  # to an older server
+    unknown = topics_above(level)
     kept = {name: getattr(state, name) for name in StateHeader.__struct_fields__}
     kept["table_index"] = {name: index for name, index in state.table_index.items() if name not in unknown}
     jobs = _in_order(state.job_versions)

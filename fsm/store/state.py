@@ -11,13 +11,14 @@ from typing import Any, Protocol
 
 from sortedcontainers import SortedDict
 
-from corral.fsm.levels import FIRST_LEVEL, USAGE_LEVEL, VOLUME_LEVEL, WORKLOAD_IDENTITY_LEVEL
-from corral.fsm.records.acl import Policy, Token
+from corral.fsm.levels import FIRST_LEVEL, LOGIN_LEVEL, USAGE_LEVEL, VOLUME_LEVEL, WORKLOAD_IDENTITY_LEVEL
+from corral.fsm.records.acl import OneTimeToken, Policy, Role, Token
 from corral.fsm.records.allocation import Allocation, Slot, slots_of
 from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.identity import SigningKey
 from corral.fsm.records.job import Job, JobKey, JobStatus, JobSummary
+from corral.fsm.records.login import AuthMethod, BindingRule
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE, Namespace
 from corral.fsm.records.node import Node
 from corral.fsm.records.node_pool import ALL_POOLS, DEFAULT_POOL, NodePool
@@ -36,6 +37,7 @@ from corral.fsm.store.service_changes import ServiceChanges
 
 # These tables have indexes that are written by hand, for speed. Any other is declared, as in `State`.
 CORE_TABLES = "jobs", "nodes", "evals", "allocs", "deployments", "services"
+ACL_TABLES = "policies", "tokens", "roles", "auth_methods", "binding_rules"
 FIRST_INDEX = 1
 
 _KIND = attrgetter(
@@ -72,9 +74,30 @@ class State:
     tokens = TableSchema(
         Token,
         lambda each: each.accessor_id,
-        indexes={"digest": lambda each: each.digest},
+        indexes={"digest": lambda each: each.digest, "login": lambda each: (each.auth_method, each.subject)},
         is_garbage=Token.has_expired,
         watched_as="acl",
+    )
+    roles = TableSchema(
+        Role,
+        lambda each: each.id,
+        indexes={"name": lambda each: each.name},
+        watched_as="acl",
+        since=LOGIN_LEVEL,
+    )
+    auth_methods = TableSchema(AuthMethod, lambda each: each.name, since=LOGIN_LEVEL)
+    binding_rules = TableSchema(
+        BindingRule,
+        lambda each: each.id,
+        indexes={"method": lambda each: each.auth_method},
+        since=LOGIN_LEVEL,
+    )
+    one_time_tokens = TableSchema(
+        OneTimeToken,
+        lambda each: each.accessor_id,
+        indexes={"digest": lambda each: each.digest},
+        is_garbage=OneTimeToken.has_expired,
+        since=LOGIN_LEVEL,
     )
 
     signing_keys = TableSchema(SigningKey, lambda each: each.id, since=WORKLOAD_IDENTITY_LEVEL)
@@ -158,6 +181,18 @@ class State:
     def token_with(self, digest: bytes) -> Token | None:
         """Returns the token whose secret has this digest."""
         return next(iter(self.tokens.where("digest", digest)), None)
+
+    def role_named(self, name: str) -> Role | None:
+        return next(iter(self.roles.where("name", name)), None)
+
+    def roles_of(self, token: Token) -> list[Role]:
+        return [self.roles[each] for each in token.roles if each in self.roles]
+
+    def policy_names_of(self, token: Token) -> tuple[str, ...]:
+        """Returns the names of a token's own policies, and of those that its roles have now."""
+        if not token.roles:
+            return token.policies
+        return tuple(dict.fromkeys(chain(token.policies, *(each.policies for each in self.roles_of(token)))))
 
     def job(self, key: JobKey) -> Job | None:
         versions = self.job_versions.get(key)

@@ -41,13 +41,16 @@ TABLE = {
     EVERYONE: """
         GET status/leader status/peers regions metrics agent/health / /ui/...
         GET /.well-known/jwks.json /.well-known/openid-configuration
-        PUT acl/bootstrap
+        PUT acl/bootstrap acl/login acl/oidc/auth-url acl/oidc/complete-auth acl/token/onetime/exchange
+        GET acl/auth-methods
         DELETE service/ID
         * var/""",
     KNOWN: """
         GET namespaces node/pools vars acl/token/self acl/policies acl/policy/self ui/access ui/cluster
         GET ui/failing
+        GET acl/roles
         PUT search search/fuzzy""",
+    CLIENTS: "PUT acl/token/onetime",
     "joiner": """
         PUT nodes node/ID/heartbeat node/ID/allocations node/ID/volumes
         GET node/ID/tunnel node/ID/relay node/ID/disk node/ID/identity""",
@@ -108,6 +111,9 @@ TABLE = {
         PUT namespace namespace/ID operator/raft/peer operator/raft/transfer-leadership operator/snapshot
         PUT operator/snapshot/plan
         PUT system/reconcile/summaries acl/token acl/token/ID acl/policy/ID system/gc operator/keyring/rotate
+        GET acl/role/ID acl/role/name/ID acl/auth-method/ID acl/binding-rules acl/binding-rule/ID
+        PUT acl/role acl/role/ID acl/auth-method acl/auth-method/ID acl/binding-rule acl/binding-rule/ID
+        DELETE acl/role/ID acl/auth-method/ID acl/binding-rule/ID
         DELETE namespace/ID operator/raft/peer acl/token/ID acl/policy/ID""",
 }
 ROWS = [

@@ -72,7 +72,7 @@ async def test_an_expired_token_says_so_and_is_collected(root):
         ({"Policies": ["a b"]}, "Policies[0]: must be"),
         ({"Policies": ["a"], "ExpirationTTL": "soon"}, "ExpirationTTL:"),
         ({"Policies": ["a"], "ExpirationTime": "2001-01-01T00:00:00Z"}, "must be in the future"),
-        ({"Policies": ["a"], "Roles": [{"Name": "r"}]}, "corral has no ACL roles"),
+        ({"Policies": ["a"], "Roles": [{"Name": "r"}]}, 'cannot find role "r"'),
     ],
 )
 async def test_a_bad_token_is_refused(root, token, message):

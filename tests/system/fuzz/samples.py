@@ -9,9 +9,20 @@ from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.jobspec.submission import RegisterRequest
 from corral.server.node_requests import _AllocUpdates, _RegisterNodeBody
 from support.api import job_json, node_json
+from support.provider import Issuer
 
 NODE_ID, OTHER_ID, SECRET = (f"{digit * 8}-0000-4000-8000-{'0' * 12}" for digit in "123")
 HOUR = 3600 * 10**9
+
+_ISSUER = Issuer()
+AUTH_METHOD = _ISSUER.method(ClaimMappings={"sub": "user"}, ClockSkewLeeway="5s")
+ROLE = {"Name": "old", "Description": "d", "Policies": [{"Name": "ops"}]}
+BINDING_RULE = {"AuthMethod": "ci", "BindType": "role", "BindName": "old", "Selector": "value.user == ada"}
+_OIDC = {
+    "AuthMethodName": "ci",
+    "RedirectURI": "nowhere",
+    "ClientNonce": "n",
+}  # the method is of another type
 
 
 class Sample(NamedTuple):
@@ -184,6 +195,17 @@ SAMPLES = {
     "DELETE acl/token/{id}": Sample("@token"),
     "PUT acl/policy/{id}": Sample("ops", tuple(_POLICY | {"Rules": each} for each in _RULES), examples=20),
     "DELETE acl/policy/{id}": Sample("ops"),
+    "PUT acl/role": Sample("", (ROLE | {"Name": "new"},)),
+    "PUT acl/role/{id}": Sample("@role", (ROLE,)),
+    "DELETE acl/role/{id}": Sample("@role"),
+    "PUT acl/auth-method": Sample("", (AUTH_METHOD | {"Name": "new"},), examples=12),
+    "PUT acl/auth-method/{id}": Sample("ci", (AUTH_METHOD,)),
+    "DELETE acl/auth-method/{id}": Sample("ci"),
+    "PUT acl/binding-rule": Sample("", (BINDING_RULE,)),
+    "PUT acl/binding-rule/{id}": Sample("@rule", (BINDING_RULE,)),
+    "DELETE acl/binding-rule/{id}": Sample("@rule"),
+    "PUT acl/login": Sample("", ({"AuthMethodName": "ci", "LoginToken": _ISSUER.sign(exp=2**33)},)),
+    "PUT acl/token/onetime": Sample(),
     "PUT operator/raft/peer": Sample(query={"address": "a:1"}),
     "PUT operator/raft/transfer-leadership": Sample(query={"address": "@leader"}),
     "PUT agent/force-leave": Sample(query={"node": "gone"}),
@@ -202,6 +224,9 @@ SAMPLES = {
 # Even these samples are refused.
 REFUSED = {
     "PUT acl/bootstrap": Sample("", ({"BootstrapSecret": OTHER_ID},)),
+    "PUT acl/token/onetime/exchange": Sample("", ({"OneTimeSecretID": OTHER_ID},)),
+    "PUT acl/oidc/auth-url": Sample("", (_OIDC,)),
+    "PUT acl/oidc/complete-auth": Sample("", (_OIDC | {"State": "s", "Code": "c"},)),
     "DELETE service/{id...}": Sample("web/an-instance"),
     "DELETE operator/raft/peer": Sample(query={"address": "gone:1"}),
     "* var/": Sample(),

@@ -54,6 +54,9 @@ class Stage:
         await api.put("acl/bootstrap", {"BootstrapSecret": _ROOT_TOKEN})
         await api.put("acl/policy/ops", {"Rules": '{"node": {"policy": "read"}}'})
         token = await api.put("acl/token", {"Policies": ["ops"]})
+        role = await api.put("acl/role", samples.ROLE)
+        await api.put("acl/auth-method", samples.AUTH_METHOD)
+        rule = await api.put("acl/binding-rule", samples.BINDING_RULE)
         await api.put("nodes", {"Node": samples.node(samples.NODE_ID)})
         await api.put("namespace/spare", {})
         await api.put("node/pool/spare", {})
@@ -81,6 +84,8 @@ class Stage:
             "@canary": canary.id,
             "@deployment": canary.deployment_id,
             "@token": token["AccessorID"],
+            "@role": role["ID"],
+            "@rule": rule["ID"],
             "@volume": made["Volume"]["ID"],
             "@claim": next(iter(state.volume_claims.values())).id,
             "@leader": self.leader.address,
