@@ -28,7 +28,7 @@ from corral.server.errors import Busy, Unavailable
 from corral.server.server import Server
 from corral.web.headers import LEVEL_HEADER
 from corral.web.origins import check_origin
-from corral.web.replies import HttpError, error_reply, text_reply
+from corral.web.replies import HttpError, compress, error_reply, text_reply
 from corral.web.router import Route
 from corral.web.serving import serving
 
@@ -88,6 +88,7 @@ class _ServerApi:
             self._auditor.note(request, call, route_path, UNANSWERED if reply is None else reply.status)
         if not reply.prepared:
             reply.headers.update(cluster_header(self._server, request))
+            compress(request, reply)
         return reply
 
     async def _route(self, route: Route[Call, Permission], call: Call) -> web.StreamResponse:

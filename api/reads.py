@@ -133,10 +133,12 @@ async def _next_change(watchers: Watchers, reading: Reading) -> None:
 
 
 def read_headers(call: Call, index: int) -> dict[str, str]:
+    # Any other answer has been confirmed by the leader.
+    silent_s = call.server.raft.last_contact_s if call.flag("stale", bare=True) else 0
     return {
         "X-Nomad-Index": str(index),
         "X-Nomad-KnownLeader": "true" if call.server.raft.leader else "false",
-        "X-Nomad-LastContact": "0",
+        "X-Nomad-LastContact": str(int(silent_s * 1000)),
     }
 
 

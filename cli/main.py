@@ -52,6 +52,7 @@ operator = LazyGroup(
         "commands.login": "login ui",
         "commands.namespace": "namespace",
         "commands.node.node": "node",
+        "commands.own_log": "monitor",
         "commands.queue": "queue",
         "commands.replay": "replay",
         "commands.run.command": "run",

@@ -21,6 +21,7 @@ class CommandOutput(NamedTuple):
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 detach_option = click.option("--detach", is_flag=True, help="Do not wait to see what comes of it.")
+hurry_option = click.option("--no-shutdown-delay", is_flag=True, help="Signal the tasks at once.")
 index_option = click.option(
     "--check-index",
     type=click.IntRange(0),

@@ -35,6 +35,7 @@ from corral.client.state.handler import StateHandler
 from corral.client.state.reporter import Reporter
 from corral.client.state.store import Store
 from corral.client.task.host import Host
+from corral.config.exposure import is_loopback
 from corral.config.settings import ClientSettings
 from corral.config.tls import Tls
 from corral.fsm.records.node import Node
@@ -61,6 +62,7 @@ class Agent:
         self._servers = servers
         self._stops_tasks = settings.on_exit == "stop"
         self._allows_exec = settings.remote_exec
+        self._is_exposed = not (settings.insecure or is_loopback(settings.http.host))
         self._work = asyncio.TaskGroup()
         self._reporter = Reporter(servers, store.identity, lambda: membership.run_id)
         self._collector = host.disks.collector
@@ -120,6 +122,8 @@ class Agent:
             self._metadata,
             self._authorizer,
             self._allows_exec,
+            self._servers,
+            self._is_exposed,
         )
 
     async def run(self, until: asyncio.Event) -> None:

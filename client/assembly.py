@@ -42,7 +42,7 @@ async def assemble(
 ) -> AsyncIterator[Host]:
     """Opens all that tasks run on. Its end disturbs no task. Raises AgentError or OSError."""
     node, state_dir = fingerprint(settings, store.identity), data_dir / "state"
-    volumes = HostVolumes(settings.host_volumes, data_dir)
+    volumes = HostVolumes(settings.host_volumes, data_dir, settings.host_volume_roots)
     node = replace(node, host_volumes=volumes.declared)
     scratch = state_dir / "scratch"
     with suppress(OSError):

@@ -159,6 +159,7 @@ class Servers:
         headers: Mapping[str, str],
         timeout_s: float,
     ) -> ServerReply:
+        headers = {**headers, "Accept-Encoding": "identity"}  # the servers' time is worth more than bytes
         if self._own_cluster:
             headers = {**headers, CLUSTER_HEADER: self._own_cluster() or NO_CLUSTER}
         async with asyncio.timeout(timeout_s) as deadline:

@@ -6,7 +6,8 @@ is also a field.
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from corral.config.plain_text import printable
@@ -49,5 +50,20 @@ def start_logging(level: str = "info", log_format: str = "text") -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(FORMATS[log_format]())
     number = logging.getLevelNamesMapping()[level.upper()]
+    handler.setLevel(number)
     logging.basicConfig(level=max(number, logging.INFO), handlers=[handler])
     logging.getLogger("corral").setLevel(number)
+
+
+@contextmanager
+def also_logging_to(handler: logging.Handler, level: str) -> Iterator[None]:
+    """Gives a handler the messages of that level while the block lasts, whatever the process's own level."""
+    root, own = logging.getLogger(), logging.getLogger("corral")
+    handler.setLevel(level.upper())
+    root.addHandler(handler)
+    own.setLevel(min(own.getEffectiveLevel(), handler.level))
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
+        own.setLevel(min((each.level for each in root.handlers), default=logging.NOTSET))

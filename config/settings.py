@@ -281,6 +281,14 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
         Mapping[str, DeclaredVolume],
         Setting(read_host_volumes, "NAME=PATH[:ro],...", "The paths that jobs may mount as volumes."),
     ] = {}
+    host_volume_roots: Annotated[
+        tuple[Path, ...],
+        Setting(
+            values.paths,
+            "DIR,...",
+            "Where `volume register` may name a directory: right inside one of these.",
+        ),
+    ] = ()
     vault_address: Annotated[
         str | None, Setting(values.url, "URL", "The Vault that tasks with a vault block log in to.")
     ] = None

@@ -82,6 +82,7 @@ class RegisterJob(_Command, frozen=True):
     eval_priority: int = 0
     submission: Submission | None = None
     preserve_counts: bool = False
+    preserve_resources: Annotated[bool, since(2)] = False
 
 
 class StopJob(_Command, frozen=True):
@@ -89,6 +90,7 @@ class StopJob(_Command, frozen=True):
     job_id: str
     purge: bool = False
     eval_priority: int = 0
+    no_shutdown_delay: Annotated[bool, since(2)] = False
 
 
 class ExpireJob(_Command, frozen=True):
@@ -189,6 +191,7 @@ class SetAllocHealth(_Command, frozen=True):
 
 class StopAlloc(_Command, frozen=True):
     id: str
+    no_shutdown_delay: Annotated[bool, since(2)] = False
 
 
 class PutVariable(_Command, frozen=True):

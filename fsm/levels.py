@@ -37,6 +37,7 @@ CONTAINER_LEVEL = 2  # named volumes, SELinux labels, and keys such as `runtime`
 NETWORK_LEVEL = 2  # a group's own network, a task's own ports, address modes, and script and gRPC checks
 HISTORY_LEVEL = 2  # a job keeps why it was rolled back, and how its last launches ended
 LOGIN_LEVEL = 2  # ACL roles, one-time tokens, auth methods and binding rules
+POOL_SCHEDULING_LEVEL = 2  # a node pool overrides settings of the scheduler
 USAGE_LEVEL = 2  # what allocations have used is recorded
 CONSUL_LEVEL = 2  # services are registered with Consul, and templates have its functions
 

@@ -42,7 +42,7 @@ def accept(submitted: Submitted, state: State) -> RegisterJob:
 def warnings_of(submitted: Submitted, state: State) -> str:
     """Returns the submission's warnings, with those that only the cluster knows."""
     held = Findings()
-    if not state.scheduler_config.memory_oversubscription_enabled:
+    if not state.scheduling_of(submitted.command.job).memory_oversubscription_enabled:
         for number, group in enumerate(submitted.command.job.task_groups):
             for position, task in enumerate(group.tasks):
                 if task.resources.memory_max_mb not in (0, task.resources.memory_mb):

@@ -1,4 +1,6 @@
-"""Checks a request to make a host volume, and chooses its node."""
+"""Checks a request to make or register a host volume, and chooses its node."""
+
+from posixpath import normpath
 
 from msgspec.structs import replace
 
@@ -22,9 +24,11 @@ from corral.jobspec.validate.volumes import volume_name_fault
 MAX_CONSTRAINTS = 100
 
 
-def accept_volume(volume: HostVolume, state: State) -> tuple[HostVolume, str]:
+def accept_volume(volume: HostVolume, state: State, *, registers: bool = False) -> tuple[HostVolume, str]:
     """Returns the volume with its node, and any warning. Raises Refused."""
-    _check(volume)
+    _check(volume, registers=registers)
+    if registers:
+        volume = replace(volume, host_path=normpath(volume.host_path))
     if volume.id:
         if (old := state.host_volumes.get(volume.key)) is None:
             raise Refused("not-found", f"there is no volume {quoted(volume.id)} to change; leave the ID out")
@@ -36,10 +40,17 @@ def accept_volume(volume: HostVolume, state: State) -> tuple[HostVolume, str]:
     return replace(volume, node_id=node_id), warning
 
 
-def _check(volume: HostVolume) -> None:
+def _check(volume: HostVolume, *, registers: bool) -> None:
     errors = Findings()
     errors.check("Volume.Name", volume_name_fault(volume.name))
-    if volume.plugin_id != MKDIR:
+    if registers:
+        if not volume.node_id:
+            errors.add("Volume.NodeID", "must name the node that has the directory")
+        if not volume.host_path.startswith("/") or "\0" in volume.host_path or len(volume.host_path) > 4096:
+            errors.add("Volume.HostPath", "must be an absolute path")
+        if volume.plugin_id or volume.parameters:
+            errors.add("Volume", "a directory that exists takes no PluginID and no Parameters")
+    elif volume.plugin_id != MKDIR:
         hint = did_you_mean(volume.plugin_id, [MKDIR])
         errors.add("Volume.PluginID", f'must be "{MKDIR}", as corral runs no volume plugins{hint}')
     if len(volume.constraints) > MAX_CONSTRAINTS or len(volume.requested_capabilities) > len(ACCESS_MODES):

@@ -104,7 +104,14 @@ def read_submission(
     review.errors.refuse_if_any()
     enforce_index = request.job_modify_index if request.enforce_index else None
     submission = _kept(request.submission, warnings)
-    command = RegisterJob(job, enforce_index, request.eval_priority, submission, request.preserve_counts)
+    command = RegisterJob(
+        job,
+        enforce_index,
+        request.eval_priority,
+        submission,
+        request.preserve_counts,
+        request.preserve_resources,
+    )
     return Submitted(command, str(warnings), "NodePool" in spec, request.diff)
 
 
@@ -125,5 +132,3 @@ def _kept(submission: Submission | None, warnings: Findings) -> Submission | Non
 
 def _check_request(request: RegisterRequest) -> None:
     check_region(request.region)
-    if request.preserve_resources:
-        raise invalid("PreserveResources: corral does not support this; put the resources in the job")

@@ -25,9 +25,11 @@ class Allocations(Endpoints):
     def get(self, alloc_id: str) -> r.Allocation:
         return cast(r.Allocation, self._get(f"allocation/{segment(alloc_id)}"))
 
-    def stop(self, alloc_id: str) -> r.Receipt:
+    def stop(self, alloc_id: str, *, no_shutdown_delay: bool = False) -> r.Receipt:
         """Stops an allocation, which is then replaced."""
-        return cast(r.Receipt, self._put(f"allocation/{segment(alloc_id)}/stop"))
+        return cast(
+            r.Receipt, self._put(f"allocation/{segment(alloc_id)}/stop", no_shutdown_delay=no_shutdown_delay)
+        )
 
     def restart(self, alloc_id: str, task: str = "", *, all_tasks: bool = False) -> None:
         self._put(f"client/allocation/{segment(alloc_id)}/restart", {"TaskName": task, "AllTasks": all_tasks})

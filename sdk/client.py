@@ -1,6 +1,7 @@
 """The client itself, which has an attribute for each kind of record."""
 
 import os
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any, Self
@@ -12,6 +13,7 @@ from corral.sdk.deployments import Deployments
 from corral.sdk.evaluations import Evaluations
 from corral.sdk.events import events_after, latest_index
 from corral.sdk.jobs import Jobs
+from corral.sdk.logs import frames_in
 from corral.sdk.nodes import Nodes
 from corral.sdk.records import Event
 from corral.sdk.transport import ClientError, HttpTransport
@@ -73,6 +75,12 @@ class Client:
         query: dict[str, str | Sequence[str]] = {"namespace": self.namespace, "topic": topics}
         index = latest_index(self._transport, query) if after is None else after
         return events_after(self._transport, query, index)
+
+    def monitor(self, *, level: str = "info", node_id: str = "") -> Iterator[bytes]:
+        """Gives the log of the server that answers, or of a node, from now on."""
+        query = {"log_level": level, "node_id": node_id}
+        with self._transport.stream("/v1/agent/monitor", query) as response:
+            yield from (b64decode(frame["Data"]) for frame in frames_in(response) if frame.get("Data"))
 
     def request(self, method: str, path: str, body: object = None, /, **query: str) -> Any:
         """Calls any other route, such as `/v1/namespaces`, and returns its JSON."""

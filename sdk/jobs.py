@@ -36,8 +36,11 @@ class Jobs(Endpoints):
         body = {"Job": job, "Diff": True}
         return cast(r.Plan, self._put(path, body, namespace=home_of(job, self._namespace)))
 
-    def stop(self, job_id: str, *, purge: bool = False) -> r.Receipt:
-        return cast(r.Receipt, self._send("DELETE", _job(job_id), purge=purge))
+    def stop(self, job_id: str, *, purge: bool = False, no_shutdown_delay: bool = False) -> r.Receipt:
+        """Stops a job. If there is none of that id, the receipt has no `EvalID`."""
+        return cast(
+            r.Receipt, self._send("DELETE", _job(job_id), purge=purge, no_shutdown_delay=no_shutdown_delay)
+        )
 
     def scale(self, job_id: str, group: str, count: int) -> r.Receipt:
         return cast(r.Receipt, self._put(_job(job_id, "scale"), {"Target": {"Group": group}, "Count": count}))

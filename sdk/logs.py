@@ -107,7 +107,7 @@ class FollowedLog:
             query |= {"origin": "end", "offset": str(last_bytes)}
         with self._transport.stream(self._path, query) as response:
             self._was_answered = True
-            for frame in _frames(response):
+            for frame in frames_in(response):
                 if data := base64.b64decode(frame.get("Data", "")):
                     file = int(frame["File"].rpartition(".")[2])
                     yield _Piece(_LogPosition(file, frame["Offset"] - len(data)), data)
@@ -115,7 +115,7 @@ class FollowedLog:
                     yield None
 
 
-def _frames(response: HTTPResponse) -> Iterator[Any]:
+def frames_in(response: HTTPResponse) -> Iterator[Any]:
     """Decodes a stream of JSON objects with nothing between them."""
     decoder, text = json.JSONDecoder(), ""
     for chunk in codecs.iterdecode(iter(lambda: response.read1(_CHUNK_BYTES), b""), "utf-8"):

@@ -18,6 +18,8 @@ REPEATED_REHEARSAL = "again"  # its value after the first, while one request las
 LEVEL_HEADER = "X-Corral-Level"
 # On a request from a task's socket, which needs a good token even where there are no ACLs.
 TASK_API_HEADER = "X-Corral-Task-API"
+# On a request that a node passes on, the address that it came from. Nothing proves it.
+FORWARDED_HEADER = "X-Forwarded-For"
 # The login name of whoever runs the client. It is recorded where there is no token, and allows nothing.
 USER_HEADER = "X-Corral-User"
 

@@ -14,6 +14,7 @@ JSON = "application/json"
 ROWS_PER_SLICE = 250
 BYTES_PER_SLICE = 2**21  # since one job alone can take megabytes
 
+_PACKET_BYTES = 1400
 _STATUS: dict[RefusalKind, int] = {
     "invalid": 400,
     "forbidden": 403,
@@ -66,6 +67,14 @@ def json_reply(value: object, headers: Mapping[str, str] | None = None) -> web.R
     return web.Response(body=_encode(value), headers=headers, content_type=JSON)
 
 
+def compress(request: web.BaseRequest, reply: web.StreamResponse) -> None:
+    """Has JSON go out with gzip, if the caller takes that and it would not fit in one packet."""
+    is_short = isinstance(reply, web.Response) and (reply.content_length or 0) < _PACKET_BYTES
+    if not is_short and reply.content_type == JSON and "gzip" in request.headers.get("Accept-Encoding", ""):
+        reply.enable_compression(web.ContentCoding.gzip)
+        reply.headers["Vary"] = "Accept-Encoding"
+
+
 def write_reply(receipt: Receipt, **fields: object) -> web.Response:
     return json_reply({**fields, "Index": receipt.index}, {"X-Nomad-Index": str(receipt.index)})
 
@@ -89,6 +98,7 @@ async def list_reply(
         return web.Response(body=b"[%b]" % piece, headers=headers, content_type=JSON)
 
     reply = web.StreamResponse(headers={**headers, "Content-Type": JSON})
+    compress(request, reply)
     try:
         await reply.prepare(request)
         await reply.write(b"[" + piece)

@@ -6,7 +6,8 @@ from corral.config.wording import quoted
 from corral.fsm.records.job import Job
 
 VOLUME_DELETERS = ("host-volume-delete", "host-volume-write")
-VOLUME_CREATORS = ("host-volume-create", "host-volume-register", "host-volume-write")
+VOLUME_REGISTRARS = ("host-volume-register", "host-volume-write")
+VOLUME_CREATORS = ("host-volume-create", *VOLUME_REGISTRARS)
 VOLUME_READERS = ("host-volume-read", *VOLUME_CREATORS)
 
 

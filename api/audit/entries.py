@@ -16,7 +16,7 @@ from corral.fsm.records.base import SECOND, Record, wire_name
 from corral.fsm.records.job import Job
 from corral.fsm.records.secret import digest_of
 from corral.jobspec.decoding import Json
-from corral.web.headers import REHEARSAL_HEADER, REPEATED_REHEARSAL
+from corral.web.headers import FORWARDED_HEADER, REHEARSAL_HEADER, REPEATED_REHEARSAL
 
 FORBIDDEN, UNANSWERED = 403, 499
 MAX_TEXT_CHARS = 500
@@ -68,6 +68,7 @@ def entry_of(request: web.BaseRequest, call: Call | None, status: int, now_ns: i
         "Time": datetime.fromtimestamp(now_ns / SECOND, UTC),
         "Caller": call and _caller(call),
         "From": request.remote,
+        "ForwardedFor": _text(request.headers.get(FORWARDED_HEADER, "")),
         "ThroughNode": REHEARSAL_HEADER in request.headers,
         "Method": request.method,
         "Path": _text(_path(request, call)),

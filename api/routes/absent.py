@@ -19,9 +19,6 @@ def _absent(what: str, *paths: str, method: str = ANY_METHOD) -> list[Route[Call
 
 ROUTES = (
     *_absent("CSI volumes", "/v1/volumes/external", "/v1/volumes/snapshot", "/v1/volume/csi/..."),
-    *_absent(
-        "`volume register`; declare the path in the node's host_volumes setting", "/v1/volume/host/register"
-    ),
     *_absent("CSI plugins", "/v1/plugins/...", "/v1/plugin/..."),
     *_absent("multi-region deployments: it has one region", "/v1/deployment/unblock/{id}"),
     *_absent("identities for nodes: they have the join key", "/v1/acl/identity/..."),
@@ -32,13 +29,12 @@ ROUTES = (
     *_absent("gossip, nor a keyring for it", "/v1/agent/keyring/..."),
     *_absent("removal of keys: it retires each once it seals nothing", "/v1/operator/keyring/key/..."),
     *_absent("recommendations", "/v1/recommendations/...", "/v1/recommendation/..."),
-    *_absent(f"gossip; {_PEERS}", "/v1/agent/join"),
     *_absent(f"a list of servers to set; {_PEERS}", "/v1/agent/servers", method="PUT"),
     *_absent(f"autopilot settings; {_PEERS}", "/v1/operator/autopilot/configuration"),
     *_absent("a pool of scheduler workers to tune", "/v1/agent/schedulers/..."),
     *_absent(
-        "remote logs, profiles or host reports; see the server's own log and /v1/metrics",
-        "/v1/agent/monitor/...",
+        "exports of logs, profiles or host reports; see /v1/agent/monitor and /v1/metrics",
+        "/v1/agent/monitor/export",
         "/v1/agent/pprof/...",
         "/v1/agent/host",
     ),

@@ -43,6 +43,5 @@ def get_alloc(call: Call, state: State) -> Reading:
 
 async def stop(call: Call) -> web.Response:
     """Stops an allocation, which is then replaced at the same index."""
-    call.refuse_flag("no_shutdown_delay")
-    receipt = await call.write(StopAlloc(call.id))
+    receipt = await call.write(StopAlloc(call.id, call.flag("no_shutdown_delay")))
     return write_reply(receipt, EvalID=receipt.eval_id)

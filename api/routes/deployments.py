@@ -80,7 +80,9 @@ def _of_job(call: Call, state: State, *, everything: bool) -> list[Deployment]:
 
 async def promote(call: Call) -> web.Response:
     asked = await call.body(_ACTION.decode)
-    if not asked.all and not asked.groups:
+    await call.catch_up(even_if_stale=True)
+    deployment = call.server.state.deployments.get(call.id)
+    if not (asked.all or asked.groups) and deployment and deployment.active:  # or apply says what is wrong
         raise invalid("Give All, or the Groups to promote")
     return await _write(call, PromoteDeployment(call.id, None if asked.all else asked.groups))
 

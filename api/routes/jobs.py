@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from corral.api.access.volumes import check_may_mount
-from corral.api.call import Call
+from corral.api.call import ALL_NAMESPACES, Call
 from corral.api.pages import Listing, key_of_token, scoped_keys
 from corral.api.reads import NotFound, Reading, Rows, newest, whole_table
 from corral.api.routes.namespaces import if_namespace_exists
@@ -18,7 +18,7 @@ from corral.api.views.evaluations import eval_view
 from corral.api.views.fields import wire_fields
 from corral.api.views.jobs import condition_view, job_stub, job_view, scale_view, summary_view, version_views
 from corral.config.wording import quoted
-from corral.fsm.commands import Refused, RegisterJob, StopJob
+from corral.fsm.commands import Receipt, Refused, RegisterJob, StopJob
 from corral.fsm.records.job import Job, JobKey, JobSummary
 from corral.fsm.store.state import State
 from corral.jobspec.acceptance import accept, check_node_pool, reasons_for_new_version, warnings_of
@@ -52,9 +52,15 @@ async def accepted_job(call: Call) -> tuple[Submitted, RegisterJob]:
 
 
 async def stop(call: Call) -> web.Response:
-    call.refuse_flag("no_shutdown_delay")
-    command = StopJob(call.namespace, call.id, call.flag("purge"), call.number("eval_priority", MAX_PRIORITY))
-    return job_write_reply(await call.write(command))
+    """Stops a job, or with `?purge` forgets it. One that is already gone is no error."""
+    priority, hurries = call.number("eval_priority", MAX_PRIORITY), call.flag("no_shutdown_delay")
+    try:
+        receipt = await call.write(StopJob(call.namespace, call.id, call.flag("purge"), priority, hurries))
+    except Refused as refused:
+        if refused.kind != "not-found" or call.namespace == ALL_NAMESPACES:
+            raise
+        receipt = Receipt(call.server.state.index)
+    return job_write_reply(receipt)
 
 
 def list_jobs(call: Call, state: State) -> Reading:

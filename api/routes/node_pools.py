@@ -13,11 +13,11 @@ from corral.api.routes.jobs import job_listing
 from corral.api.routes.nodes import node_listing
 from corral.config.wording import quoted
 from corral.fsm.commands import DeleteNodePool, PutNodePool
+from corral.fsm.levels import POOL_SCHEDULING_LEVEL
 from corral.fsm.records.node_pool import ALL_POOLS, NodePool
 from corral.fsm.store.state import State
 from corral.jobspec.decoding import Decoder
 from corral.jobspec.findings import invalid
-from corral.jobspec.marks import refuse_unsupported
 from corral.web.replies import write_reply
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
@@ -54,7 +54,8 @@ async def put(call: Call) -> web.Response:
         raise denied()
     if not _NAME.fullmatch(name):
         raise invalid(f"Name: {quoted(name)} must be 1 to 128 letters, digits, dashes and underscores")
-    refuse_unsupported(pool, "NodePool")
+    if pool.overrides:
+        await call.server.upgrades.require(POOL_SCHEDULING_LEVEL, "A pool's SchedulerConfiguration")
     return write_reply(await call.write(PutNodePool(replace(pool, name=name))))
 
 

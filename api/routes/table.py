@@ -1,7 +1,7 @@
 """Every route of the servers' API: its method, its path, its handler, and what it asks of its caller."""
 
 from corral.api import permissions as needs
-from corral.api.access.volumes import VOLUME_CREATORS, VOLUME_DELETERS, VOLUME_READERS
+from corral.api.access.volumes import VOLUME_CREATORS, VOLUME_DELETERS, VOLUME_READERS, VOLUME_REGISTRARS
 from corral.api.call import Call, Permission
 from corral.api.events.subscription import may_follow_any
 from corral.api.permissions import FILTERED, MANAGEMENT, NODE_READ, NODE_WRITE, OPEN, READ_JOB, SUBMIT_JOB
@@ -133,6 +133,8 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("GET", "/v1/agent/self", cluster.agent_self, needs.AGENT_READ),
     Route("GET", "/v1/agent/members", cluster.members, NODE_READ),
     Route("GET", "/v1/agent/servers", cluster.peers, needs.AGENT_READ),
+    Route("PUT", "/v1/agent/join", cluster.join, needs.AGENT_WRITE),
+    Route("GET", "/v1/agent/monitor", cluster.monitor, needs.AGENT_READ),
     Route("GET", "/v1/agent/health", cluster.health, OPEN),
     Route("GET", "/v1/metrics", metrics.metrics, OPEN),
     Route("GET", "/v1/operator/raft/configuration", raft.configuration, MANAGEMENT),
@@ -186,6 +188,7 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("PUT", "/v1/jobs/parse", parse.parse_job, needs.in_namespace("parse-job", "submit-job")),
     Route("GET", "/v1/volumes", read(volumes.list_volumes), _READ_VOLUME),
     Route("PUT", "/v1/volume/host/create", volumes.create, needs.somewhere(*VOLUME_CREATORS)),
+    Route("PUT", "/v1/volume/host/register", volumes.register, needs.somewhere(*VOLUME_REGISTRARS)),
     Route("GET", "/v1/volume/host/{id}", read(volumes.get_volume), _READ_VOLUME),
     Route("DELETE", "/v1/volume/host/{id}", volumes.delete, _DELETE_VOLUME),
     Route("DELETE", "/v1/volume/host/{id}/delete", volumes.delete, _DELETE_VOLUME),

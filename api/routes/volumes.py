@@ -106,16 +106,29 @@ def _is_shown(state: State, volume: HostVolume) -> bool:
 
 async def create(call: Call) -> web.Response:
     """Makes a volume, or with an ID changes one."""
+    return await _put(call, registers=False)
+
+
+async def register(call: Call) -> web.Response:
+    """Offers a directory that a node already has as a volume."""
+    return await _put(call, registers=True)
+
+
+async def _put(call: Call, *, registers: bool) -> web.Response:
     if (sent := (await call.body(_CREATE.decode)).volume) is None:
         raise invalid('Volume must be specified: the body is {"Volume": {...}}')
     asked = HostVolume(**{name: getattr(sent, name) for name in HostVolume.__struct_fields__})
     asked = replace(asked, namespace=asked.namespace or call.namespace)
     call.require_use_of(asked.namespace)
     await call.catch_up(even_if_stale=True)
-    volume, warnings = accept_volume(asked, call.server.state)
+    volume, warnings = accept_volume(asked, call.server.state, registers=registers)
     volume = replace(volume, id=volume.id or str(uuid.uuid4()))
     receipt = await call.write(commands.PutVolume(volume))
     stored = await _node_has_acted(call, volume.key) or volume
+    if stored.error and registers and not asked.id:
+        await call.server.write(commands.DeleteVolume(volume.key))
+        await _node_has_acted(call, volume.key)
+        raise invalid(f"Volume.HostPath: {stored.error}")
     if stored.error:
         raise HttpError(500, f"Its node could not make volume {volume.id}: {stored.error}")
     view = volume_view(call.server.state, stored, call.rights)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from corral.api.views.fields import wire_fields, without_empty
 from corral.fsm.batch import as_nodes_run_it
 from corral.fsm.conditions.allocs import alloc_condition
-from corral.fsm.records.allocation import AllocatedPort, Allocation, DeploymentStatus
+from corral.fsm.records.allocation import AllocatedPort, Allocation, DeploymentStatus, TaskEvent
 from corral.fsm.records.job import TaskGroup
 from corral.fsm.records.node import Node
 from corral.fsm.resources.ports import OF_THE_GROUP, networks_of
@@ -13,7 +13,17 @@ from corral.fsm.services import failing_services
 from corral.jobspec.decoding import Json
 
 _NO_TRANSITION = dict.fromkeys(("Migrate", "Reschedule", "ForceReschedule", "NoShutdownDelay"))
-_MIGRATING = _NO_TRANSITION | {"Migrate": True}
+# By the type of a task's event, the field in which Nomad also gives its cause.
+_CAUSE_FIELDS = {
+    "Driver": "DriverMessage",
+    "Driver Failure": "DriverError",
+    "Failed Artifact Download": "DownloadError",
+    "Killing": "KillReason",
+    "Not Restarting": "RestartReason",
+    "Restart Signaled": "RestartReason",
+    "Setup Failure": "SetupError",
+    "Sibling Task Failed": "FailedSibling",
+}
 
 
 def alloc_stub(
@@ -40,7 +50,9 @@ def alloc_stub(
         # It is stored as wanted, so that its failure counts. Its node must stop it all the same.
         "DesiredStatus": "stop" if alloc.is_out_of_time else alloc.desired_status,
         "DesiredDescription": alloc.desired_description,
-        "DesiredTransition": _MIGRATING if alloc.migrate else _NO_TRANSITION,
+        "DesiredTransition": _transition(alloc)
+        if alloc.migrate or alloc.no_shutdown_delay
+        else _NO_TRANSITION,
         "ClientStatus": alloc.client_status,
         "ClientDescription": alloc.client_description,
         "TaskStates": _task_states(alloc) if task_states and alloc.packed_task_states else None,
@@ -119,6 +131,22 @@ def compact_views(
     return view
 
 
+def _transition(alloc: Allocation) -> Json:
+    return _NO_TRANSITION | {
+        "Migrate": alloc.migrate or None,
+        "NoShutdownDelay": alloc.no_shutdown_delay or None,
+    }
+
+
+def _event(event: TaskEvent) -> Json:
+    if (name := _CAUSE_FIELDS.get(event.type)) is None:
+        return wire_fields(event)
+    text = event.display_message
+    return wire_fields(event) | {
+        name: text.partition('"')[2].rpartition('"')[0] if name == "FailedSibling" else text
+    }
+
+
 def _deployment_status(alloc: Allocation) -> Json | None:
     if alloc.deployment_status is None and not alloc.is_canary:
         return None
@@ -129,7 +157,7 @@ def _deployment_status(alloc: Allocation) -> Json | None:
 def _task_states(alloc: Allocation) -> Json:
     """Returns the task states with every key. The records leave defaults out, and clients expect them."""
     return {
-        name: wire_fields(state) | {"Events": list(map(wire_fields, state.events))}
+        name: wire_fields(state) | {"Events": list(map(_event, state.events))}
         for name, state in alloc.task_states().items()
     }
 

@@ -13,7 +13,7 @@ from corral.cli.show import causes, listings
 from corral.cli.show.numa_map import device_names
 from corral.cli.show.tables import Columns, Json, ago, command, fields, heading, ranges, short, status, table
 from corral.cli.terminal import Line, Styled, say
-from corral.cli.verbs import CommandOutput, acts, detach_option, reads
+from corral.cli.verbs import CommandOutput, acts, detach_option, hurry_option, reads
 from corral.sdk import Client, ClientError
 from corral.sdk.troubles import troubles
 
@@ -115,12 +115,13 @@ def _health(alloc: Json) -> Styled | None:
 
 @alloc.command()
 @detach_option
+@hurry_option
 @ids.argument(ids.ALLOC)
 @acts
-def stop(api: Client, prefix: str, detach: bool) -> None:
+def stop(api: Client, prefix: str, no_shutdown_delay: bool, detach: bool) -> None:
     """Stop an allocation, and have it replaced."""
     found = ids.find(api, ids.ALLOC, prefix)
-    receipt = api.allocations.stop(found["ID"])
+    receipt = api.allocations.stop(found["ID"], no_shutdown_delay=no_shutdown_delay)
     say(f"Stopping {found['Name']} ({short(found['ID'])})")
     monitor_evaluation(api, receipt["EvalID"], detach)
 

@@ -125,7 +125,7 @@ def show(api: Client, prefix: str | None) -> CommandOutput:
 @ids.argument(_VOLUME)
 @acts
 def delete(api: Client, prefix: str, force: bool) -> None:
-    """Delete a volume that is not in use, with all its files."""
+    """Delete a volume that is not in use, with all its files. Those of a registered one stay."""
     if not _volumes(api, prefix) and _declared(api, prefix):
         raise click.ClickException(f'volume "{prefix}" is declared in the setting host_volumes of its node')
     found = ids.find_to_change(api, _VOLUME, prefix)

@@ -146,6 +146,8 @@ class AllocManager:
             self._state.send_again(stub.id)  # an old report, held up in a frozen server, can land last
 
         if runner is not None and not stub.wanted:
+            if stub.desired_transition.no_shutdown_delay:
+                runner.skip_delays()
             self._stop(runner)
         elif runner is not None:
             if runner.alloc.alloc_modify_index != stub.alloc_modify_index:

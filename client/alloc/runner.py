@@ -115,8 +115,11 @@ class AllocRunner:
             for runner in self._tasks:
                 runner.hurry()
         elif time.monotonic() > self._evicted_at + _EVICTION_DELAY_S:
-            for runner in self._tasks:
-                runner.skip_delays()
+            self.skip_delays()
+
+    def skip_delays(self) -> None:
+        for runner in self._tasks:
+            runner.skip_delays()
 
     @property
     def _delays_ns(self) -> int:

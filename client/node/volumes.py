@@ -7,7 +7,7 @@ import asyncio
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -31,7 +31,9 @@ _UUID = re.compile(r"[0-9a-f-]{36}")
 
 
 class HostVolumes:
-    def __init__(self, declared: Mapping[str, DeclaredVolume], data_dir: Path) -> None:
+    def __init__(
+        self, declared: Mapping[str, DeclaredVolume], data_dir: Path, roots: Sequence[Path] = ()
+    ) -> None:
         """Reads which volumes the node has. Raises AgentError or OSError."""
         self.declared = {
             name: NodeVolume(name, str(each.path), each.read_only) for name, each in declared.items()
@@ -39,6 +41,7 @@ class HostVolumes:
         for name, each in declared.items():
             if not each.path.exists():
                 raise AgentError(f'host_volumes: "{name}" is at {each.path}, which does not exist')
+        self._registrable = [each.resolve() for each in roots]
         self._root, self._list = data_dir / "host_volumes", data_dir / "state/volumes.json"
         remedy = "Remove it: the servers know the volumes too."
         self._made = read_json(self._list, dict[str, NodeVolume], remedy) or {}
@@ -48,7 +51,20 @@ class HostVolumes:
         volume = self._made.get(name) or self.declared.get(name)
         if volume is None or volume.namespace not in ("", namespace):
             raise StartError(f'this node has no host volume "{name}"', transient=True)
+        if volume.id and Path(volume.path).parent != self._root:
+            try:
+                self._check_registrable(volume.path)  # again, since the settings or the disk may have changed
+            except ValueError as error:
+                raise StartError(f'host volume "{name}": {error}') from None
         return volume
+
+    def _check_registrable(self, text: str) -> None:
+        """Allows only a root's own entries, which no task can swap for links, as none is given the root."""
+        path = Path(text)
+        if path.parent not in self._registrable or path.name == "..":
+            raise ValueError(f"{text} is not right inside one of this node's host_volume_roots")
+        if path.is_symlink() or not path.is_dir():
+            raise ValueError(f"{text} is not a directory")
 
     async def follow(self, servers: Servers, identity: NodeIdentity) -> NoReturn:
         """Carries out the servers' orders, and tells them of each."""
@@ -78,9 +94,12 @@ class HostVolumes:
                     await asyncio.sleep(_RETRY_S)
 
     async def _carry_out(self, volume: HostVolume) -> dict[str, object]:
-        folder, error = self._root / volume.id, ""
+        folder, error = self._path_of(volume), ""
         try:
-            if volume.state == "deleting":
+            if volume.is_registered:
+                if volume.state != "deleting":
+                    self._check_registrable(volume.host_path)
+            elif volume.state == "deleting":
                 await in_thread(lambda: _delete(folder))
             else:
                 self._make(folder, volume.parameters)
@@ -89,6 +108,9 @@ class HostVolumes:
             log.error("volume %(volume)s: %(error)s", {"volume": volume.id, "error": error})
         said = {"Namespace": volume.namespace, "ID": volume.id, "ModifyIndex": volume.modify_index}
         return {**said, "HostPath": str(folder), "Error": error}
+
+    def _path_of(self, volume: HostVolume) -> Path:
+        return Path(volume.host_path) if volume.is_registered else self._root / volume.id
 
     def _make(self, folder: Path, parameters: Mapping[str, str]) -> None:
         mode, uid, gid = read_mkdir(parameters)
@@ -101,7 +123,7 @@ class HostVolumes:
 
     def _remember(self, volumes: list[HostVolume]) -> None:
         made = {
-            each.name: NodeVolume(each.name, str(self._root / each.id), False, each.id, each.namespace)
+            each.name: NodeVolume(each.name, str(self._path_of(each)), False, each.id, each.namespace)
             for each in volumes
             if each.state != "deleting"
         }

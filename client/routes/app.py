@@ -10,11 +10,13 @@ from aiohttp import web
 from corral.client.errors import NotRunning
 from corral.client.routes import control, disks, files, logs, metadata, sessions, stats
 from corral.client.routes.call import AgentCall
+from corral.client.routes.cluster import is_for_the_cluster, to_servers
 from corral.client.routes.context import RouteContext
 from corral.config.tls import Tls
 from corral.config.values import Address
 from corral.fsm.commands import Refused
 from corral.web.bodies import read_body
+from corral.web.monitor import stream_own_log
 from corral.web.origins import check_origin
 from corral.web.relay import MAX_RELAYED_BODY_BYTES, NODE_HEADER, describe_node
 from corral.web.replies import HttpError, error_reply, text_reply
@@ -32,6 +34,8 @@ OPEN, DELEGATED, BY_HANDLER = AgentPermission
 
 ROUTES: tuple[Route[AgentCall, AgentPermission], ...] = (
     Route("GET", "/v1/agent/health", control.health, OPEN),
+    Route("GET", "/v1/agent/self", control.describe_agent, DELEGATED),
+    Route("GET", "/v1/agent/monitor", stream_own_log, DELEGATED),
     Route("GET", "/v1/client/fs/logs/{id}", logs.read_logs, DELEGATED),
     Route("GET", "/v1/client/fs/ls/{id}", files.list_directory, DELEGATED),
     Route("GET", "/v1/client/fs/stat/{id}", files.describe, DELEGATED),
@@ -70,6 +74,8 @@ def application(agent: RouteContext) -> Application:
 async def _answer(agent: RouteContext, request: web.BaseRequest) -> web.StreamResponse:
     try:
         check_origin(request)
+        if agent.servers and is_for_the_cluster(agent, request, ROUTER):
+            return await to_servers(agent, agent.servers, request)
         route, path_id = ROUTER.find(request.method, request.rel_url.raw_path)
         call = AgentCall(agent, request, path_id, await read_body(request, MAX_RELAYED_BODY_BYTES))
         call.check_addressee(request.headers.get(NODE_HEADER) or call.text("node_id"))

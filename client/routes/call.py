@@ -16,7 +16,7 @@ from corral.web.relay import MISDIRECTED, describe_node
 from corral.web.replies import HttpError
 
 _MAX_AUDITED_CHARS = 500
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+ALLOC_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Target(NamedTuple):
@@ -60,7 +60,7 @@ class AgentCall(BaseCall):
 
     def target(self) -> Target:
         """Returns the allocation that the path names."""
-        if not _UUID.fullmatch(self.id):  # it becomes a path
+        if not ALLOC_ID.fullmatch(self.id):  # it becomes a path
             raise invalid(f"{quoted(self.id)} is not the full id of an allocation")
         target = Target(
             self.id, AllocDir(self.agent.data_dir, self.id), self.agent.allocations.running(self.id)

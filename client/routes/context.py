@@ -10,6 +10,7 @@ from corral.client.node.metadata import Metadata
 from corral.client.routes.authorizer import Authorizer
 from corral.client.routes.host import CpuTimes
 from corral.client.routes.meter import Meter
+from corral.client.servers import Servers
 from corral.fsm.records.node import Node
 
 
@@ -23,6 +24,8 @@ class RouteContext:
     metadata: Metadata
     authorizer: Authorizer
     allows_exec: bool = True
+    servers: Servers | None = None  # to which other requests are passed on
+    is_exposed: bool = False  # others may reach its port, and `insecure` does not say that they are trusted
     sessions: set[object] = field(default_factory=set)  # the callers whose commands run
     alloc_meter: Meter[Mapping[str, TaskUsage]] = field(default_factory=Meter)
     cpu_meter: Meter[dict[int, CpuTimes]] = field(default_factory=Meter)

@@ -4,6 +4,7 @@ from signal import Signals
 
 from aiohttp import web
 
+from corral import __version__
 from corral.client.alloc.runner import AllocRunner
 from corral.client.errors import NotRunning
 from corral.client.routes.call import AgentCall
@@ -11,6 +12,7 @@ from corral.config.wording import did_you_mean, quoted
 from corral.fsm.records.base import Record
 from corral.jobspec.decoding import Decoder
 from corral.jobspec.findings import invalid
+from corral.jobspec.names import REGION
 from corral.web.replies import HttpError, json_reply
 
 
@@ -33,6 +35,20 @@ async def health(call: AgentCall) -> web.Response:
     reply = json_reply({"client": {"ok": ok, "message": "ok" if ok else "not in touch with the servers"}})
     reply.set_status(200 if ok else 500)
     return reply
+
+
+async def describe_agent(call: AgentCall) -> web.Response:
+    node = call.agent.node
+    config = {
+        "Region": REGION,
+        "Datacenter": node.datacenter,
+        "NodeName": node.name,
+        "Version": {"Version": __version__, "VersionPrerelease": "", "VersionMetadata": "", "Revision": ""},
+        "Server": {"Enabled": False},
+        "Client": {"Enabled": True},
+        "ACL": {"Enabled": call.agent.authorizer.acl_enabled},
+    }
+    return json_reply({"config": config, "member": {}, "stats": {"client": {"node_id": node.id}}})
 
 
 async def restart(call: AgentCall) -> web.Response:
@@ -84,5 +100,5 @@ def runner_of(call: AgentCall, task: str) -> AllocRunner:
 def _signal_named(name: str) -> Signals:
     full = f"SIG{name.upper().removeprefix('SIG')}"
     if full not in Signals.__members__:
-        raise invalid(f"unknown signal {quoted(name)}{did_you_mean(full, Signals.__members__)}")
+        raise invalid(f"invalid signal {quoted(name)}{did_you_mean(full, Signals.__members__)}")
     return Signals[full]

@@ -9,8 +9,8 @@ from aiohttp import web
 from corral.client.allocdir.directory import AllocDir
 from corral.client.allocdir.disk_archive import pack
 from corral.client.routes.call import AgentCall
-from corral.client.routes.streams import StreamFrame, send
 from corral.web.replies import HttpError
+from corral.web.streams import StreamFrame, send
 
 
 async def give(call: AgentCall) -> web.StreamResponse:

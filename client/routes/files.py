@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 from aiohttp import web
 
 from corral.client.routes.call import AgentCall
-from corral.client.routes.streams import CHUNK_BYTES, DELETED, TEXT, TRUNCATED, StreamFrame, follow, send
 from corral.client.routes.tree import FileMissing, Tree
 from corral.web.replies import HttpError, json_reply, list_reply
+from corral.web.streams import CHUNK_BYTES, DELETED, TEXT, TRUNCATED, StreamFrame, follow, send
 
 _SNIFFED_BYTES = 512
 _LATEST_TIME_S = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
@@ -45,7 +45,11 @@ async def read_part(call: AgentCall) -> web.StreamResponse:
 async def stream(call: AgentCall) -> web.StreamResponse:
     target, path, following = call.target(), call.text("path"), call.flag("follow", default=True)
     tree = Tree(target.directory)
-    with await asyncio.to_thread(tree.open, path) as file:
+    try:
+        opened = await asyncio.to_thread(tree.open, path)
+    except FileMissing as error:
+        raise HttpError(400, error.message) from None  # as Nomad's clients expect of this route
+    with opened as file:
         status = os.fstat(file.fileno())
         start = call.start(status.st_size)
         if not following:

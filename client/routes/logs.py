@@ -9,11 +9,11 @@ from aiohttp import web
 from corral.client.allocdir.directory import AllocDir
 from corral.client.allocdir.logs import STREAMS, log_numbers, log_path
 from corral.client.routes.call import AgentCall
-from corral.client.routes.streams import CHUNK_BYTES, StreamFrame, follow, send
 from corral.client.routes.tree import FileMissing, Tree
 from corral.config.wording import quoted
 from corral.jobspec.findings import invalid
 from corral.web.replies import HttpError
+from corral.web.streams import CHUNK_BYTES, StreamFrame, follow, send
 
 
 async def read_logs(call: AgentCall) -> web.StreamResponse:

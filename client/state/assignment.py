@@ -15,6 +15,10 @@ from corral.fsm.records.task import Task
 _LONGEST_DELIVERY_NS = 10 * SECOND
 
 
+class Transition(Record, frozen=True):
+    no_shutdown_delay: bool | None = None
+
+
 class AllocStub(Record, frozen=True):
     """Enough to tell whether the rest needs reading."""
 
@@ -24,6 +28,7 @@ class AllocStub(Record, frozen=True):
     client_status: str
     held_back: bool = False  # until the one that it replaces has ended
     disconnected: bool = False  # the servers lost touch with it, and its next report decides if it stays
+    desired_transition: Transition = Transition()
 
     @property
     def ended(self) -> bool:

@@ -15,6 +15,10 @@ LOST = "alloc is lost since its node is down"
 def stop_alloc(txn: Transaction, command: StopAlloc) -> Receipt:
     if (alloc := txn.state.allocs.get(command.id)) is None:
         raise Refused("not-found", "alloc not found")
+    if command.no_shutdown_delay:
+        skip_shutdown_delays(txn, [alloc])
+        if alloc.desired_status != "run" and not alloc.ended:  # it was stopped already, and is being hurried
+            return Receipt(txn.index)
     if not (alloc.live or alloc.broke or alloc.is_unknown):
         raise Refused("conflict", f"allocation {alloc.id} has already ended")
     if alloc.broke:
@@ -24,6 +28,13 @@ def stop_alloc(txn: Transaction, command: StopAlloc) -> Receipt:
         give_up(txn, txn.state.allocs[alloc.id])
     eval_ids = evaluate_jobs_of(txn, [alloc], "alloc-stop")
     return Receipt(txn.index, eval_ids[0] if eval_ids else "")
+
+
+def skip_shutdown_delays(txn: Transaction, allocs: Iterable[Allocation]) -> None:
+    for alloc in allocs:
+        group = alloc.task_group
+        if not alloc.ended and (group.shutdown_delay or any(task.shutdown_delay for task in group.tasks)):
+            txn.update_alloc(alloc.id, no_shutdown_delay=True)
 
 
 def check_may_retry(state: State, key: JobKey) -> None:

@@ -13,7 +13,7 @@ from corral.fsm.commands import (
     StopJob,
     TagVersion,
 )
-from corral.fsm.handlers.allocs import check_may_retry
+from corral.fsm.handlers.allocs import check_may_retry, skip_shutdown_delays
 from corral.fsm.handlers.versions import (
     STOPPED,
     add_version,
@@ -23,7 +23,7 @@ from corral.fsm.handlers.versions import (
     is_same_spec,
 )
 from corral.fsm.handlers.volumes import drop_claims_of
-from corral.fsm.records.job import MAX_ALLOCS_PER_JOB, MAX_GANG, Job, JobKey, ScalingEvent
+from corral.fsm.records.job import MAX_ALLOCS_PER_JOB, MAX_GANG, Job, JobKey, ScalingEvent, TaskGroup
 from corral.fsm.store.state import State
 from corral.fsm.store.transaction import Transaction
 
@@ -55,6 +55,9 @@ def register_job(txn: Transaction, command: RegisterJob) -> Receipt:
         _check_same_kind(current, spec)
         if command.preserve_counts:
             spec = _with_counts(spec, {group.name: group.count for group in current.task_groups})
+        if command.preserve_resources:
+            groups = (_with_resources_of(current.group(each.name), each) for each in spec.task_groups)
+            spec = replace(spec, task_groups=tuple(groups))
 
     if current is None or not is_same_spec(current, spec):
         return add_version(
@@ -67,6 +70,8 @@ def register_job(txn: Transaction, command: RegisterJob) -> Receipt:
 
 def stop_job(txn: Transaction, command: StopJob) -> Receipt:
     job = known_job(txn.state, (command.namespace, command.job_id))
+    if command.no_shutdown_delay:
+        skip_shutdown_delays(txn, txn.state.allocs_of_job(job.key))
     if command.purge:
         cancel_deployment(txn, job.key, STOPPED)
         txn.purge_job(job.key)
@@ -179,6 +184,20 @@ def _with_counts(job: Job, counts: dict[str, int]) -> Job:
     if job.is_gang and sum(group.width for group in groups) > MAX_GANG:
         raise Refused("invalid", f"Count: the limit is {MAX_GANG} members of a gang")
     return replace(job, task_groups=groups)
+
+
+def _with_resources_of(old: TaskGroup | None, new: TaskGroup) -> TaskGroup:
+    """Gives each task what the old one of its name asks for, but for ports, which its other parts name."""
+    asked = {task.name: task.resources for task in old.tasks} if old else {}
+    tasks = tuple(
+        replace(
+            task, resources=replace(asked.get(task.name, task.resources), networks=task.resources.networks)
+        )
+        for task in new.tasks
+    )
+    if old is None or tasks == new.tasks:
+        return new
+    return replace(new, tasks=tasks, feature_level=max(old.feature_level, new.feature_level))
 
 
 def _check_index(current: Job | None, expected: int) -> None:

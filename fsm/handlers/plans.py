@@ -142,7 +142,7 @@ def _place(
         master_port=master_port,
         deployment_id=deployment_id,
         is_canary=placements.canary,
-        is_oversubscribed=txn.state.scheduler_config.oversubscribes(version.group(placements.group)),
+        is_oversubscribed=txn.state.scheduling_of(version).oversubscribes(version.group(placements.group)),
     )
     columns = txn.new_ids(len(granted)), placements.indexes, placements.node_ids, granted
     allocs = [

@@ -34,9 +34,20 @@ def put_volume(txn: Transaction, command: PutVolume) -> Receipt:
         for each in state.host_volumes.where("node", node.id)
     ):
         raise Refused("conflict", f'node "{node.name}" already has a volume named "{volume.name}"')
+    elif volume.is_registered and (twin := _at_path(state, node, volume.host_path)):
+        raise Refused("conflict", f'on node "{node.name}", that path is already the volume "{twin}"')
     else:
-        volume = replace(volume, state="pending", host_path="", create_time=txn.now_ns)
+        path = volume.host_path if volume.is_registered else ""
+        volume = replace(volume, state="pending", host_path=path, create_time=txn.now_ns)
     return _put(txn, replace(volume, node_pool=node.node_pool, error=""))
+
+
+def _at_path(state: State, node: Node, path: str) -> str | None:
+    """Returns the name that a directory has. With a second, it could have two single writers."""
+    named = {each.path: each.name for each in node.host_volumes.values()}
+    return (named | {each.host_path: each.name for each in state.host_volumes.where("node", node.id)}).get(
+        path
+    )
 
 
 def _check_change(state: State, old: HostVolume, new: HostVolume) -> None:
@@ -44,6 +55,8 @@ def _check_change(state: State, old: HostVolume, new: HostVolume) -> None:
         raise Refused("not-found", "volume not found")
     if (old.name, old.node_id) != (new.name, new.node_id):
         raise Refused("invalid", "a volume's name and node cannot be changed")
+    if old.plugin_id != new.plugin_id or (new.is_registered and old.host_path != new.host_path):
+        raise Refused("invalid", "a volume's plugin and path cannot be changed")
     if old.state == "ready" and old.parameters != new.parameters:
         raise Refused(
             "invalid", "Parameters: they apply only when the directory is made; change it on its node"

@@ -198,6 +198,7 @@ class Allocation(Record, frozen=True):
     network_status: NetworkStatus | None = None
     passing_services: tuple[str, ...] | None = None  # each `service_label`; None if its agent does not say
     master_port: int = 0  # on which its gang's first member listens
+    no_shutdown_delay: bool = False  # whoever stops it has asked for that
 
     def memory_max_mb(self, task: str) -> int:
         """The most memory that a task may use: 0 for what it reserves, and -1 for no limit."""

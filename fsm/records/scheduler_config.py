@@ -1,4 +1,4 @@
-"""The scheduler's settings, which hold for the whole cluster."""
+"""The scheduler's settings, of which a node pool can override some."""
 
 from typing import Literal
 

@@ -89,8 +89,9 @@ class HostVolume(Record, frozen=True):
     requested_capabilities: tuple[VolumeCapability, ...] = ()
     parameters: Mapping[str, str] = {}
 
+    host_path: str = ""  # its node's choice, unless it is registered
+
     # Set by the state machine.
-    host_path: str = ""
     state: Literal["", "pending", "ready", "unavailable", "deleting"] = ""
     error: str = ""  # why its node could not make it, or delete it
     create_index: Index = 0
@@ -101,6 +102,11 @@ class HostVolume(Record, frozen=True):
     @property
     def key(self) -> tuple[str, str]:
         return self.namespace, self.id
+
+    @property
+    def is_registered(self) -> bool:
+        """Whether its directory was there before, so that its node neither makes nor deletes it."""
+        return bool(self.host_path) and not self.plugin_id
 
     @property
     def awaits_node(self) -> bool:

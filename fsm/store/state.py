@@ -21,7 +21,7 @@ from corral.fsm.records.job import Job, JobKey, JobStatus, JobSummary
 from corral.fsm.records.login import AuthMethod, BindingRule
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE, Namespace
 from corral.fsm.records.node import Node
-from corral.fsm.records.node_pool import ALL_POOLS, DEFAULT_POOL, NodePool
+from corral.fsm.records.node_pool import ALL_POOLS, DEFAULT_POOL, NodePool, scheduling_in
 from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.fsm.records.secret import DataKey
 from corral.fsm.records.usage import UsageRecord
@@ -177,6 +177,9 @@ class State:
         """Returns the declared table of this name."""
         table: Table[Any, Any] = vars(self)[name]
         return table
+
+    def scheduling_of(self, job: Job) -> SchedulerConfig:
+        return scheduling_in(self.node_pools.get(job.node_pool), self.scheduler_config)
 
     def token_with(self, digest: bytes) -> Token | None:
         """Returns the token whose secret has this digest."""

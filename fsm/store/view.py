@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from corral.fsm.records.job import Job
 from corral.fsm.records.node import Node
+from corral.fsm.records.node_pool import NodePool
 from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.fsm.resources.fit import Capacity, Usage
 from corral.fsm.store.schema import SCHEMAS
@@ -25,11 +26,12 @@ class StateView:
         self.capacity: Mapping[str, Capacity] = state.capacity
         self.usage: Mapping[str, Usage] = state.usage
         self.scheduler_config = state.scheduler_config
+        self.node_pools: Mapping[str, NodePool] = state.node_pools
 
     def overlay(self, usage: Mapping[str, Usage]) -> Self:
         """Returns the view as it would be if the nodes held just `usage`, and work were packed tightly."""
         view = copy(self)
-        view.usage, view.scheduler_config = usage, SchedulerConfig()
+        view.usage, view.scheduler_config, view.node_pools = usage, SchedulerConfig(), {}
         return view
 
 
@@ -41,6 +43,7 @@ class JobView(StateView):
         self.nodes, self.capacity = dict(state.nodes.items()), dict(state.capacity)
         self.usage = {node_id: usage.copy() for node_id, usage in state.usage.items()}
         self.scheduler_config, self.job = state.scheduler_config, job
+        self.node_pools = dict(state.node_pools)
         self.allocs, self.summary = state.allocs_of_job(job.key), state.summaries.get(job.key)
         self._index, self._feature_level = state.index, state.feature_level
         self._versions = state.job_versions.get(job.key, ())

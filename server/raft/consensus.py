@@ -65,6 +65,10 @@ class Consensus:
         return 0.0 if self.replication else self._election.silent_s
 
     @property
+    def last_contact_s(self) -> float:
+        return 0.0 if self.replication else self._election.last_contact_s
+
+    @property
     def deadline(self) -> float:
         """When `tick` is next needed if no message arrives. It may be in the past."""
         if self._held or self._journal.dirty:

@@ -66,7 +66,11 @@ class Election:
     @property
     def silent_s(self) -> float | None:
         """The time since the leader last spoke, if there is one to follow."""
-        return self._clock.monotonic() - self._heard_at if self.following else None
+        return self.last_contact_s if self.following else None
+
+    @property
+    def last_contact_s(self) -> float:
+        return self._clock.monotonic() - self._heard_at
 
     def heard_from_leader(self, leader: str) -> None:
         self.following, self._heard_at = leader, self._clock.monotonic()

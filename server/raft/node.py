@@ -237,6 +237,11 @@ class Raft(Generic[R]):
             last_index=self._journal.last_index,
         )
 
+    @property
+    def last_contact_s(self) -> float:
+        """The time since any leader last spoke, which is none on the leader."""
+        return self._consensus.last_contact_s if self._consensus else 0.0
+
     async def status_of(self, peer: str) -> RaftStatus:
         """Asks a member for its status. Raises as `call` does."""
         if peer == self._address:

@@ -231,7 +231,7 @@ async def test_a_stored_job_is_not_held_to_newer_agents(api):
         ("namespace/a", {"Quota": "small"}, "no quotas"),
         ("namespace/a", {"VaultConfiguration": {"Allowed": ["a"]}}, "one Vault"),
         ("namespace/a", {"Capabilitis": {"DisabledTaskDrivers": ["a"]}}, 'did you mean "Capabilities"'),
-        ("node/pool/a", {"SchedulerConfiguration": {"SchedulerAlgorithm": "spread"}}, "none for a pool"),
+        ("node/pool/a", {"SchedulerConfiguration": {"SchedulerAlgorithm": "fast"}}, "SchedulerAlgorithm"),
         ("operator/scheduler/configuration", {"RejectJobRegistraton": True}, "unknown key"),
         ("deployment/pause/a", {"Paused": True}, 'did you mean "Pause"'),
     ],

@@ -269,7 +269,6 @@ def test_what_is_just_within_the_rules_passes_in_silence(job):
         pytest.param({"Job": None}, "Job must be specified", id="no job"),
         pytest.param({"Job": 1}, "Job: Expected `object", id="a number for a job"),
         pytest.param({"Job": {"TaskGroups": [{}] * MAX_OBJECTS}}, "more than 100000 objects", id="many"),
-        pytest.param({"Job": job_json(), "PreserveResources": True}, "does not support", id="preserve"),
         pytest.param({"Job": job_json(), "Region": "mars"}, "No path to region", id="region"),
     ],
 )

@@ -14,7 +14,7 @@ from corral.client.allocdir.directory import AllocDir
 from corral.client.errors import NotRunning
 from corral.client.interfaces import TaskUsage
 from corral.client.node.metadata import Metadata
-from corral.client.routes import files, meter, streams
+from corral.client.routes import files, meter
 from corral.client.routes.app import serve_http
 from corral.client.routes.authorizer import Authorizer
 from corral.client.routes.context import RouteContext
@@ -22,6 +22,7 @@ from corral.client.state.assignment import AssignedAlloc, AssignedResources, Ass
 from corral.config.values import Address
 from corral.fsm.fixups import canonical_resources
 from corral.fsm.records.allocation import AllocatedDevices
+from corral.web import streams
 from support.api import LOOPBACK, Api
 from support.builders import make_job, make_node, make_task
 

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from corral import __version__
 from corral.api.call import Call
+from corral.api.routes.client import to_node
 from corral.api.views.servers import RAFT_PROTOCOL, contact_text, member_view
 from corral.config.wording import quoted
 from corral.jobspec.decoding import Json
@@ -15,6 +16,7 @@ from corral.jobspec.names import REGION
 from corral.server.forwarding import Profile
 from corral.server.membership import Peer
 from corral.server.server import Server
+from corral.web.monitor import stream_own_log
 from corral.web.replies import json_reply
 
 
@@ -48,6 +50,25 @@ async def members(call: Call) -> web.Response:
         for each in await server.membership.health(server.clock)
     ]
     return json_reply({"ServerName": server.name, "ServerRegion": REGION, "ServerDC": "", "Members": views})
+
+
+async def monitor(call: Call) -> web.StreamResponse:
+    """Streams this server's log, or with `?node_id` a node's."""
+    server, wanted = call.server, call.text("server_id")
+    if call.text("node_id"):
+        if wanted:
+            raise invalid("Cannot target node and server simultaneously")
+        return await to_node(call)
+    own_names = "", server.name, f"{server.name}.{REGION}", "leader" if server.raft.is_leader else ""
+    if wanted not in own_names:
+        raise invalid(f"This is {quoted(server.name)}. For the log of {quoted(wanted)}, ask its own address")
+    return await stream_own_log(call)
+
+
+async def join(_call: Call) -> web.Response:
+    """Says in Nomad's shape that nothing was joined, since there is no gossip."""
+    advice = "corral has no gossip; change the servers with `corral operator raft add-peer`"
+    return json_reply({"num_joined": 0, "error": advice})
 
 
 async def health(call: Call) -> web.Response:

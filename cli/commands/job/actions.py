@@ -9,7 +9,7 @@ from corral.cli.commands import ids
 from corral.cli.commands.deployment import group_option, promote_canaries
 from corral.cli.commands.monitor import monitor_evaluation
 from corral.cli.terminal import say
-from corral.cli.verbs import acts, detach_option, pairs
+from corral.cli.verbs import acts, detach_option, hurry_option, pairs
 from corral.sdk import Client, records
 from corral.sdk.endpoints import segment
 
@@ -26,11 +26,12 @@ def _announce(api: Client, news: str, receipt: records.Receipt, detach: bool) ->
 
 @click.command()
 @click.option("--purge", is_flag=True, help="Also forget the job and its history.")
+@hurry_option
 @_changes_job
-def stop(api: Client, prefix: str, purge: bool, detach: bool) -> None:
+def stop(api: Client, prefix: str, purge: bool, no_shutdown_delay: bool, detach: bool) -> None:
     """Stop a job. `job start` brings it back."""
     api, job_id = ids.find_job_to_change(api, prefix)
-    eval_id = api.jobs.stop(job_id, purge=purge)["EvalID"]
+    eval_id = api.jobs.stop(job_id, purge=purge, no_shutdown_delay=no_shutdown_delay)["EvalID"]
     if eval_id and not detach:
         api.evaluations.wait(eval_id)
     say(f'{"Purged" if purge else "Stopped"} job "{job_id}"')

@@ -13,22 +13,19 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-import aiohttp
 from aiohttp import web
 
 from corral.client.linux import confined
 from corral.client.linux.files import open_descriptor
+from corral.client.passing_on import pass_on
 from corral.client.servers import Servers
 from corral.fsm.levels import WORKLOAD_IDENTITY_LEVEL
-from corral.web.headers import REHEARSAL_HEADER, TASK_API_HEADER, TOKEN_HEADER, secret_in
-from corral.web.replies import HttpError, cut_off, error_reply
+from corral.web.headers import TASK_API_HEADER, TOKEN_HEADER, secret_in
+from corral.web.replies import HttpError, error_reply
 from corral.web.serving import protocol_for
 
 SOCKET_NAME = "api.sock"
 MAX_CONNECTIONS = 100  # of one task
-PATIENCE_S = 5.0
-
-_PASSED_BACK = ("content-type", "cache-control", "retry-after", "allow", "x-nomad-", "x-content-type-options")
 
 
 class TaskSocket:
@@ -95,53 +92,10 @@ def _listen(root: Path, secrets: Path) -> socket.socket:
 
 async def _answer(servers: Servers, request: web.BaseRequest) -> web.StreamResponse:
     try:
-        if not (secret := secret_in(request.headers)):
+        if not secret_in(request.headers):
             raise HttpError(
                 401, f"Unauthorized: the task API needs a token, in {TOKEN_HEADER} or as a bearer"
             )
-        if "Upgrade" in request.headers:
-            raise HttpError(501, "The task API carries no WebSocket. Ask a server's own address")
-        headers = {TASK_API_HEADER: "true", TOKEN_HEADER: secret}
-        return await _relay(servers, await _server_that_takes(servers, headers), request, headers)
+        return await pass_on(servers, request, {TASK_API_HEADER: "true"}, since=WORKLOAD_IDENTITY_LEVEL)
     except HttpError as error:
         return error_reply(request, error)
-
-
-async def _server_that_takes(servers: Servers, headers: dict[str, str]) -> str:
-    """Returns the URL of a server that is up and knows the token. The request itself is never repeated."""
-    if not (headers[TOKEN_HEADER].isascii() and headers[TOKEN_HEADER].isprintable()):
-        raise HttpError(403, "Permission denied")
-    try:
-        async with asyncio.timeout(PATIENCE_S):
-            answer = await servers.call(
-                "GET", "/v1/regions", headers={**headers, REHEARSAL_HEADER: "true"}, timeout_s=PATIENCE_S / 2
-            )
-    except TimeoutError:
-        raise HttpError(503, "No server answers") from None
-    if answer.status != 204 or answer.level < WORKLOAD_IDENTITY_LEVEL:
-        raise HttpError(403, "Permission denied")
-    return answer.url
-
-
-async def _relay(
-    servers: Servers, url: str, request: web.BaseRequest, headers: dict[str, str]
-) -> web.StreamResponse:
-    method = "POST" if request.method == "PUT" else request.method  # aiohttp would repeat a PUT
-    target = f"{url}/{request.rel_url.raw_path_qs.removeprefix('/')}"
-    reply = web.StreamResponse()
-    try:
-        async with servers.relay(
-            method, target, headers, request.content if request.body_exists else None
-        ) as answer:
-            reply.set_status(answer.status)
-            reply.headers.update(
-                {k: v for k, v in answer.headers.items() if k.lower().startswith(_PASSED_BACK)}
-            )
-            await reply.prepare(request)
-            async for chunk in answer.content.iter_any():
-                await reply.write(chunk)
-    except (aiohttp.ClientError, OSError, ValueError):
-        if not reply.prepared:
-            raise HttpError(502, "The server went away before it answered") from None
-        cut_off(request)
-    return reply

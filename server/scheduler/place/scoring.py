@@ -15,6 +15,7 @@ from math import inf
 import numpy as np
 
 from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.records.node_pool import scheduling_in
 from corral.fsm.resources.ask import Ask
 from corral.fsm.resources.fit import shortfall
 from corral.fsm.resources.scalars import CPU, MEMORY, resources_of
@@ -121,7 +122,8 @@ class Scorer:
         self._among = among
         self._usage, self._asked, self._occupied, self._count = fleet.usage, asked, occupied, group.count or 1
         self._terms = list(filter(None, [*[term(fleet.nodes, job, group) for term in TERMS], bias]))
-        spreads_out = fleet.view.scheduler_config.scheduler_algorithm == "spread"
+        settings = scheduling_in(fleet.view.node_pools.get(job.node_pool), fleet.view.scheduler_config)
+        spreads_out = settings.scheduler_algorithm == "spread"
         self._packing = fleet.nodes.scores.fetch((asked, spreads_out), lambda: _Packing(asked, spreads_out))
         self._stranding = None if spreads_out else stranding_for(fleet, ask, among)
         # A service stays apart to outlive a node. A sweep that did would break into every free one.

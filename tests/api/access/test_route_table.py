@@ -69,7 +69,9 @@ TABLE = {
     "reader writer": "PUT jobs/parse",
     "reader writer volume-keeper": "GET volumes volume/host/ID volumes/claims",
     "writer elsewhere volume-keeper": "PUT volume/host/create",
-    "volume-keeper": "DELETE volume/host/ID volume/host/ID/delete volumes/claim/ID",
+    "volume-keeper": """
+        PUT volume/host/register
+        DELETE volume/host/ID volume/host/ID/delete volumes/claim/ID""",
     "node": "GET node/ID/volumes node/ID/disks node/ID/disk-sources node/ID/catalogue",
     "writer": """
         PUT jobs job/ID job/ID/plan job/ID/revert job/ID/stable job/ID/tag job/ID/evaluate allocation/ID/stop
@@ -100,8 +102,8 @@ TABLE = {
         PUT node/ID/eligibility node/ID/drain node/ID/evaluate client/metadata client/gc
         GET client/gc
         PUT node/ID/purge""",
-    "agent-reader agent-writer": "GET agent/self agent/servers",
-    "agent-writer": "PUT agent/force-leave",
+    "agent-reader agent-writer": "GET agent/self agent/servers agent/monitor",
+    "agent-writer": "PUT agent/force-leave agent/join",
     "operator-reader operator-writer": "GET operator/scheduler/configuration operator/autopilot/health",
     "operator-writer": "PUT operator/scheduler/configuration",
     "backup": "GET operator/snapshot",

@@ -92,7 +92,6 @@ async def test_a_failed_server_shows_and_can_be_forced_out():
 async def test_what_is_left_out_says_so(api):
     for method, path, what in [
         ("GET", "volume/csi/data", "CSI volumes"),
-        ("PUT", "volume/host/register", "host_volumes setting"),
         ("GET", "plugin/csi/ebs", "CSI plugins"),
         ("DELETE", "sentinel/policy/strict", "Sentinel"),
         ("GET", "quota/usage/small", "quotas"),

@@ -95,9 +95,9 @@ async def test_stop_keeps_the_job_and_purge_does_not(api):
     job = await api.get("job/web")
     assert (job["Stop"], job["Status"], job["Version"]) == (True, "dead", 1)
     assert (await api.call("DELETE", "job/web?purge=True")).status == 200
-    for method in ("GET", "DELETE"):
-        gone = await api.call(method, "job/web")
-        assert (gone.status, gone.text) == (404, "job not found")
+    gone = await api.call("GET", "job/web")
+    assert (gone.status, gone.text) == (404, "job not found")
+    assert (await api.call("DELETE", "job/web")).json["EvalID"] == ""
 
 
 async def test_a_new_job_does_not_list_the_allocations_of_a_purged_namesake(api):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from corral.client.linux import confined
-from corral.client.routes.streams import CHUNK_BYTES
+from corral.web.streams import CHUNK_BYTES
 from support.fake_agent import FakeAgent, hurry, next_frame
 
 

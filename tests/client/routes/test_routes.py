@@ -72,7 +72,7 @@ async def test_refusals_do_nothing(agent):
     agent.workload.dead.add("side")
 
     for path, body, status, text in [
-        ("ID/signal", {"Signal": "USR3"}, 400, 'unknown signal "USR3"'),
+        ("ID/signal", {"Signal": "USR3"}, 400, 'invalid signal "USR3"'),
         ("ID/signal", {"Signal": 9}, 400, "Signal: Expected `str`"),
         ("ID/signal", {"Sginal": "HUP"}, 400, 'did you mean "Signal"'),
         ("ID/restart", {"Task": "web"}, 400, 'did you mean "TaskName"'),

@@ -72,7 +72,7 @@ async def test_logs_files_statistics_restart_and_signal_work_through_any_server(
             assert await followed.content.readline() == b"up\n"
             assert await nomad(other, "alloc", "signal", "-s", "USR1", alloc) == ""
             assert await followed.content.readline() == b"heard\n"
-            assert 'unknown signal "SIGNOPE"' in await nomad(one, "alloc", "signal", "-s", "SIGNOPE", alloc)
+            assert 'invalid signal "SIGNOPE"' in await nomad(one, "alloc", "signal", "-s", "SIGNOPE", alloc)
             assert await nomad(leader, "alloc", "restart", alloc) == ""
             assert await followed.content.readline() == b"up\n"
 

@@ -38,9 +38,6 @@ def left_out(words, *fields, within=r".*[ .]"):
 DIFFERENCES = (
     Difference("A user's mistake", r"mistake, .*: status", 500, OneOf(400, 404, 409)),
     Difference("Scaling while a canary waits", "scaling during a canary: status", 400, 409),
-    Difference(
-        "Deleting a job that does not exist", "missing job deleted: .*", corral=OneOf(404, "job not found")
-    ),
     Difference("Listing a namespace that does not exist", "unknown namespace listed: .*", OneOf(200, [])),
     Difference("A prefix with an odd number of digits", "odd prefix: .*", corral=OneOf(200, [])),
     Difference("An unknown route", "GET nowhere: text", "", "corral has no route /v1/nowhere"),

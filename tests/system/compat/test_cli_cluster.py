@@ -40,6 +40,8 @@ async def node_status(nomad):
     assert "rror" not in output
     await nomad(f"node status -verbose -stats {short}", "kernel.name = linux", "CPU Stats", "Memory Stats")
     await nomad("node status -self", "Nomad not running in client mode", code=1)  # as on a server of Nomad's
+    own_port = (await nomad.get(f"node/{alloc['NodeID']}"))["HTTPAddr"]
+    await nomad(f"node status -address http://{own_port} -self", f"Name = {name}", alloc["ID"][:8])
 
 
 async def node_meta(nomad):

@@ -102,6 +102,7 @@ _FILES = {
     "Templates": [{"DestPath": "local/a", "EmbeddedTmpl": '{{ env "A" }}', "Perms": "0644"}],
     "Artifacts": [{"GetterSource": "https://files.invalid/a.zip", "GetterOptions": {"archive": "zip"}}],
 }
+_REGISTERED = {"Name": "old", "NodeID": NODE_ID, "HostPath": "/srv/old"}
 _MADE = {"SecretID": SECRET, "Namespace": "default", "ID": "@volume", "ModifyIndex": 1, "HostPath": "/a"}
 _SCALING = {"Scaling": {"Min": 1, "Max": 3, "Policy": {"a": 1}}}
 _GANG = {"Gang": True, "Deadline": HOUR, "SuccessPolicy": {"Groups": ["g"]}}
@@ -184,6 +185,8 @@ SAMPLES = {
     "PUT var/{id...}": Sample("a/new", ({"Items": {"k": "v"}, "Namespace": "spare"},), query={"cas": "0"}),
     "DELETE var/{id...}": Sample("a/old"),
     "PUT volume/host/create": Sample("", ({"Volume": volume("new")},), _CreateRequest, examples=12),
+    "PUT volume/host/register": Sample("", ({"Volume": _REGISTERED},), _CreateRequest, examples=4),
+    "PUT agent/join": Sample("", query={"address": "a"}),
     "DELETE volume/host/{id}": Sample("@volume"),
     "DELETE volume/host/{id}/delete": Sample("@volume", query={"force": "true"}),
     "DELETE volumes/claim/{id}": Sample("@claim"),

@@ -1,0 +1,3 @@
+from support.scene import scene
+
+__all__ = ["scene"]
