@@ -111,7 +111,7 @@ def read_rules(text: str, *, is_stored: bool = False) -> tuple[Grant, ...]:
             body = parse_body(SourceFile("Rules", text), scope.budget)
             top = _from_hcl("a policy", None, body, scope, None)
         _check_parts(top, (), (*_KINDS, *_IDLE_BLOCKS))
-        if not top.blocks:
+        if text and not top.blocks:  # Nomad's clients do send none at all
             raise HclError('it has no rules. Write one, such as: namespace "default" { policy = "read" }')
         grants = tuple(
             grant for block in top.blocks for grant in (_stored_grants if is_stored else _grants)(block)

@@ -32,8 +32,12 @@ class _EligibilityRequest(Record, frozen=True):
     node_id: str = ""
 
 
+class _SentDrainSpec(DrainSpec, frozen=True):
+    duration: object = None  # python-nomad's manual sends it, and Nomad takes no notice
+
+
 class _DrainRequest(Record, frozen=True):
-    drain_spec: DrainSpec | None = None
+    drain_spec: _SentDrainSpec | None = None
     mark_eligible: bool = False
     meta: Mapping[str, str] = {}
 
@@ -92,7 +96,8 @@ async def set_eligibility(call: Call) -> web.Response:
 
 async def drain(call: Call) -> web.Response:
     asked = await call.body(_DRAIN.decode)
-    return await _write(call, commands.DrainNode(call.id, asked.drain_spec, asked.mark_eligible, asked.meta))
+    spec = (sent := asked.drain_spec) and DrainSpec(sent.deadline, sent.ignore_system_jobs)
+    return await _write(call, commands.DrainNode(call.id, spec, asked.mark_eligible, asked.meta))
 
 
 async def purge(call: Call) -> web.Response:

@@ -61,8 +61,10 @@ def policy() -> None:
 def apply(api: Client, name: str, file: str, description: str, job: str, group: str, task: str) -> None:
     """Store the rules in FILE, or standard input for `-`, as a policy."""
     job_acl = {"Namespace": api.namespace, "JobID": job, "Group": group, "Task": task}
+    if not (rules := text_of(file)):
+        raise click.ClickException(f"{file}: it has no rules")
     api.acl.put_policy(
-        name, text_of(file), description=description, job_acl=job_acl if job or group or task else None
+        name, rules, description=description, job_acl=job_acl if job or group or task else None
     )
     say(f'Stored policy "{name}"')
 

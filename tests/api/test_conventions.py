@@ -1,5 +1,6 @@
 """What holds for every route, and the routes about the cluster itself."""
 
+import asyncio
 import gzip
 import io
 
@@ -111,6 +112,9 @@ async def test_without_a_leader_only_stale_reads_and_status_answer(tmp_path, mon
             assert "No cluster leader" in reply.text
         stale = await api.call("GET", "jobs?stale")
         assert (stale.json, stale.index, stale.headers["X-Nomad-KnownLeader"]) == ([], 1, "false")
+        await asyncio.sleep(0.01)
+        later = await api.call("GET", "jobs?stale")
+        assert int(later.headers["X-Nomad-LastContact"]) > int(stale.headers["X-Nomad-LastContact"]) > 0
         assert await api.get("status/leader") == ""
         assert (await api.call("GET", "metrics")).status == 200
 

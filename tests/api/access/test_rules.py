@@ -79,7 +79,7 @@ def test_json_and_windows_files_give_the_same_rules():
         ('node { policy = file("/etc/hostname") }', "file"),
         (variable_rule("a", "/x", "read"), 'does not start with "/"'),
         ('{"node": 1}', "must hold an object"),
-        *((empty, "it has no rules") for empty in ("", " \n", "# later\n", "{}")),
+        *((empty, "it has no rules") for empty in (" \n", "# later\n", "{}")),
         ("node {", "failed to parse ACL policy"),
     ],
 )

@@ -184,3 +184,18 @@ async def test_a_terminal_deployment_is_named_before_the_groups_are_checked(api)
     refusal = await api.call("PUT", f"deployment/promote/{deployment}", {"Groups": []})
 
     assert refusal.text == "can't promote terminal deployment"
+
+
+async def test_a_policy_with_empty_rules_grants_nothing(root):
+    holder = await root.holder_of("")
+
+    assert await holder.status("GET", "jobs") == 403
+
+
+async def test_python_nomads_duration_starts_a_drain_without_a_deadline(api):
+    node = await api.add_node()
+    await api.run_job()
+
+    await api.put(f"node/{node['ID']}/drain", {"DrainSpec": {"Duration": "-100000000"}})
+
+    assert (await api.get(f"node/{node['ID']}"))["DrainStrategy"]["Deadline"] == 0

@@ -17,7 +17,8 @@ async def missing_things(site):
     ):
         await site.refused(f"GET {path}", "GET", path)
     await site.refused("unknown namespace listed", "GET", "jobs?namespace=none")
-    await site.refused("missing job deleted", "DELETE", "job/none")
+    status, answer = await site.send("DELETE", "job/none")
+    site.note("missing job deleted", {"status": status, "EvalID": answer["EvalID"]})
     await site.refused("mistake, short id", "GET", "allocation/abcd", words="alloc")
     await site.refused("odd prefix", "GET", "deployments?prefix=abcdef012")
 

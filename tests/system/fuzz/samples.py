@@ -102,7 +102,7 @@ _FILES = {
     "Templates": [{"DestPath": "local/a", "EmbeddedTmpl": '{{ env "A" }}', "Perms": "0644"}],
     "Artifacts": [{"GetterSource": "https://files.invalid/a.zip", "GetterOptions": {"archive": "zip"}}],
 }
-_REGISTERED = {"Name": "old", "NodeID": NODE_ID, "HostPath": "/srv/old"}
+_REGISTERED = {"Name": "found", "NodeID": NODE_ID, "HostPath": "/srv/found"}
 _MADE = {"SecretID": SECRET, "Namespace": "default", "ID": "@volume", "ModifyIndex": 1, "HostPath": "/a"}
 _SCALING = {"Scaling": {"Min": 1, "Max": 3, "Policy": {"a": 1}}}
 _GANG = {"Gang": True, "Deadline": HOUR, "SuccessPolicy": {"Groups": ["g"]}}
