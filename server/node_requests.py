@@ -32,7 +32,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STORED_ONLY = ("SecretDigest", "Sealed", "IsOverdue", "TraitsIndex", "IsDisconnected")
 
 
-class _RegisterNodeBody(Record, frozen=True):
+class RegisterNodeBody(Record, frozen=True):
     node: Node
 
 
@@ -53,15 +53,15 @@ class _AllocUpdate(Record, frozen=True):
     passing_services: tuple[str, ...] | None = None
 
 
-class _AllocUpdates(Record, frozen=True):
+class AllocUpdates(Record, frozen=True):
     secret_id: str = ""
     allocs: tuple[_AllocUpdate, ...] = ()
     run_id: RunId = ""
 
 
-_REGISTRATION = Decoder(_RegisterNodeBody)
+_REGISTRATION = Decoder(RegisterNodeBody)
 _HEARTBEAT = Decoder(HeartbeatBody)
-_ALLOC_UPDATES = Decoder(_AllocUpdates)
+_ALLOC_UPDATES = Decoder(AllocUpdates)
 
 
 def read_node(body: bytes) -> Node:

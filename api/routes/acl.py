@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from corral.api.access.identity import ANONYMOUS, denied, policies_of
 from corral.api.call import Call, Permission
+from corral.api.openapi.bodies import takes
 from corral.api.pages import list_by_name
 from corral.api.reads import NotFound, Reading, Rows, whole_table
 from corral.api.views.acl import policy_stub, policy_view, token_stub, token_view
@@ -72,6 +73,7 @@ _BOOTSTRAP, _POLICY = Decoder(_Bootstrap, ignored=()), Decoder(_PolicyRequest, i
 _TOKEN = Decoder(_TokenRequest, ignored=())
 
 
+@takes(_Bootstrap)
 async def bootstrap(call: Call) -> web.Response:
     secret = (await call.body(lambda body: _BOOTSTRAP.decode(body or b"{}"))).bootstrap_secret
     if secret and not _UUID.fullmatch(secret):
@@ -93,6 +95,7 @@ def _reset_index(path: Path | None) -> int:
         return 0
 
 
+@takes(_TokenRequest)
 async def put_token(call: Call) -> web.Response:
     asked = await call.body(_read_token)
     if call.id and asked.accessor_id not in ("", call.id):
@@ -192,6 +195,7 @@ async def delete_token(call: Call) -> web.Response:
     return write_reply(await call.write(commands.DeleteToken(call.id)))
 
 
+@takes(_PolicyRequest)
 async def put_policy(call: Call) -> web.Response:
     asked, errors = await call.body(_POLICY.decode), Findings()
     is_as_in_path = asked.name in ("", call.id)

@@ -15,6 +15,7 @@ from corral.api.login.bindings import METHOD_VARIABLES, template_fault
 from corral.api.login.discovery import WELL_KNOWN, url_fault
 from corral.api.login.jwts import ALGORITHMS, MAX_KEYS, public_key
 from corral.api.login.providers import trusting
+from corral.api.openapi.bodies import takes
 from corral.api.pages import list_by_name
 from corral.api.reads import NotFound, Reading, whole_table
 from corral.api.routes.acl import name_fault
@@ -54,6 +55,7 @@ class _MethodRequest(Record, frozen=True):
 _METHOD = Decoder(_MethodRequest, ignored=())
 
 
+@takes(_MethodRequest)
 async def put(call: Call) -> web.Response:
     asked = await call.body(_read_method)
     if call.id and asked.name not in ("", call.id):

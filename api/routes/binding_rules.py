@@ -7,6 +7,7 @@ from aiohttp import web
 
 from corral.api.call import Call
 from corral.api.login.bindings import selector_fault, template_fault
+from corral.api.openapi.bodies import takes
 from corral.api.pages import list_by_name
 from corral.api.reads import NotFound, Reading, whole_table
 from corral.api.routes.acl import description_fault, name_fault
@@ -33,6 +34,7 @@ class _RuleRequest(Record, frozen=True):
 _RULE = Decoder(_RuleRequest, ignored=())
 
 
+@takes(_RuleRequest)
 async def put(call: Call) -> web.Response:
     asked = await call.body(_RULE.decode)
     if call.id and asked.id not in ("", call.id):

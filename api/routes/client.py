@@ -6,12 +6,14 @@ from typing import TypeVar
 from aiohttp import web
 
 from corral.api.call import Call
+from corral.api.openapi.bodies import takes
 from corral.fsm.records.node import SIMULATED, Node
 from corral.fsm.store.state import State
 from corral.jobspec.findings import invalid
-from corral.web.node_metadata import read_metadata_change
+from corral.web.node_metadata import MetadataChange, read_metadata_change
 from corral.web.relay import MAX_RELAYED_BODY_BYTES, MISDIRECTED, NODE_HEADER, describe_node, relay
 from corral.web.replies import HttpError
+from corral.web.task_control import RestartRequest, SignalRequest
 
 T = TypeVar("T")
 
@@ -25,10 +27,21 @@ async def to_alloc(call: Call) -> web.StreamResponse:
     return await _forward(call, find, await _body(call))
 
 
+@takes(RestartRequest)
+async def restart(call: Call) -> web.StreamResponse:
+    return await to_alloc(call)
+
+
+@takes(SignalRequest)
+async def signal(call: Call) -> web.StreamResponse:
+    return await to_alloc(call)
+
+
 async def to_node(call: Call) -> web.StreamResponse:
     return await _forward(call, _named(call.text("node_id")), await _body(call))
 
 
+@takes(MetadataChange)
 async def apply_metadata(call: Call) -> web.StreamResponse:
     body = await _body(call)
     return await _forward(call, _named(read_metadata_change(body).node_id or call.text("node_id")), body)

@@ -6,6 +6,7 @@ from functools import partial
 from aiohttp import web
 
 from corral.api.call import Call
+from corral.api.openapi.bodies import takes
 from corral.api.pages import Listing, creation_token, scan_by_creation
 from corral.api.reads import NotFound, Reading, Rows, newest, whole_table
 from corral.api.routes.namespaces import if_namespace_exists
@@ -78,6 +79,7 @@ def _of_job(call: Call, state: State, *, everything: bool) -> list[Deployment]:
     return [each for each in found if everything or job is None or each.job_create_index == job.create_index]
 
 
+@takes(_DeploymentRequest)
 async def promote(call: Call) -> web.Response:
     asked = await call.body(_ACTION.decode)
     await call.catch_up(even_if_stale=True)
@@ -87,6 +89,7 @@ async def promote(call: Call) -> web.Response:
     return await _write(call, PromoteDeployment(call.id, None if asked.all else asked.groups))
 
 
+@takes(_DeploymentRequest)
 async def pause(call: Call) -> web.Response:
     return await _write(call, PauseDeployment(call.id, (await call.body(_ACTION.decode)).pause))
 
@@ -95,6 +98,7 @@ async def fail(call: Call) -> web.Response:
     return await _write(call, FailDeployment(call.id))
 
 
+@takes(_DeploymentRequest)
 async def set_health(call: Call) -> web.Response:
     asked = await call.body(_ACTION.decode)
     verdicts = dict.fromkeys(asked.healthy_allocation_ids, True)

@@ -10,6 +10,7 @@ from msgspec import Meta, field
 
 from corral.api.access.volumes import check_may_mount
 from corral.api.call import Call
+from corral.api.openapi.bodies import takes
 from corral.api.routes.explain import why_it_waits
 from corral.api.routes.jobs import accepted_job
 from corral.api.users import check_may_act_as, submitter_of
@@ -28,7 +29,7 @@ from corral.jobspec.decoding import Decoder, R
 from corral.jobspec.diff import annotate, job_diff
 from corral.jobspec.findings import Findings, invalid
 from corral.jobspec.names import folder_fault, label_fault
-from corral.jobspec.submission import MAX_PRIORITY, read_submission
+from corral.jobspec.submission import MAX_PRIORITY, RegisterRequest, read_submission
 from corral.server.scheduler.explain.dry_run import dry_run
 from corral.web.replies import job_write_reply, json_reply, write_reply
 
@@ -94,6 +95,7 @@ _EVALUATE, _DISPATCH = Decoder(_Evaluate, ignored=_OF_PATH), Decoder(_Dispatch, 
 _RETRY = Decoder(_Retry, ignored=_OF_PATH)
 
 
+@takes(RegisterRequest)
 async def validate(call: Call) -> web.Response:
     """Answers with a job's faults. They are no error: on an error, Nomad's CLI validates by itself."""
     errors, warnings = [], ""
@@ -113,6 +115,7 @@ async def validate(call: Call) -> web.Response:
     return json_reply(answer | {"DriverConfigValidated": True})
 
 
+@takes(RegisterRequest)
 async def plan(call: Call) -> web.Response:
     submitted, command = await accepted_job(call)
     state, job, now_ns = call.server.state, command.job, call.server.clock.time_ns()
@@ -155,6 +158,7 @@ async def plan(call: Call) -> web.Response:
     return json_reply(answer, {"X-Nomad-Index": str(index)})
 
 
+@takes(_Revert)
 async def revert(call: Call) -> web.Response:
     asked = await call.body(_REVERT.decode)
     await call.catch_up(even_if_stale=True)
@@ -167,12 +171,14 @@ async def revert(call: Call) -> web.Response:
     return job_write_reply(await call.write(command), Warnings="")
 
 
+@takes(_Stable)
 async def mark_stable(call: Call) -> web.Response:
     asked = await call.body(_STABLE.decode)
     receipt = await call.write(commands.MarkStable(call.job_key, asked.job_version, asked.stable))
     return write_reply(receipt, JobModifyIndex=receipt.job_modify_index)
 
 
+@takes(_Tag)
 async def tag(call: Call) -> web.Response:
     """Tags a version, or removes a tag. The router takes all of `ID/versions/NAME` for the id."""
     job_id, _, name = call.id.rpartition("/versions/")
@@ -186,6 +192,7 @@ async def tag(call: Call) -> web.Response:
     return write_reply(receipt, Name=name, Description=asked.description, TaggedTime=now_ns)
 
 
+@takes(_Scale)
 async def scale(call: Call) -> web.Response:
     asked = await call.body(partial(_small, _SCALE))
     if not (group := asked.target.get("Group")):
@@ -213,6 +220,7 @@ def _check_bounds(job: Job, group: str, count: int) -> None:
                 raise invalid(f"group count was greater than scaling policy maximum: {count} > {most}")
 
 
+@takes(_Evaluate)
 async def evaluate(call: Call) -> web.Response:
     options = (await call.body(lambda body: _EVALUATE.decode(body or b"{}"))).eval_options
     if call.rights.unix_user:
@@ -222,6 +230,7 @@ async def evaluate(call: Call) -> web.Response:
     return job_write_reply(receipt, Warnings="")
 
 
+@takes(_Retry)
 async def retry(call: Call) -> web.Response:
     if not (await call.body(lambda body: _RETRY.decode(body or b"{}"))).failed:
         raise invalid("Failed: must be true, since only failed indexes can be retried")
@@ -233,6 +242,7 @@ async def retry(call: Call) -> web.Response:
     return job_write_reply(await call.write(commands.RetryJob(call.job_key)), Warnings="")
 
 
+@takes(_Dispatch)
 async def dispatch(call: Call) -> web.Response:
     asked = await call.body(lambda body: _DISPATCH.decode(body or b"{}"))
     token = call.text("idempotency_token") or asked.idempotency_token or asked.library_token

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from corral.api.access.volumes import check_may_mount
 from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.openapi.bodies import takes
 from corral.api.pages import Listing, key_of_token, scoped_keys
 from corral.api.reads import NotFound, Reading, Rows, newest, whole_table
 from corral.api.routes.namespaces import if_namespace_exists
@@ -25,10 +26,11 @@ from corral.jobspec.acceptance import accept, check_node_pool, reasons_for_new_v
 from corral.jobspec.decoding import Json
 from corral.jobspec.diff import job_diff
 from corral.jobspec.findings import invalid
-from corral.jobspec.submission import MAX_PRIORITY, Submitted, read_submission
+from corral.jobspec.submission import MAX_PRIORITY, RegisterRequest, Submitted, read_submission
 from corral.web.replies import job_write_reply
 
 
+@takes(RegisterRequest)
 async def register(call: Call) -> web.Response:
     submitted, command = await accepted_job(call)
     return job_write_reply(await call.write(command), Warnings=submitted.warnings)

@@ -10,6 +10,7 @@ from corral.api.call import Call, Permission
 from corral.api.login.bindings import token_for
 from corral.api.login.jwts import verified_claims
 from corral.api.login.oidc import OidcLogin
+from corral.api.openapi.bodies import takes
 from corral.api.routes.acl import created, opened_view, own_token
 from corral.api.views.fields import moment
 from corral.config.wording import quoted
@@ -64,6 +65,7 @@ async def create_one_time_token(call: Call) -> web.Response:
     return json_reply({"Index": receipt.index, "OneTimeToken": made}, {"X-Nomad-Index": str(receipt.index)})
 
 
+@takes(_Exchange)
 async def exchange_one_time_token(call: Call) -> web.Response:
     digest = digest_of((await call.body(_EXCHANGE.decode)).one_time_secret_id)
     await call.catch_up(even_if_stale=True)
@@ -77,6 +79,7 @@ async def exchange_one_time_token(call: Call) -> web.Response:
     return json_reply({"Index": receipt.index, "Token": view}, {"X-Nomad-Index": str(receipt.index)})
 
 
+@takes(_JwtLogin)
 async def log_in(call: Call) -> web.Response:
     asked = await call.body(_JWT_LOGIN.decode)
     method, now_ns = await _method(call, asked.auth_method_name, "JWT"), call.server.clock.time_ns()
@@ -84,11 +87,13 @@ async def log_in(call: Call) -> web.Response:
     return await _issue(call, method, claims)
 
 
+@takes(_OidcStart)
 async def begin_oidc(call: Call) -> web.Response:
     login = await _oidc_login(call, await call.body(_OIDC_START.decode))
     return json_reply({"AuthURL": await login.auth_url()})
 
 
+@takes(_OidcEnd)
 async def complete_oidc(call: Call) -> web.Response:
     asked = await call.body(_OIDC_END.decode)
     login = await _oidc_login(call, asked)

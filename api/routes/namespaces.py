@@ -7,6 +7,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.openapi.bodies import takes
 from corral.api.pages import list_by_name
 from corral.api.reads import NotFound, Reading, whole_table
 from corral.config.wording import quoted
@@ -24,6 +25,7 @@ _NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
 _NAMESPACE = Decoder(Namespace, ignored=())
 
 
+@takes(Namespace)
 async def put(call: Call) -> web.Response:
     namespace = await call.body(partial(_read_namespace, call.id))
     receipt = await call.write(PutNamespace(namespace))

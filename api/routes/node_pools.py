@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from corral.api.access.identity import denied
 from corral.api.call import Call
+from corral.api.openapi.bodies import takes
 from corral.api.pages import list_by_name
 from corral.api.reads import NotFound, Reading, whole_table
 from corral.api.routes.jobs import job_listing
@@ -45,6 +46,7 @@ def list_jobs(call: Call, state: State) -> Reading:
     return whole_table(state, "jobs", job_listing(call, call.id) if call.id in state.node_pools else _MISSING)
 
 
+@takes(NodePool)
 async def put(call: Call) -> web.Response:
     pool = await call.body(_POOL.decode)
     name = pool.name or call.id

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aiohttp import web
 from msgspec.structs import replace
 
 from corral.api.call import Call
+from corral.api.openapi.bodies import takes
 from corral.api.pages import Listing, list_by_name
 from corral.api.reads import NotFound, Reading, Rows, newest, whole_table
 from corral.api.views.allocations import alloc_view, compact_views
@@ -21,7 +22,14 @@ from corral.fsm.records.node import DrainSpec, Eligibility, Node
 from corral.fsm.store.state import State
 from corral.jobspec.decoding import Decoder, Json
 from corral.jobspec.findings import invalid
-from corral.server.node_requests import read_heartbeat, read_node, read_reports
+from corral.server.node_requests import (
+    AllocUpdates,
+    HeartbeatBody,
+    RegisterNodeBody,
+    read_heartbeat,
+    read_node,
+    read_reports,
+)
 from corral.web.replies import json_reply, write_reply
 
 Sent = TypeVar("Sent", Node, commands.ReportAllocs)
@@ -33,7 +41,7 @@ class _EligibilityRequest(Record, frozen=True):
 
 
 class _SentDrainSpec(DrainSpec, frozen=True):
-    duration: object = None  # python-nomad's manual sends it, and Nomad takes no notice
+    duration: Any = None  # python-nomad's manual sends it, and Nomad takes no notice
 
 
 class _DrainRequest(Record, frozen=True):
@@ -45,11 +53,13 @@ class _DrainRequest(Record, frozen=True):
 _ELIGIBILITY, _DRAIN = Decoder(_EligibilityRequest, ignored=()), Decoder(_DrainRequest, ignored=("NodeID",))
 
 
+@takes(RegisterNodeBody)
 async def register(call: Call) -> web.Response:
     receipt = await _write_in_turn(call, lambda body: commands.RegisterNode(_at_level(call, read_node(body))))
     return write_reply(receipt, **_lease(call))
 
 
+@takes(HeartbeatBody)
 async def heartbeat(call: Call) -> web.Response:
     server, beat = call.server, await call.body(read_heartbeat)
     try:
@@ -65,6 +75,7 @@ def _lease(call: Call) -> dict[str, object]:
     return {"HeartbeatTTL": round(call.server.heartbeat_ttl_s * SECOND), "ACLEnabled": call.access.acl}
 
 
+@takes(AllocUpdates)
 async def report_allocs(call: Call) -> web.Response:
     return write_reply(await _write_in_turn(call, lambda body: _at_level(call, read_reports(call.id, body))))
 
@@ -87,6 +98,7 @@ async def _write_in_turn(call: Call, read: Callable[[bytes], commands.Command]) 
         return await call.write(command)
 
 
+@takes(_EligibilityRequest)
 async def set_eligibility(call: Call) -> web.Response:
     request = await call.body(_ELIGIBILITY.decode)
     if request.node_id not in ("", call.id):
@@ -94,6 +106,7 @@ async def set_eligibility(call: Call) -> web.Response:
     return await _write(call, commands.SetNodeEligibility(call.id, request.eligibility))
 
 
+@takes(_DrainRequest)
 async def drain(call: Call) -> web.Response:
     asked = await call.body(_DRAIN.decode)
     spec = (sent := asked.drain_spec) and DrainSpec(sent.deadline, sent.ignore_system_jobs)

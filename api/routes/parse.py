@@ -17,6 +17,7 @@ import msgspec
 from aiohttp import web
 
 from corral.api.call import Call
+from corral.api.openapi.bodies import takes
 from corral.fsm.commands import Refused
 from corral.fsm.records.base import Record
 from corral.jobspec.decoding import Decoder
@@ -50,6 +51,7 @@ _threads = ThreadPoolExecutor(MAX_RUNNING, thread_name_prefix="parse")
 _places = threading.Semaphore(MAX_REQUESTS)
 
 
+@takes(ParseRequest)
 async def parse_job(call: Call) -> web.Response:
     request = await call.body(_REQUEST.decode)
     if not request.job_hcl:

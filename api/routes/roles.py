@@ -6,6 +6,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from corral.api.call import Call, Permission
+from corral.api.openapi.bodies import takes
 from corral.api.pages import list_by_name
 from corral.api.reads import NotFound, Reading, whole_table
 from corral.api.routes.acl import MAX_POLICIES_OF_TOKEN, Link, description_fault, name_fault
@@ -29,6 +30,7 @@ class _RoleRequest(Record, frozen=True):
 _ROLE = Decoder(_RoleRequest, ignored=())
 
 
+@takes(_RoleRequest)
 async def put(call: Call) -> web.Response:
     asked, errors = await call.body(_ROLE.decode), Findings()
     if call.id and asked.id not in ("", call.id):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from corral.api.call import Call
+from corral.api.openapi.bodies import takes
 from corral.api.reads import read_headers
 from corral.api.search import by_name, by_prefix
 from corral.api.search.hits import Hit, gather
@@ -32,6 +33,7 @@ class _SearchRequest(Record, frozen=True):
 _QUERY = Decoder(_SearchRequest)
 
 
+@takes(_SearchRequest)
 async def search(call: Call) -> web.Response:
     query, contexts = await _begin(call)
     matches: dict[str, list[str] | None] = {}
@@ -43,6 +45,7 @@ async def search(call: Call) -> web.Response:
     return _reply(call, matches, truncations)
 
 
+@takes(_SearchRequest)
 async def fuzzy_search(call: Call) -> web.Response:
     query, contexts = await _begin(call)
     if len(text := query.text.lower()) < MIN_FUZZY_CHARACTERS:

@@ -4,6 +4,7 @@ from corral.api import permissions as needs
 from corral.api.access.volumes import VOLUME_CREATORS, VOLUME_DELETERS, VOLUME_READERS, VOLUME_REGISTRARS
 from corral.api.call import Call, Permission
 from corral.api.events.subscription import may_follow_any
+from corral.api.openapi import document
 from corral.api.permissions import FILTERED, MANAGEMENT, NODE_READ, NODE_WRITE, OPEN, READ_JOB, SUBMIT_JOB
 from corral.api.reads import read
 from corral.api.routes import (
@@ -129,6 +130,12 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("GET", "/v1/status/peers", cluster.peers, OPEN),
     Route("GET", identities.JWKS_PATH, identities.public_keys, OPEN),
     Route("GET", "/.well-known/openid-configuration", identities.discovery, OPEN),
+    Route(
+        "GET",
+        "/v1/openapi.json",
+        document.serving(lambda: [each for each in ROUTES if each not in absent.ROUTES]),
+        OPEN,
+    ),
     Route("GET", "/v1/regions", cluster.regions, OPEN),
     Route("GET", "/v1/agent/self", cluster.agent_self, needs.AGENT_READ),
     Route("GET", "/v1/agent/members", cluster.members, NODE_READ),
@@ -230,8 +237,8 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("GET", "/v1/client/fs/stream/{id}", client.to_alloc, _READ_FILES),
     Route("GET", "/v1/client/allocation/{id}/stats", client.to_alloc, _READ_ALLOC),
     Route("GET", "/v1/client/allocation/{id}/checks", client.to_alloc, _READ_ALLOC),
-    Route("PUT", "/v1/client/allocation/{id}/restart", client.to_alloc, _STEER_ALLOC),
-    Route("PUT", "/v1/client/allocation/{id}/signal", client.to_alloc, _STEER_ALLOC),
+    Route("PUT", "/v1/client/allocation/{id}/restart", client.restart, _STEER_ALLOC),
+    Route("PUT", "/v1/client/allocation/{id}/signal", client.signal, _STEER_ALLOC),
     Route("GET", "/v1/client/allocation/{id}/gc", client.to_alloc, needs.of_alloc("submit-job")),
     Route("PUT", "/v1/client/allocation/{id}/gc", client.to_alloc, needs.of_alloc("submit-job")),
     Route("GET", "/v1/client/allocation/{id}/exec", sessions.run_command, sessions.MAY_EXEC),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from corral.api.access.identity import denied
 from corral.api.call import ALL_NAMESPACES, Call, Permission
+from corral.api.openapi.bodies import takes
 from corral.api.pages import Listing, key_of_token, scoped_keys
 from corral.api.reads import NotFound, Reading, whole_table
 from corral.api.views.variables import variable_stub, variable_view
@@ -58,6 +59,7 @@ def get_variable(call: Call, state: State) -> Reading:
     return Reading(variable_view(call.server.opened(variable)), variable.modify_index, ("variables",), key)
 
 
+@takes(_VariableBody)
 async def put(call: Call) -> web.Response:
     if any(name in call.query for name in _LOCK_PARAMETERS):
         raise HttpError(501, _NO_LOCKS)

@@ -11,6 +11,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from corral.api.call import ALL_NAMESPACES, Call
+from corral.api.openapi.bodies import takes
 from corral.api.pages import Listing, key_of_token, scoped_keys
 from corral.api.reads import NotFound, Reading, newest, whole_table
 from corral.api.views.volumes import volume_stub, volume_view
@@ -104,11 +105,13 @@ def _is_shown(state: State, volume: HostVolume) -> bool:
     return volume.state != "deleting" or bool(volume.error) or node is None or node.status == "down"
 
 
+@takes(_CreateRequest)
 async def create(call: Call) -> web.Response:
     """Makes a volume, or with an ID changes one."""
     return await _put(call, registers=False)
 
 
+@takes(_CreateRequest)
 async def register(call: Call) -> web.Response:
     """Offers a directory that a node already has as a volume."""
     return await _put(call, registers=True)
@@ -172,6 +175,7 @@ def list_for_node(call: Call, state: State) -> Reading:
     return Reading(volumes, newest(state, volumes), ("host_volumes",))
 
 
+@takes(_Report)
 async def take_report(call: Call) -> web.Response:
     said = await call.body(_REPORT.decode)
     await call.catch_up(even_if_stale=True)

@@ -9,24 +9,14 @@ from corral.client.alloc.runner import AllocRunner
 from corral.client.errors import NotRunning
 from corral.client.routes.call import AgentCall
 from corral.config.wording import did_you_mean, quoted
-from corral.fsm.records.base import Record
 from corral.jobspec.decoding import Decoder
 from corral.jobspec.findings import invalid
 from corral.jobspec.names import REGION
 from corral.web.replies import HttpError, json_reply
+from corral.web.task_control import RestartRequest, SignalRequest
 
-
-class _Restart(Record, frozen=True):
-    task_name: str = ""
-    all_tasks: bool = False
-
-
-class _Signal(Record, frozen=True):
-    task: str = ""
-    signal: str = ""
-
-
-_RESTART, _SIGNAL = Decoder(_Restart, ignored=("AllocID",)), Decoder(_Signal, ignored=("AllocID",))
+_RESTART = Decoder(RestartRequest, ignored=("AllocID",))
+_SIGNAL = Decoder(SignalRequest, ignored=("AllocID",))
 _DONE = {"Index": 0}  # clients decode the answer
 
 

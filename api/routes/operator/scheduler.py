@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from corral.api.call import Call
+from corral.api.openapi.bodies import takes
 from corral.api.reads import Reading
 from corral.fsm.commands import ConfigureScheduler, Refused
 from corral.fsm.records.scheduler_config import SchedulerConfig
@@ -19,6 +20,7 @@ def get_config(_call: Call, state: State) -> Reading:
     return Reading({"SchedulerConfig": config, **meta}, config.modify_index, ("scheduler_config",))
 
 
+@takes(SchedulerConfig)
 async def put_config(call: Call) -> web.Response:
     """Sets the configuration. As in Nomad, a `cas` that does not match is an answer, and no error."""
     config = await call.body(_read_config)

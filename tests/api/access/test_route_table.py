@@ -39,7 +39,7 @@ READERS = "reader writer scaler"
 # Who may, besides a management token. Each line is a method and paths.
 TABLE = {
     EVERYONE: """
-        GET status/leader status/peers regions metrics agent/health / /ui/...
+        GET status/leader status/peers openapi.json regions metrics agent/health / /ui/...
         GET /.well-known/jwks.json /.well-known/openid-configuration
         PUT acl/bootstrap acl/login acl/oidc/auth-url acl/oidc/complete-auth acl/token/onetime/exchange
         GET acl/auth-methods

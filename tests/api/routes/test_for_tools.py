@@ -199,3 +199,42 @@ async def test_python_nomads_duration_starts_a_drain_without_a_deadline(api):
     await api.put(f"node/{node['ID']}/drain", {"DrainSpec": {"Duration": "-100000000"}})
 
     assert (await api.get(f"node/{node['ID']}"))["DrainStrategy"]["Deadline"] == 0
+
+
+async def test_a_job_as_nextflow_sends_it(api):
+    await api.add_node(Drivers={"docker": {"Detected": True, "Healthy": True}})
+    mount = {"type": "volume", "target": "/work", "source": "scratch", "readonly": False}
+    config = {"image": "a:1", "privileged": True, "work_dir": "/work/ab", "command": "bash", "mount": mount}
+    secret = {
+        "Envvars": True,
+        "DestPath": "/secrets/nf",
+        "EmbeddedTmpl": '{{ with nomadVar "a/b" }}{{ end }}',
+    }
+    task = {"Name": "t", "Driver": "docker", "Config": config, "Templates": [secret], "Affinities": []}
+    policies = {"ReschedulePolicy": {"Attempts": 1}, "RestartPolicy": {"Attempts": 1}}
+    group = {"Name": "g", "Tasks": [task | {"Resources": {"Cores": 1, "MemoryMB": 500}}], **policies}
+    job = {"ID": "nf-1", "Name": "align (1)", "Type": "batch", "Datacenters": [], "TaskGroups": [group]}
+
+    receipt = (await api.call("POST", "jobs?region=global&namespace=default", {"Job": job})).json
+
+    await api.settled(receipt["EvalID"])
+    assert len(await api.get("job/nf-1/allocations")) == 1
+    assert (await api.call("DELETE", "job/nf-1?purge=true&global=true")).status == 200
+
+
+async def test_a_job_as_terraform_and_nomad_pack_send_it(api):
+    text = 'job "a" {\n meta = { "pack.name" = "a" }\n group "g" {\n task "t" {\n driver = "exec"\n'
+    text += 'config { command = "true" }\n}\n}\n}'
+    job = await api.put("jobs/parse", {"JobHCL": text, "Canonicalize": True})
+    options = {
+        "PolicyOverride": True,
+        "PreserveCounts": True,
+        "Submission": {"Source": text, "Format": "hcl2"},
+    }
+
+    await api.put("jobs", {"Job": job, **options})
+
+    plan = await api.put("job/a/plan", {"Job": job, "Diff": True, "PolicyOverride": True})
+    assert plan["Diff"]["Type"] == "None"
+    assert (await api.get("job/a/submission?version=0"))["Source"] == text
+    assert [each["Meta"] for each in await api.get("jobs?meta=true")] == [{"pack.name": "a"}]

@@ -7,7 +7,7 @@ from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node_pool import NodePool
 from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.jobspec.submission import RegisterRequest
-from corral.server.node_requests import _AllocUpdates, _RegisterNodeBody
+from corral.server.node_requests import AllocUpdates, RegisterNodeBody
 from support.api import job_json, node_json
 from support.provider import Issuer
 
@@ -168,10 +168,10 @@ SAMPLES = {
     "PUT deployment/allocation-health/{id}": Sample("@deployment", (_HEALTH,)),
     "PUT allocation/{id}/stop": Sample("@alloc"),
     "PUT nodes": Sample(
-        "", ({"Node": node(NODE_ID)}, {"Node": node(OTHER_ID)}), _RegisterNodeBody, examples=30
+        "", ({"Node": node(NODE_ID)}, {"Node": node(OTHER_ID)}), RegisterNodeBody, examples=30
     ),
     "PUT node/{id}/heartbeat": Sample(NODE_ID, ({"SecretID": SECRET},)),
-    "PUT node/{id}/allocations": Sample(NODE_ID, _REPORTS, _AllocUpdates, examples=20),
+    "PUT node/{id}/allocations": Sample(NODE_ID, _REPORTS, AllocUpdates, examples=20),
     "PUT node/{id}/eligibility": Sample(NODE_ID, ({"Eligibility": "ineligible", "NodeID": NODE_ID},)),
     "PUT node/{id}/drain": Sample(NODE_ID, (_DRAIN,)),
     "PUT node/{id}/purge": Sample(NODE_ID),

@@ -22,7 +22,7 @@ from support.cluster import Cluster
 from system.fuzz import samples
 from system.fuzz.mutations import escaped
 
-_ROOT_TOKEN = "99999999-0000-4000-8000-000000000000"
+ROOT_TOKEN = "99999999-0000-4000-8000-000000000000"
 
 
 @asynccontextmanager
@@ -32,7 +32,7 @@ async def staged():
         # So that a busy test machine causes no election.
         Cluster(election_timeout_s=60, connection_timeout_s=120) as cluster,
         serve_http(cluster.followers[0], host=LOOPBACK, port=0, access=AccessSettings(acl=True)) as port,
-        aiohttp.ClientSession(headers={"X-Nomad-Token": _ROOT_TOKEN}) as session,
+        aiohttp.ClientSession(headers={"X-Nomad-Token": ROOT_TOKEN}) as session,
     ):
         cluster.network.latency_s = 0
         stage = Stage(cluster, Api(cluster.followers[0], f"http://{LOOPBACK}:{port}", session))
@@ -51,7 +51,7 @@ class Stage:
 
     async def fill(self):
         api = self.api
-        await api.put("acl/bootstrap", {"BootstrapSecret": _ROOT_TOKEN})
+        await api.put("acl/bootstrap", {"BootstrapSecret": ROOT_TOKEN})
         await api.put("acl/policy/ops", {"Rules": '{"node": {"policy": "read"}}'})
         token = await api.put("acl/token", {"Policies": ["ops"]})
         role = await api.put("acl/role", samples.ROLE)
