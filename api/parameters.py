@@ -20,7 +20,7 @@ _COMPARE_AND_SET = ("/v1/var/", "/v1/operator/scheduler/configuration")
 _NEED_A_VALUE = ("cas", "purge")  # or an unset variable of a script would turn them off
 _NARROW_A_READ = ("namespace", "filter", "prefix")
 # By route, the parameter that may be repeated.
-_LISTS = {"/v1/event/stream": "topic", "/v1/agent/health": "type", "/v1/ui/failing": "job"}
+_LISTS = {"/v1/event/stream": "topic", "/v1/agent/health": "type"}
 
 
 def check_parameters(call: Call) -> None:

@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import aiohttp
 
 from corral.config.tls import Tls
-from corral.config.values import address
 from corral.fsm.levels import TUNNEL_LEVEL
 from corral.fsm.records.node import Node
 from corral.server.membership import Peer
@@ -79,11 +78,9 @@ class Tunnels:
 
     async def _through(self, peer: Peer, node: Node, stack: AsyncExitStack) -> Tunnel | None:
         """Opens a tunnel to another server, which joins it to the node's. Returns None if it has none."""
-        if not (peer.profile and peer.profile.http_address):
+        if (http := peer.http_address) is None:
             return None
-        http, path = address(peer.profile.http_address), f"/v1/node/{node.id}/relay"
-        if http.host in ("0.0.0.0", "::"):
-            http = http._replace(host=address(peer.address).host)
+        path = f"/v1/node/{node.id}/relay"
         headers = {SIGNATURE_HEADER: signature(self._server.opened(node), "GET", path, b"")}
         headers |= {JOIN_KEY_HEADER: self._join_key} if self._join_key else {}
         connector = aiohttp.TCPConnector(ssl=self._tls.to_peer if self._tls else True)

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import NamedTuple
 
+from corral.config.values import Address
+from corral.config.values import address as read_address
 from corral.fsm.commands import Outcome, Receipt, Refusal, Refused
 from corral.server import forwarding
 from corral.server.errors import accepted
@@ -25,6 +27,14 @@ class Peer(NamedTuple):
     address: str
     leads: bool
     profile: Profile | None  # None if it does not answer
+
+    @property
+    def http_address(self) -> Address | None:
+        """Where it serves the API. One that listens everywhere is reached at its Raft host."""
+        if not (self.profile and self.profile.http_address):
+            return None
+        http = read_address(self.profile.http_address)
+        return http._replace(host=read_address(self.address).host) if http.host in ("0.0.0.0", "::") else http
 
 
 class PeerHealth(NamedTuple):

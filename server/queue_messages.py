@@ -36,6 +36,7 @@ class QueueEntry(Record, frozen=True):
     estimated_start: int  # 0 if there is no telling
     is_start_firm: bool  # whether time limits promise it, unless other work comes to go first
     holders: list[Holder]  # of the room that it needs
+    reserved_nodes: int = 0  # on which room is kept for it
 
 
 class TeamEntry(Record, frozen=True):

@@ -16,11 +16,23 @@ export class ApiError extends Error {
 }
 
 /** Resolves once the answer has begun. Empty parameters are left out, and a list repeats its name. */
-export async function open(path, parameters, signal, secret = token.get()) {
+export const open = (path, parameters, signal, secret = token.get()) =>
+  request(path, parameters, { signal }, secret);
+
+async function request(path, parameters, options, secret) {
   const headers = secret ? { "X-Nomad-Token": secret } : {};
-  const response = await fetch(`../v1/${path}?${query(parameters)}`, { headers, signal, cache: "no-store" });
+  const response = await fetch(urlOf(path, parameters), { ...options, headers, cache: "no-store" });
   if (!response.ok) throw new ApiError(response.status, await response.text());
   return response;
+}
+
+export const urlOf = (path, parameters) => new URL(`../v1/${path}?${query(parameters)}`, location);
+
+/** Writes once, and never again by itself. Resolves to the answer's JSON, if it has any. */
+export async function send(method, path, parameters, body, secret = token.get()) {
+  const options = { method, body: JSON.stringify(body), signal: AbortSignal.timeout(PATIENCE_MS) };
+  const text = await (await request(path, parameters, options, secret)).text();
+  return text ? JSON.parse(text) : null;
 }
 
 export const query = (parameters) =>
@@ -49,3 +61,9 @@ export async function* textOf(response) {
 
 export const describe = (error) =>
   (error instanceof ApiError ? error.message : "The server does not answer.");
+
+/** For a `catch`, where it is no fault that something is not there. */
+export function nullIfMissing(error) {
+  if (error.status === 404) return null;
+  throw error;
+}

@@ -1,11 +1,14 @@
 // The only place that makes elements. A string always becomes a text node, so no name can become markup.
 
+const SVG = "http://www.w3.org/2000/svg";
+const SVG_TAGS = new Set(["svg", "path", "rect", "line"]);
+
 /** `on…` attributes are handlers, and `vars` sets CSS variables. Null and false are left out. */
 export function h(tag, attributes, ...children) {
-  const element = document.createElement(tag);
+  const element = SVG_TAGS.has(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name.startsWith("on")) element[name] = value;
-    else if (name === "vars") for (const pair of Object.entries(value)) element.style.setProperty(...pair);
+    else if (name === "vars") for (const pair of Object.entries(value ?? {})) element.style.setProperty(...pair);
     else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...nodes(children));
@@ -15,7 +18,8 @@ export function h(tag, attributes, ...children) {
 const isShown = (value) => value !== null && value !== undefined && value !== false;
 
 const nodes = (children) =>
-  children.flat(Infinity).filter(isShown).map((each) => (each instanceof Node ? each : new Text(each)));
+  children.flat(Infinity).filter((each) => isShown(each) && each !== "")
+    .map((each) => (each instanceof Node ? each : new Text(each)));
 
 /** Changes only what differs, so that focus, selection and scrolling outlive an update. */
 export function patch(parent, ...children) {
@@ -56,5 +60,6 @@ function update(old, fresh) {
     else old.setAttribute(name, value);
   }
   old.onclick = fresh.onclick;
+  old.onpointermove = fresh.onpointermove;
   patch(old, [...fresh.childNodes]);
 }

@@ -9,7 +9,7 @@ const LAST_RETRY_MS = 8_000;
 
 /** Fires "change", whose detail is a topic, or "*" if anything may have changed. */
 export const changes = new EventTarget();
-const announce = (topic) => changes.dispatchEvent(new CustomEvent("change", { detail: topic }));
+export const announce = (topic) => changes.dispatchEvent(new CustomEvent("change", { detail: topic }));
 
 /** Goes on until the signal is aborted, or the token is refused. `onLink` is told "live" or "down". */
 export async function followEvents(lastIndex, signal, onLink) {

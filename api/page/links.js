@@ -5,7 +5,10 @@ import { h } from "./dom.js";
 
 export const segment = encodeURIComponent;
 
-export const jobLink = (namespace, id) => h("a", { href: `#/jobs/${segment(namespace)}/${segment(id)}` }, id);
+/** The address of a view, from the words and ids of its path. */
+export const placeOf = (...parts) => `#/${parts.map(segment).join("/")}`;
+
+export const jobLink = (namespace, id, words = id) => h("a", { href: placeOf("jobs", namespace, id) }, words);
 export const nodeLink = (id, name) => h("a", { href: `#/nodes/${segment(id)}` }, name || id.slice(0, 8));
 export const allocLink = (id, name) => h("a", { href: `#/allocations/${segment(id)}` }, name);
 
@@ -15,7 +18,7 @@ export function currentPlace() {
   return { section: section ?? "cluster", ids, parameters: new URLSearchParams(parameters) };
 }
 
-/** Keeps a list's filters in the address, for a reload or a bookmark, without a step in the history. */
+/** Keeps a list's filters and page in the address, for Back or a bookmark, without a step in the history. */
 export function remember(parameters) {
   const text = query(parameters);
   history.replaceState(null, "", location.hash.split("?")[0] + (text && `?${text}`));

@@ -13,8 +13,11 @@ const RETRY_MS = 5_000;
 const REST_MS = 500;
 const REST_PER_READ = 4;
 
-/** Gives the element, and `reload`, which reads at once. It all ends with the view's signal. */
-export function live(view, { topics, load, draw, leastRestMs = REST_MS, pollMs }) {
+/**
+ * Gives the element, and `reload`, which reads at once. It all ends with the view's signal. `onGone` is told
+ * when the answer is refused or missing, so that what depends on it can go too.
+ */
+export function live(view, { topics, load, draw, onGone, leastRestMs = REST_MS, pollMs }) {
   pollMs ??= view.access.Events ? POLL_MS : RETRY_MS;
   const element = h("div", { class: "stack" }, h("p", { class: "quiet" }, "Loading…"));
   let round, changed, shown;
@@ -25,9 +28,14 @@ export function live(view, { topics, load, draw, leastRestMs = REST_MS, pollMs }
       if (!signal.aborted) patch(element, draw((shown = data)));
       return pollMs;
     } catch (error) {
-      if (error.status === 403 || error.status === 404) shown = undefined;
-      if (!signal.aborted) patch(element, problem(error), shown !== undefined && draw(shown));
-      return error.status === 403 || error.status === 404 ? pollMs : Math.min(pollMs, RETRY_MS);
+      if (signal.aborted) return 0;
+      const isGone = error.status === 403 || error.status === 404;
+      if (isGone) {
+        shown = undefined;
+        onGone?.();
+      }
+      patch(element, problem(error), shown !== undefined && draw(shown));
+      return isGone ? pollMs : Math.min(pollMs, RETRY_MS);
     }
   }
 
@@ -48,6 +56,16 @@ export function live(view, { topics, load, draw, leastRestMs = REST_MS, pollMs }
 
   const onChange = ({ detail }) => (detail === "*" || topics.includes(detail)) && changed.abort();
   changes.addEventListener("change", onChange, { signal: view.signal });
+  reload();
+  return { element, reload };
+}
+
+/** A part that is read once, and then only on `reload`. That suits reads which the audit log notes. */
+export function once(view, { load, draw }) {
+  const element = h("div", { class: "stack" }, h("p", { class: "quiet" }, "Loading…"));
+  const reload = () => load(view.signal).then(
+    (data) => view.signal.aborted || element.replaceChildren(h("div", { class: "stack" }, draw(data))),
+    (error) => element.replaceChildren(problem(error)));
   reload();
   return { element, reload };
 }

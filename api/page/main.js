@@ -1,79 +1,81 @@
-// Finds out what the token allows, follows the events, and shows the view that the address names.
+// Shows the view that the address names, as far as the token allows.
 
-import { getAccess, token } from "./api.js";
+import { token } from "./api.js";
 import { h } from "./dom.js";
-import { followEvents } from "./events.js";
 import { currentPlace } from "./links.js";
 import { problem } from "./live.js";
 import { heading } from "./parts/widgets.js";
+import { needsToken, runSession } from "./session.js";
 import { offerThemes } from "./theme.js";
-import { sleep } from "./time.js";
 import { allocationView } from "./views/allocation.js";
 import { clusterView } from "./views/cluster.js";
-import { jobView } from "./views/job.js";
+import { filesView } from "./views/files.js";
+import { editView, newJobView } from "./views/job/editor.js";
+import { historyView } from "./views/job/history.js";
+import { jobView } from "./views/job/overview.js";
 import { jobsView } from "./views/jobs.js";
 import { nodeView } from "./views/node.js";
 import { nodesView } from "./views/nodes.js";
+import { queueView } from "./views/queue.js";
+import { serviceView, servicesView } from "./views/services.js";
+import { terminalView } from "./views/terminal.js";
 import { tokenView } from "./views/token.js";
+import { newVariableView, variableView } from "./views/variable.js";
+import { variablesView } from "./views/variables.js";
+import { volumeView, volumesView } from "./views/volumes.js";
 
-// By the address's first word, and the number of ids after it.
+// By address. A view is given what stands at each "*".
 const VIEWS = {
-  "cluster/0": clusterView,
-  "jobs/0": jobsView,
-  "jobs/2": jobView,
-  "allocations/1": allocationView,
-  "nodes/0": nodesView,
-  "nodes/1": nodeView,
-  "token/0": tokenView,
+  cluster: clusterView,
+  jobs: jobsView,
+  "jobs/*/*": jobView,
+  "jobs/*/*/history": historyView,
+  "jobs/*/*/edit": editView,
+  run: newJobView,
+  "allocations/*": allocationView,
+  "allocations/*/files": filesView,
+  "allocations/*/terminal": terminalView,
+  queue: queueView,
+  nodes: nodesView,
+  "nodes/*": nodeView,
+  services: servicesView,
+  "services/*/*": serviceView,
+  volumes: volumesView,
+  "volumes/*/*": volumeView,
+  variables: variablesView,
+  "variables/new": newVariableView,
+  "variables/*/*": variableView,
+  token: tokenView,
 };
+const TABS = { allocations: "jobs", run: "jobs" }; // of the sections that have none of their own
 const LINK_WORDS = { live: "Live", down: "Reconnecting…", polling: "Polling", none: "" };
-const RETRY_MS = 2_000;
 
 const [main, link, tokenLink] = ["main", "link", "token"].map((id) => document.getElementById(id));
 let access, session, shown;
 
 function showLink(state) {
   document.body.dataset.link = state;
-  link.textContent = LINK_WORDS[state];
+  if (link.textContent !== LINK_WORDS[state]) link.textContent = LINK_WORDS[state]; // or it is read out again
 }
 
-/** Again whenever the token changes, or is refused. */
-async function startSession() {
+/** Again whenever the reader gives another token. */
+function startSession() {
   session?.abort();
   shown?.abort();
-  const { signal } = (session = new AbortController());
+  session = new AbortController();
   access = null;
-  const found = await learnAccess(signal);
-  if (signal.aborted) return;
+  const onFault = (error) => main.replaceChildren(problem(error));
+  runSession(session.signal, { onAccess, onLink: showLink, onFault });
+}
+
+/** The view is made anew, so that nothing stays which the token no longer allows. */
+function onAccess(found) {
   access = found;
   tokenLink.hidden = !access.ACLEnabled;
   tokenLink.textContent = token.get() ? `Token: ${access.TokenName || "unnamed"}` : "Sign in";
+  for (const each of document.querySelectorAll("[data-needs]")) each.hidden = !access[each.dataset.needs];
   showView();
-  showLink(access.Events || needsToken() ? "none" : "polling");
-  if (!access.Events) return;
-  await followEvents(access.Index, signal, showLink);
-  await sleep(RETRY_MS / 4, signal);
-  if (!signal.aborted) startSession();
 }
-
-async function learnAccess(signal) {
-  while (!signal.aborted) {
-    try {
-      return await getAccess(signal);
-    } catch (error) {
-      if (error.status === 403 && token.get()) {
-        token.set("");
-        return { ACLEnabled: true, wasRefused: true };
-      }
-      if (signal.aborted) return;
-      showLink("down");
-      main.replaceChildren(problem(error));
-      await sleep(RETRY_MS, signal);
-    }
-  }
-}
-
-const needsToken = () => !token.get() && !(access.Jobs || access.Nodes || access.Events);
 
 function showView() {
   if (!access) return;
@@ -81,12 +83,22 @@ function showView() {
   shown = new AbortController();
   const { section, ids, parameters } = currentPlace();
   for (const each of document.querySelectorAll(".top nav a")) {
-    each.ariaCurrent = each.hash === `#/${section === "allocations" ? "jobs" : section}` ? "page" : null;
+    each.ariaCurrent = each.hash === `#/${TABS[section] ?? section}` ? "page" : null;
   }
   const view = { signal: shown.signal, access, parameters, startSession };
-  const build = needsToken() ? tokenView : (VIEWS[`${section}/${ids.length}`] ?? lostView);
-  main.replaceChildren(h("div", { class: "stack" }, build(view, ...ids.map(decoded))));
+  const [build, given] = needsToken(access) ? [tokenView, []] : viewAt([section, ...ids]);
+  main.replaceChildren(h("div", { class: "stack" }, build(view, ...given.map(decoded))));
   main.querySelector("[autofocus]")?.focus();
+}
+
+function viewAt(parts) {
+  for (const [address, build] of Object.entries(VIEWS)) {
+    const pattern = address.split("/");
+    if (pattern.length === parts.length && pattern.every((each, place) => each === "*" || each === parts[place])) {
+      return [build, parts.filter((_, place) => pattern[place] === "*")];
+    }
+  }
+  return [lostView, []];
 }
 
 function decoded(id) {
@@ -106,7 +118,7 @@ addEventListener("hashchange", () => {
 });
 addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");
-  if (event.key === "/" && search && !event.target.matches("input, select")) {
+  if (event.key === "/" && search && !event.target.matches("input, select, textarea, dialog *")) {
     event.preventDefault();
     search.focus();
   }

@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from corral.api.access.identity import denied
+from corral.api.access.rights import Rights
 from corral.api.call import Call, Permission
 from corral.api.reads import NotFound, Reading
 from corral.api.routes.client import found, reachable
@@ -46,21 +47,26 @@ class Exec(Record, frozen=True, tag=True):
     program: str
 
 
+def may_exec(rights: Rights, alloc: Allocation, task_name: str) -> bool:
+    """Whether a caller may run a command beside a task. Raises Refused where the cause needs saying."""
+    namespace = alloc.job.namespace
+    if not rights.allows("namespace", "alloc-exec", name=namespace):
+        return False
+    check_may_act_as(rights, alloc.job)
+    for task in (each for each in alloc.task_group.tasks if each.name == task_name):
+        is_isolated = (config := DRIVER_CONFIGS.get(task.driver)) and config.has_own_filesystem
+        if not (is_isolated or rights.allows("namespace", "alloc-node-exec", name=namespace)):
+            raise denied(f"a command beside a {task.driver} task also needs alloc-node-exec")
+    return True
+
+
 def _permission(alloc_id: Callable[[Call], str]) -> Permission:
     def holds(call: Call) -> bool:
         if call.handshake_secret is None and call.flag(HANDSHAKE_PARAMETER) and not call.is_rehearsal:
             return True  # the handler asks again once it has the token
         if (alloc := call.server.state.allocs.get(alloc_id(call))) is None:  # so the answer will be 404
             return not call.is_rehearsal and call.rights.allows_somewhere("namespace", "alloc-exec")
-        namespace = alloc.job.namespace
-        if not call.rights.allows("namespace", "alloc-exec", name=namespace):
-            return False
-        check_may_act_as(call.rights, alloc.job)
-        for task in (each for each in alloc.task_group.tasks if each.name == call.text("task")):
-            is_isolated = (config := DRIVER_CONFIGS.get(task.driver)) and config.has_own_filesystem
-            if not (is_isolated or call.rights.allows("namespace", "alloc-node-exec", name=namespace)):
-                raise denied(f"a command beside a {task.driver} task also needs alloc-node-exec")
-        return True
+        return may_exec(call.rights, alloc, call.text("task"))
 
     return Permission(holds, ("alloc-exec",))
 

@@ -26,7 +26,6 @@ from corral.api.routes import (
     namespaces,
     node_pools,
     nodes,
-    overviews,
     parse,
     queue,
     roles,
@@ -41,6 +40,13 @@ from corral.api.routes import (
     web_page,
 )
 from corral.api.routes.operator import cluster, keyring, metrics, raft, scheduler, snapshots
+from corral.api.routes.overviews import access as ui_access
+from corral.api.routes.overviews import allocations as ui_allocations
+from corral.api.routes.overviews import cluster as ui_cluster
+from corral.api.routes.overviews import jobs as ui_jobs
+from corral.api.routes.overviews import nodes as ui_nodes
+from corral.api.routes.overviews import services as ui_services
+from corral.api.routes.overviews import timeline as ui_timeline
 from corral.web.router import ANY_METHOD, Route, Router
 
 _SUBMIT_ITS_JOB = needs.somewhere("submit-job")  # the job may name its namespace
@@ -219,14 +225,22 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("PUT", "/v1/search", search.search, FILTERED),
     Route("PUT", "/v1/search/fuzzy", search.fuzzy_search, FILTERED),
     Route("GET", "/v1/event/stream", events.stream, Permission(may_follow_any, ("read-job",))),
-    Route("GET", "/v1/ui/access", overviews.access, FILTERED),
-    Route("GET", "/v1/ui/cluster", overviews.cluster, FILTERED),
-    Route("GET", "/v1/ui/nodes", overviews.nodes, NODE_READ),
-    Route("GET", "/v1/ui/node/{id}", overviews.node, NODE_READ),
-    Route("GET", "/v1/ui/node/{id}/allocations", overviews.allocs_on_node, NODE_READ),
-    Route("GET", "/v1/ui/job/{id}/allocations", overviews.allocs_of_job, READ_JOB),
-    Route("GET", "/v1/ui/job/{id}/health", overviews.health_of_job, READ_JOB),
-    Route("GET", "/v1/ui/failing", overviews.failing_jobs, FILTERED),
+    Route("GET", "/v1/ui/access", ui_access.access, FILTERED),
+    Route("GET", "/v1/ui/access/variable", ui_access.access_to_variable, FILTERED),
+    Route("GET", "/v1/ui/cluster", ui_cluster.cluster, FILTERED),
+    Route("GET", "/v1/ui/siblings", ui_cluster.siblings, OPEN),
+    Route("GET", "/v1/ui/nodes", ui_nodes.nodes, NODE_READ),
+    Route("GET", "/v1/ui/node/{id}", ui_nodes.node, NODE_READ),
+    Route("GET", "/v1/ui/node/{id}/allocations", ui_nodes.allocs_on_node, NODE_READ),
+    Route("GET", "/v1/ui/jobs", ui_jobs.jobs, _LIST_JOBS),
+    Route("GET", "/v1/ui/job/{id}/allocations", ui_jobs.allocs_of_job, READ_JOB),
+    Route("GET", "/v1/ui/job/{id}/health", ui_jobs.health_of_job, READ_JOB),
+    Route("GET", "/v1/ui/job/{id}/indexes", ui_jobs.indexes, READ_JOB),
+    Route("GET", "/v1/ui/job/{id}/launches", ui_jobs.launches, READ_JOB),
+    Route("GET", "/v1/ui/allocation/{id}", ui_allocations.allocation, _READ_ALLOC),
+    Route("GET", "/v1/ui/services", ui_services.services, READ_JOB),
+    Route("GET", "/v1/ui/running", ui_timeline.running, READ_JOB),
+    Route("GET", web_page.ALIVE_PATH, web_page.alive, OPEN),
     Route("GET", "/", web_page.to_page, OPEN),
     Route("GET", "/ui/...", web_page.page_file, OPEN),
     Route("GET", "/v1/client/fs/logs/{id}", client.to_alloc, needs.of_alloc("read-logs", "read-fs")),

@@ -8,18 +8,27 @@ from typing import NamedTuple
 from aiohttp import web
 
 from corral.api.call import Call
+from corral.api.nomad_links import place_of
+from corral.api.siblings import sibling_urls
 from corral.web.replies import HttpError
 
+ALIVE_PATH = "/ui/alive"
+
 _FOLDER = Path(__file__).parents[1] / "page"
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 # The last two make the browser refuse any string as HTML, should a script ever try to set one.
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 _HEADERS = {
-    "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -52,8 +61,35 @@ async def page_file(call: Call) -> web.Response:
     if call.request.path == "/ui":
         return await to_page(call)
     if (file := _files().get(call.request.path)) is None:
-        raise HttpError(404, "The web page has no such file. It starts at /ui/")
-    headers = {**_HEADERS, "ETag": file.tag}
+        return _to_view(call)
+    # The page may ask the other servers whether they are alive. They let it do nothing else.
+    reachable = ["'self'"]
+    if file.content_type == "text/html":
+        reachable += [url + ALIVE_PATH for url in await sibling_urls(call)]
+    policy = f"{_POLICY}; connect-src {' '.join(reachable)}"
+    headers = {**_HEADERS, "Content-Security-Policy": policy, "ETag": file.tag}
     if call.request.headers.get("If-None-Match") == file.tag:
         return web.Response(status=304, headers=headers)
     return web.Response(body=file.body, headers=headers, content_type=file.content_type, charset="utf-8")
+
+
+def _to_view(call: Call) -> web.Response:
+    """Sends an address of Nomad's page on to the same view of this one."""
+    url = call.request.rel_url
+    if (place := place_of(url.raw_path.removeprefix("/ui/"), call.namespace)) is None:
+        raise HttpError(404, "The web page has no such file. It starts at /ui/")
+    # Relative, so that it also holds behind a proxy that adds a prefix.
+    root = "../" * (url.raw_path.count("/") - 2) or "./"
+    query = f"?{url.raw_query_string}" if url.raw_query_string else ""
+    return web.Response(status=307, headers={"Location": f"{root}{query}#/{place}"})
+
+
+async def alive(call: Call) -> web.Response:
+    """Tells the page of another server that this is of the same cluster, and knows a leader."""
+    server, origin = call.server, call.request.headers.get("Origin", "")
+    if not (server.leader and server.state.cluster_id and call.text("cluster") == server.state.cluster_id):
+        raise HttpError(503, "This server has no leader, or is of another cluster")
+    # Credentials are for a client certificate. The answer is empty, so it gives nothing away.
+    readable = {"Access-Control-Allow-Origin": origin, "Access-Control-Allow-Credentials": "true"}
+    is_named = origin.isascii() and origin.startswith("http")
+    return web.Response(status=204, headers={"Cache-Control": "no-store", **(readable if is_named else {})})

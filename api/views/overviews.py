@@ -1,9 +1,11 @@
 """Small shapes for the web page."""
 
-from collections.abc import Mapping
 from operator import itemgetter
 
-from corral.fsm.conditions.allocs import failure_of, is_failing, message_of
+from corral.api.views.jobs import condition_view
+from corral.fsm.conditions.allocs import alloc_condition, failure_of, is_restarting, message_of
+from corral.fsm.conditions.indexes import IndexCondition
+from corral.fsm.conditions.jobs import is_at_fault
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.job import Job
 from corral.fsm.records.node import SIMULATED, Node
@@ -16,6 +18,10 @@ from corral.server.membership import PeerHealth
 
 RESOURCES = ("CPU", "MemoryMB", "DiskMB", "Cores", "Devices")
 _SCALARS = itemgetter(CPU, MEMORY, DISK)
+INDEX_LETTERS: dict[IndexCondition, str] = {
+    "failed": "F", "retrying": "a", "running": "r", "recovered": "S", "succeeded": "s",
+    "waiting": "w", "skipped": "-",
+}  # fmt: skip
 
 
 def offered(capacity: Capacity) -> tuple[int, ...]:
@@ -53,8 +59,28 @@ def node_row(state: State, node: Node) -> Json:
     }
 
 
-def alloc_row(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
-    node = nodes.get(alloc.node_id)
+def job_row(state: State, job: Job, now_ns: int, *, with_details: bool) -> Json:
+    """Shows a job in a list. The details are what only `read-job` shows."""
+    condition = condition_view(state, job, now_ns)
+    is_template = job.parameterized_job is not None and not job.dispatched
+    row = {
+        "ID": job.id,
+        "Name": job.name,
+        "Namespace": job.namespace,
+        "Type": "parameterized" if is_template else "periodic" if job.periodic else job.type,
+        "Priority": job.priority,
+        "SubmitTime": job.submit_time,
+        "Condition": condition["Condition"],
+        "Summary": state.summaries[job.key].summary if job.schedulable else None,
+    }
+    if not with_details:
+        return row
+    outcomes = [each.outcome for each in condition["Launches"]]
+    return row | {"Reason": condition["Reason"], "NextLaunch": condition["NextLaunch"], "Outcomes": outcomes}
+
+
+def alloc_row(state: State, alloc: Allocation, now_ns: int) -> Json:
+    node = state.nodes.get(alloc.node_id)
     events = (event for task in alloc.task_states().values() for event in task.events)
     latest = max(events, key=lambda event: event.time, default=None)
     return {
@@ -66,7 +92,7 @@ def alloc_row(nodes: Mapping[str, Node], alloc: Allocation) -> Json:
         "NodeID": alloc.node_id,
         "NodeName": node.name if node else "",
         "ClientStatus": alloc.client_status,
-        "DesiredStatus": alloc.desired_status,
+        "Condition": alloc_condition(alloc, now_ns),
         "Canary": alloc.is_canary,
         "LastEvent": (latest.display_message or latest.type) if latest else alloc.client_description,
         "ModifyTime": alloc.modify_time,
@@ -86,13 +112,17 @@ def failure(alloc: Allocation, now_ns: int) -> Json:
     }
 
 
-def job_alloc_row(nodes: Mapping[str, Node], job: Job | None, alloc: Allocation, now_ns: int) -> Json:
-    """Shows an allocation with what its job's view needs for failures and logs. Main tasks come first."""
+def job_alloc_row(state: State, alloc: Allocation, now_ns: int, *, even_if_past: bool = False) -> Json:
+    """Shows an allocation with what is needed for its failure and its logs. Main tasks come first."""
+    if even_if_past:
+        is_failing = alloc.client_status == "failed" or is_restarting(alloc, now_ns)
+    else:
+        is_failing = (job := state.job(alloc.job.key)) is not None and is_at_fault(state, job, alloc, now_ns)
     tasks = next(group.tasks for group in alloc.job.task_groups if group.name == alloc.group)
-    return alloc_row(nodes, alloc) | {
+    return alloc_row(state, alloc, now_ns) | {
         "Tasks": [task.name for task in sorted(tasks, key=lambda task: task.lifecycle is not None)],
-        "Failure": failure(alloc, now_ns) if job and is_failing(job, alloc, now_ns) else None,
-        "NoLogs": _why_no_logs(nodes.get(alloc.node_id), alloc),
+        "Failure": failure(alloc, now_ns) if is_failing else None,
+        "NoLogs": _why_no_logs(state.nodes.get(alloc.node_id), alloc),
     }
 
 

@@ -53,6 +53,15 @@ def outcome_of(job: Job, summary: JobSummary) -> tuple[Literal["succeeded", "fai
     return ("succeeded", "") if summary.total("complete") else ("failed", "No node could run it")
 
 
+def is_at_fault(state: State, job: Job, alloc: Allocation, now_ns: int) -> bool:
+    """Whether an allocation is failing, and no later attempt has made that good or failed in its place."""
+    if not is_failing(job, alloc, now_ns):
+        return False
+    successor = state.allocs.get(alloc.next_allocation)
+    fate = successor.client_status if successor else ""
+    return not (fate == "failed" or (fate == "complete" and job.is_batch))
+
+
 def cause_of_failure(state: State, deployment: Deployment, reason: str, now_ns: int) -> str:
     """Adds to a failed deployment's `reason` what was wrong with one of its allocations, if one is left."""
     if ": " in reason:  # it has a cause already
@@ -99,9 +108,7 @@ def _of_work(state: State, job: Job, summary: JobSummary, deployment: Deployment
 
 def _first_failing(state: State, job: Job, now_ns: int) -> Allocation | None:
     for alloc in map(state.allocs.__getitem__, state.suspects[job.key]):
-        successor = state.allocs.get(alloc.next_allocation)
-        is_made_good = successor is not None and successor.client_status == "complete" and job.is_batch
-        if (is_failing(job, alloc, now_ns) and not is_made_good) or failing_services(alloc):
+        if is_at_fault(state, job, alloc, now_ns) or failing_services(alloc):
             return alloc
     return None
 

@@ -42,6 +42,41 @@ class Tab:
     async def go(self, place):
         await self.page.goto(f"{self.url}/ui/#/{place}")
 
+    async def sign_in(self, secret, place):
+        await self.go(place)
+        await self.page.get_by_label("Token's secret").fill(secret)
+        await self.page.keyboard.press("Enter")
+        await expect(self.page.get_by_role("banner")).to_contain_text("Token: ")
+
+    @property
+    def main(self):
+        return self.page.get_by_role("main")
+
+    @property
+    def status(self):
+        """The badge beside the view's title."""
+        return self.page.locator(".heading > .badge")
+
+    @property
+    def actions(self):
+        return self.page.get_by_role("group", name="Actions").locator("a, button")
+
+    @property
+    def dialog(self):
+        return self.page.get_by_role("dialog")
+
+    def button(self, name):
+        return self.main.get_by_role("button", name=name, exact=True)
+
+    def field(self, name):
+        return self.page.get_by_label(name, exact=True)
+
+    async def confirm(self, effect):
+        """Agrees to the open dialog, which must name this effect."""
+        await expect(self.dialog).to_contain_text(effect)
+        await self.dialog.locator("button.primary").click()
+        await expect(self.dialog).to_have_count(0)
+
     def card(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
 
@@ -56,10 +91,11 @@ class Tab:
 
 
 @asynccontextmanager
-async def open_tab(browser, url, *, expected_errors=()):
+async def open_tab(browser, url, *, expected_errors=(), other_origins=(), **options):
     """Whatever the test, the page must keep to its own server, and log no other errors than these."""
-    async with await browser.new_context(color_scheme="light") as context:
+    async with await browser.new_context(**{"color_scheme": "light"} | options) as context:
         tab = Tab(await context.new_page(), url)
         yield tab
-        assert all(each.startswith(f"{url}/") for each in tab.requests), tab.requests
+        own = tuple(f"{each}/" for each in (url, f"blob:{url}", *other_origins))
+        assert all(each.startswith(own) for each in tab.requests), tab.requests
         assert all(any(part in each for part in expected_errors) for each in tab.errors), tab.errors

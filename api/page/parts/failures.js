@@ -3,7 +3,6 @@
 import { h } from "../dom.js";
 import { ago, count, plural } from "../format.js";
 import { allocLink } from "../links.js";
-import { allocStatus } from "./allocations.js";
 import { badge, quiet, table } from "./widgets.js";
 
 export function failuresCard({ Restarting, Failed, Failing }) {
@@ -18,7 +17,7 @@ export function failuresCard({ Restarting, Failed, Failing }) {
     table(title, Failing, {
       Allocation: (row) => [allocLink(row.ID, row.ID.slice(0, 8)), quiet(" ", row.Name)],
       Task: (row) => row.Failure.Task,
-      Status: (row) => badge(allocStatus(row)),
+      Status: (row) => badge(row.Condition),
       "#Restarts": (row) => count(row.Failure.Restarts),
       Cause: (row) => h("span", { class: "cause" }, cause(row.Failure)),
       When: (row) => quiet(ago(row.Failure.Time)),
@@ -26,7 +25,7 @@ export function failuresCard({ Restarting, Failed, Failing }) {
     more > 0 && h("p", { class: "quiet" }, `And ${count(more)} more.`));
 }
 
-function cause({ Event, Message, ExitCode }) {
+export function cause({ Event, Message, ExitCode }) {
   const isUnsaid = ExitCode !== null && !/exit code/i.test(Message);
   const details = [Message, isUnsaid && `Exit Code: ${ExitCode}`].filter(Boolean).join(", ");
   return [Event, details].filter(Boolean).join(" · ") || "Its node gave no cause.";

@@ -1,15 +1,7 @@
 // The logs of one of a job's allocations. The page picks which, until the reader takes over.
 
-import { allocStatus } from "./allocations.js";
-import { NOT_ALLOWED, logsCard } from "./logs.js";
+import { logsCard, mayReadLogs, whyNoLogs } from "./logs.js";
 import { choice, offer } from "./widgets.js";
-
-const NO_LOGS = {
-  unstarted: "No logs: this allocation has not started.",
-  simulated: "No logs: this allocation is on a simulated node, where nothing really runs.",
-  down: "No logs: this allocation's node is down or gone.",
-  unreachable: "No logs: this allocation's node has no HTTP address to read them from.",
-};
 
 /** Gives the element, `advise`, which takes the job's health, and `offer`, which takes the rows on show. */
 export function jobLogsCard(view) {
@@ -28,7 +20,7 @@ export function jobLogsCard(view) {
 
   function refresh() {
     if (!health) return;
-    const { Suggested, Failing, MayReadLogs } = health;
+    const { Suggested, Failing, May } = health;
     const rows = [...listed, ...Failing, Suggested].filter(Boolean);
     known = new Map(rows.map((row) => [row.ID, row]));
     const fresh = known.get(current?.ID);
@@ -36,13 +28,12 @@ export function jobLogsCard(view) {
     current = isKept ? (fresh ?? current) : Suggested;
     if (current) known.set(current.ID, current); // even if the list has turned to another page
 
-    allocChoice.hidden = !current || !MayReadLogs;
-    const label = (row) => [row.Name, row.ID.slice(0, 8), rows.includes(row) && allocStatus(row)];
+    allocChoice.hidden = !current || !mayReadLogs(May);
+    const label = (row) => [row.Name, row.ID.slice(0, 8), rows.includes(row) && row.Condition];
     const options = [...known.values()].map((row) => [row.ID, label(row).filter(Boolean).join(" · ")]);
     offer(allocChoice, options, current?.ID ?? "");
 
-    const obstacle = !MayReadLogs ? NOT_ALLOWED
-      : current ? NO_LOGS[current.NoLogs] : "No logs: this job has no allocations.";
+    const obstacle = whyNoLogs(current, May);
     const task = current?.Failure?.Task;
     const hasBegunToFail = !obstacle && task && !failingTask && !isHeld && !isBeingRead();
     if ((obstacle ?? current.ID) === showing && !hasBegunToFail) return;
@@ -71,5 +62,5 @@ export function jobLogsCard(view) {
 /** One that runs is not left for its like, or the log of a busy job would never hold still. */
 function holdsOut(row, suggested) {
   if (row.NoLogs) return false;
-  return suggested?.Failure ? allocStatus(row) === "restarting" : row.ClientStatus === "running";
+  return suggested?.Failure ? row.Failure?.State === "pending" : row.ClientStatus === "running";
 }

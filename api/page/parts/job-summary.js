@@ -1,27 +1,32 @@
+// A job in one line.
+
 import { h } from "../dom.js";
-import { count, sum } from "../format.js";
+import { count, soon, sum } from "../format.js";
 import { bar, quiet, toneOf } from "./widgets.js";
 
 export const STAGES = ["Running", "Starting", "Queued", "Complete", "Failed", "Lost", "Unknown"];
+export const JOB_CONDITIONS = [
+  "failing", "failed", "degraded", "rolled-back", "unplaced", "queued", "held", "starting", "deploying", "running",
+  "succeeded", "scheduled", "parameterized", "disabled", "stopped",
+];
 
-export const inStage = (summary, stage) =>
-  sum(Object.values(summary.Summary ?? {}).map((group) => group[stage]));
+export const inStage = (groups, stage) => sum(Object.values(groups ?? {}).map((group) => group[stage]));
 
-/** Batch work that has ended is judged by its outcome. A service ends only when it fails for good. */
-export const mayBeFailing = (job) =>
-  !job.Stop && !job.Outcome && (job.Status !== "dead" || !job.Type.endsWith("batch"));
+/** What a row of the list of jobs is doing: its allocations by stage, or else its launches. */
+export const activity = (row) => (row.Summary ? stages(row.Summary) : launches(row));
 
-export function jobStatus(job, summary, isFailing) {
-  if (job.Stop) return "stopped";
-  if (isFailing && mayBeFailing(job)) return job.Status === "dead" ? "failed" : "failing";
-  return job.Outcome || (job.Status === "pending" && inStage(summary, "Queued") ? "blocked" : job.Status);
-}
-
-/** A bar of its allocations by stage, and the same in words. */
-export function stages(summary) {
-  const parts = STAGES.map((stage) => [inStage(summary, stage), stage.toLowerCase()])
+function stages(groups) {
+  const parts = STAGES.map((stage) => [inStage(groups, stage), stage.toLowerCase()])
     .filter(([amount]) => amount);
   return h("div", { class: "measured" },
     bar(parts.map(([amount, word]) => [amount, toneOf(word)]), sum(parts.map(([amount]) => amount))),
     quiet(parts.map(([amount, word]) => `${count(amount)} ${word}`).join(", ") || "none"));
+}
+
+function launches({ Outcomes = [], NextLaunch }) {
+  const failed = Outcomes.filter((each) => each === "failed").length;
+  const past = Outcomes.length > 0 && `${failed} of the last ${Outcomes.length} failed`;
+  return (past || NextLaunch) && h("div", { class: "measured" },
+    past && bar(Outcomes.toReversed().map((each) => [1, toneOf(each)]), Outcomes.length),
+    quiet(past, NextLaunch && [past ? ", next " : "next ", soon(NextLaunch)]));
 }

@@ -9,22 +9,24 @@ import { choice, empty, quiet } from "./widgets.js";
 const TYPING_MS = 200;
 
 /**
- * `ask` turns the filters, `search` and `status`, into parameters. `onRows` is awaited with each page that
- * is read, before that is drawn. `nothing` stands in for an empty list.
+ * The filters are `search` if there is a `hint`, `status` if there are `statuses`, and `all`, a box that has
+ * `allMeans` for its words. `ask` turns them into parameters. `onRows` is told each page before it is drawn.
+ * `nothing` stands in for an empty list. Gives the `controls`, the `element`, and `show`, which sets filters.
  */
 export function list(view, options) {
-  const { noun, path, ask = (same) => same, onRows, topics, statuses, hint, draw, nothing } = options;
+  const { noun, path, ask = (same) => same, onRows, topics, statuses, hint, allMeans, draw, nothing } = options;
   const given = (name) => view.parameters.get(name) ?? "";
-  const filters = { search: given("search"), status: given("status") };
-  let tokens = []; // of each page after the first, up to this one
+  const filters = { search: given("search"), status: given("status"), all: given("all") };
+  let tokens = view.parameters.getAll("page"); // of each page after the first, up to this one
   let typing;
 
   const { element, reload } = live(view, {
     topics,
+    pollMs: options.pollMs,
     load: async (signal) => {
       const trail = tokens;
       const page = await getPage(path, { ...ask(filters), next_token: trail.at(-1) }, signal);
-      await onRows?.(page.rows, signal);
+      onRows?.(page.rows);
       return { trail, ...page };
     },
     draw: ({ rows, next, trail }) => [
@@ -44,26 +46,36 @@ export function list(view, options) {
     h("button", { type: "button", "aria-disabled": String(!to), onclick: () => to && goTo(to) }, words);
 
   function goTo(trail) {
+    if (view.signal.aborted) return;
     tokens = trail;
+    remember({ ...filters, page: trail });
     reload();
   }
 
-  function filter(name, value) {
-    if (view.signal.aborted) return;
-    filters[name] = value;
-    remember(filters);
+  function filter(changed) {
+    Object.assign(filters, changed);
     goTo([]);
   }
 
   function oninput({ target }) {
     clearTimeout(typing);
-    typing = setTimeout(() => filter("search", target.value.trim()), TYPING_MS);
+    typing = setTimeout(() => filter({ search: target.value.trim() }), TYPING_MS);
   }
 
-  const choices = [["", "Any status"], ...statuses.map((each) => [each, each])];
-  const search = { type: "search", "aria-label": `Search ${noun}`, maxlength: 255, value: filters.search };
+  const search = h("input", {
+    type: "search", "aria-label": `Search ${noun}`, maxlength: 255, value: filters.search, placeholder: hint, oninput,
+  });
+  const choices = [["", "Any status"], ...(statuses ?? []).map((each) => [each, each])];
+  const status = choice(`Status of ${noun}`, choices, filters.status, () => filter({ status: status.value }));
+  const all = h("input",
+    { type: "checkbox", checked: filters.all !== "", onchange: () => filter({ all: all.checked ? "true" : "" }) });
+
+  function show(wanted) {
+    filter({ search: "", status: "", all: "", ...wanted });
+    [search.value, status.value, all.checked] = [filters.search, filters.status, filters.all !== ""];
+  }
+
   const controls = h("div", { class: "controls" },
-    hint && h("input", { ...search, placeholder: hint, oninput }),
-    choice(`Status of ${noun}`, choices, filters.status, ({ target }) => filter("status", target.value)));
-  return { controls, element };
+    hint && search, statuses && status, allMeans && h("label", { class: "tick" }, all, allMeans));
+  return { controls, element, show };
 }

@@ -12,7 +12,21 @@ const DRAW_MS = 100;
 const RETRY_MS = 5_000;
 const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
-export const NOT_ALLOWED = "Your token does not allow reading logs.";
+const NOT_ALLOWED = "Your token does not allow reading logs.";
+const NO_LOGS = {
+  unstarted: "No logs: this allocation has not started.",
+  simulated: "No logs: this allocation is on a simulated node, where nothing really runs.",
+  down: "No logs: this allocation's node is down or gone.",
+  unreachable: "No logs: this allocation's node has no HTTP address to read them from.",
+};
+
+export const mayReadLogs = (may) => may.includes("read-logs") || may.includes("read-fs");
+
+/** Gives nothing if the allocation's logs can be read. */
+export function whyNoLogs(row, may) {
+  if (!mayReadLogs(may)) return NOT_ALLOWED;
+  return row ? NO_LOGS[row.NoLogs] : "No logs: this job has no allocations.";
+}
 
 /** Gives the element, `watch`, which follows an allocation, and `explain`, which says why there is no log. */
 export function logsCard(view, moreControls) {
@@ -44,7 +58,8 @@ export function logsCard(view, moreControls) {
         return;
       } catch (error) {
         if (signal.aborted) return;
-        status.textContent = error.status === 403 ? NOT_ALLOWED : describe(error);
+        if (error.status === 403) return explain(NOT_ALLOWED);
+        status.textContent = describe(error);
         if (error.status < 500) return;
         await sleep(RETRY_MS, signal);
       }
@@ -72,6 +87,7 @@ export function logsCard(view, moreControls) {
   function explain(words) {
     path = null;
     reading?.abort();
+    output.textContent = "";
     output.hidden = taskChoice.hidden = typeChoice.hidden = true;
     status.textContent = words;
   }

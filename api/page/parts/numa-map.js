@@ -5,7 +5,11 @@ import { megabytes, ranges, sum, withFraction } from "../format.js";
 import { allocLink } from "../links.js";
 import { bar, card, quiet, table } from "./widgets.js";
 
-const COLOURS = 8;
+const GOLDEN_ANGLE = 137.508; // by which no hue comes again, and neighbours lie far apart
+const LIGHTNESSES = [0.8, 0.7, 0.89]; // for the hues that do come close: 8 and 13 holders later
+
+const colourOf = (place) =>
+  ({ "--hue": ((180 + place * GOLDEN_ANGLE) % 360).toFixed(1), "--lightness": LIGHTNESSES[place % 3] });
 
 /** `node` is as Nomad shows it, and `usage` has its usable cores and its holdings. */
 export function numaCard(node, usage) {
@@ -13,10 +17,12 @@ export function numaCard(node, usage) {
   const topology = Processors.Topology;
   if (!topology?.Cores?.length) return null;
   const holders = usage.Holdings.map((each, place) =>
-    ({ ...each, name: each.Name || "another namespace", colour: `holder-${place % COLOURS}` }));
+    ({ ...each, name: each.Name || "another namespace", colour: colourOf(place) }));
+  const vacant = usage.Condition === "ready" ? "free" : "unavailable";
   const machine = {
     topology,
     holders,
+    vacant,
     usable: new Set(usage.UsableCores),
     coreHolder: new Map(holders.flatMap((holder) => holder.Cores.map((id) => [id, holder]))),
     devices: devicesOf(Devices ?? [], holders),
@@ -30,9 +36,9 @@ export function numaCard(node, usage) {
       h("div", { class: "socket", vars: { "--numa-nodes": ids.length } },
         h("h3", null, name),
         h("div", { class: "numa-nodes" }, ids.map((id) => numaNode(machine, id, cores.get(id) ?? [])))))),
-    elsewhere.length > 0 && [h("h3", null, "Devices on no known NUMA node"), deviceList(elsewhere)],
+    elsewhere.length > 0 && [h("h3", null, "Devices on no known NUMA node"), deviceList(elsewhere, vacant)],
     h("p", { class: "legend quiet" },
-      h("span", { class: "core" }), "free", h("span", { class: "core holder-0" }), "held",
+      h("span", { class: "core" }), vacant, h("span", { class: "core holder" }), "held",
       h("span", { class: "core kept" }), "kept by the machine. Joined cores share a physical core."),
     holders.length > 0 && holderTable(holders));
 }
@@ -60,41 +66,42 @@ function numaNode(machine, id, cores) {
   return h("div", { class: "numa-node", role: "group", "aria-label": `NUMA node ${id}` },
     h("div", { class: "apart" },
       h("h4", null, `NUMA node ${id}`),
-      quiet(`${free.length} of ${cores.length} cores free`)),
+      quiet(machine.vacant === "free"
+        ? `${free.length} of ${cores.length} cores free` : `${cores.length} cores, unavailable`)),
     h("div", { class: "cores" }, [...physical.values()].map((threads) =>
       h("span", { class: "physical" }, threads.map((core) => coreCell(machine, core.ID))))),
     memory(machine, id),
-    devices.length > 0 && deviceList(devices));
+    devices.length > 0 && deviceList(devices, machine.vacant));
 }
 
-function coreCell({ coreHolder, usable }, id) {
+function coreCell({ coreHolder, usable, vacant }, id) {
   const holder = coreHolder.get(id);
   const [kind, words] =
-    holder ? [holder.colour, holder.name] : usable.has(id) ? ["", "free"] : ["kept", "kept"];
-  return h("span", { class: `core ${kind}`, role: "img", title: `Core ${id}: ${words}` }, id);
+    holder ? ["holder", holder.name] : usable.has(id) ? ["", vacant] : ["kept", "kept"];
+  return h("span", { class: `core ${kind}`, vars: holder?.colour, role: "img", title: `Core ${id}: ${words}` }, id);
 }
 
 function memory({ topology, holders }, id) {
   const total = topology.NodeMemoryMB?.[topology.Nodes.indexOf(id)];
-  const parts = holders.map((holder) => [holder.MemoryMB[id] ?? 0, holder.colour]);
+  const parts = holders.map((holder) => [holder.MemoryMB[id] ?? 0, "holder", holder.colour]);
   return total > 0 && h("div", null,
     h("p", { class: "apart quiet" },
       "Memory", h("span", null, `${megabytes(sum(parts.map(([held]) => held)))} of ${megabytes(total)}`)),
     bar(parts, total));
 }
 
-const deviceList = (devices) =>
+const deviceList = (devices, vacant) =>
   h("ul", { class: "devices" }, devices.map(({ ID, Healthy, type, model, shares }) =>
     h("li", { title: `${model} ${ID}` },
-      h("span", { class: `swatch ${shares[0]?.holder.colour ?? (Healthy ? "" : "kept")}` }),
+      h("span", { class: `swatch ${shares[0] ? "holder" : Healthy ? "" : "kept"}`, vars: shares[0]?.holder.colour }),
       ID.toLowerCase().startsWith(type) ? ID : `${type} ${ID}`,
       quiet(shares.map(({ holder, fraction }) => withFraction(holder.name, fraction)).join(", ")
-        || (Healthy ? "free" : "unhealthy")))));
+        || (Healthy ? vacant : "unhealthy")))));
 
 const holderTable = (holders) =>
   table("Holders", holders, {
     "Held by": (each) =>
-      [h("span", { class: `swatch ${each.colour}` }),
+      [h("span", { class: "swatch holder", vars: each.colour }),
         each.ID ? allocLink(each.ID, each.name) : quiet(each.name)],
     Cores: (each) => ranges(each.Cores),
     Memory: (each) =>

@@ -1,40 +1,64 @@
+import { allocationActions } from "../actions/allocation.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { ago, megabytes, megahertz, moment, ranges, withFraction } from "../format.js";
+import { ago, megabytes, megahertz, moment, plural, ranges, withFraction } from "../format.js";
 import { allocLink, jobLink, nodeLink, segment } from "../links.js";
 import { live } from "../live.js";
-import { allocStatus } from "../parts/allocations.js";
-import { logsCard } from "../parts/logs.js";
-import { badge, card, empty, facts, heading, table } from "../parts/widgets.js";
+import { cause } from "../parts/failures.js";
+import { logsCard, whyNoLogs } from "../parts/logs.js";
+import { useCard } from "../parts/use.js";
+import { badge, card, empty, facts, heading, notice, table } from "../parts/widgets.js";
 
 export function allocationView(view, id) {
-  const logs = h("div");
+  const path = `allocation/${segment(id)}`;
+  const [logs, use] = [logsCard(view), useCard(view, id)];
+  let showing;
 
-  function draw(alloc) {
-    const { Tasks, TaskLifecycles } = alloc.AllocatedResources;
-    const isHelper = ([name]) => Boolean(TaskLifecycles[name]);
-    const tasks = Object.entries(Tasks).sort((a, b) => isHelper(a) - isHelper(b));
-    // The node can only answer for an allocation that it has heard of. That may still be pending, as when
-    // its task waits to be restarted, and then its logs say why.
-    const isKnown = alloc.ClientStatus !== "pending" || Object.keys(alloc.TaskStates ?? {}).length > 0;
-    if (!logs.hasChildNodes() && isKnown) {
-      const { element, watch } = logsCard(view);
-      watch(id, tasks.map(([name]) => name));
-      logs.append(element);
-    }
+  function followLogs(row) {
+    const obstacle = whyNoLogs(row, row.May);
+    // A task that begins to fail is turned to, unless the reader is at the log.
+    const wanted = obstacle ?? `task ${row.Failure?.Task ?? ""}`;
+    const isKept = !obstacle && showing?.startsWith("task") && (!row.Failure || logs.element.contains(document.activeElement));
+    logs.element.hidden = false;
+    if (wanted === showing || isKept) return;
+    showing = wanted;
+    if (obstacle) logs.explain(obstacle);
+    else logs.watch(id, row.Tasks, row.Failure?.Task);
+  }
+
+  function onGone() {
+    showing = null;
+    logs.explain("");
+    logs.element.hidden = true;
+    use.follow(null);
+  }
+
+  function draw([alloc, row]) {
+    const held = alloc.AllocatedResources.Tasks;
+    followLogs(row);
+    use.follow(row.ClientStatus === "running" && !row.NoLogs ? held : null);
     return [
       heading(alloc.Name, {
         above: ["Allocation of ", jobLink(alloc.Namespace, alloc.JobID)],
-        beside: badge(allocStatus(alloc)),
+        beside: badge(row.Condition),
+        actions: allocationActions(view, row),
       }),
+      row.Failure && failureNotice(row.Failure),
+      alloc.FailingServices && notice("bad", "checks", `A check fails for: ${alloc.FailingServices.join(", ")}`),
       h("div", { class: "card", "data-key": "facts" }, about(alloc, view.access)),
-      tasks.map(([name, held]) => taskCard(name, held, alloc.TaskStates?.[name])),
+      row.Tasks.map((name) => taskCard(name, held[name], alloc.TaskStates?.[name], row)),
     ];
   }
 
-  const load = (signal) => get(`allocation/${segment(id)}`, {}, signal);
-  return [live(view, { topics: ["Allocation"], load, draw }).element, logs];
+  logs.element.hidden = true;
+  const load = (signal) => Promise.all([get(path, {}, signal), get(`ui/${path}`, {}, signal)]);
+  return [live(view, { topics: ["Allocation", "Node"], load, draw, onGone }).element, logs.element, use.element];
 }
+
+const failureNotice = (failure) =>
+  notice("bad", "failure",
+    failure.Task && h("strong", null, `Task ${failure.Task}: `), cause(failure),
+    failure.Restarts > 0 && ` (${plural(failure.Restarts, "restart")})`);
 
 const about = (alloc, access) =>
   facts({
@@ -50,10 +74,17 @@ const about = (alloc, access) =>
     Note: alloc.DesiredDescription || alloc.ClientDescription,
   });
 
-const taskCard = (name, held, state) =>
+/** A task's last report is old news once the servers have lost its node. */
+function stateOf(name, state, { Condition, Failure }) {
+  if (state?.Failed) return "failed";
+  if (state?.State !== "dead" && ["lost", "unknown"].includes(Condition)) return Condition;
+  return Condition === "restarting" && Failure?.Task === name ? Condition : (state?.State ?? "pending");
+}
+
+const taskCard = (name, held, state, row) =>
   card(`Task ${name}`,
     facts({
-      State: badge(state?.Failed ? "failed" : (state?.State ?? "pending")),
+      State: badge(stateOf(name, state, row)),
       Restarts: state?.Restarts,
       CPU: megahertz(held.Cpu.CpuShares),
       Cores: ranges(held.Cpu.ReservedCores ?? []),
@@ -64,8 +95,8 @@ const taskCard = (name, held, state) =>
     }),
     state?.Events.length
       ? table(`Events of ${name}`, state.Events.toReversed(), {
-        Time: (event) => moment(event.Time),
         Event: (event) => event.Type,
+        Time: (event) => moment(event.Time),
         Message: (event) => event.DisplayMessage || event.Message,
       })
       : empty("No events yet."));

@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count, plural, sum } from "../format.js";
 import { live } from "../live.js";
-import { badge, card, empty, facts, heading, meters, quiet, table } from "../parts/widgets.js";
+import { badge, card, empty, facts, heading, meters, quiet, table, toneOf } from "../parts/widgets.js";
 
 const POLL_MS = 3_000; // lag and elections make no events
 
@@ -15,7 +15,7 @@ export const clusterView = (view) => [
     draw: (cluster) => [
       !cluster.Leader && h("p", { class: "notice bad", role: "alert" },
         "This server knows of no leader. Nothing can change, and these figures may be old."),
-      h("div", { class: "tiles", "data-key": "tiles" }, tiles(cluster)),
+      h("div", { class: "tiles", "data-key": "tiles" }, tiles(cluster, view.access)),
       cluster.Capacity && card("Capacity in use",
         cluster.Capacity.Total.MemoryMB ? meters(cluster.Capacity) : empty("No node is ready.")),
       card("Evaluations", cluster.Queues ? queues(cluster.Queues) : empty("Only a leader has these counts.")),
@@ -25,17 +25,18 @@ export const clusterView = (view) => [
   }).element,
 ];
 
-function tiles({ Leader, Servers, Capacity, Jobs }) {
+function tiles({ Leader, Servers, Capacity, Jobs }, access) {
   const health =
     Servers && `${Servers.filter((each) => each.Healthy).length} of ${plural(Servers.length, "server")}`;
   return [
     tile("Leader", Servers?.find((each) => each.Leader)?.Name || Leader || "None",
       health && `${health} healthy`),
     Capacity && tally("Nodes", "#/nodes", Capacity.Nodes),
-    Jobs && tally("Jobs", "#/jobs", Jobs.Statuses),
+    Jobs && tally("Jobs", "#/jobs", Jobs.Conditions),
     Jobs && tile("Running allocations", count(Jobs.RunningAllocations),
       Jobs.QueuedAllocations
-        ? h("a", { href: "#/jobs?status=queued" }, `${count(Jobs.QueuedAllocations)} waiting for room`)
+        ? h("a", { href: access.ReadsJobs ? "#/queue" : "#/jobs?status=queued" },
+          `${count(Jobs.QueuedAllocations)} waiting for room`)
         : "None waits for room"),
   ];
 }
@@ -46,7 +47,8 @@ const tile = (label, figure, note) =>
 
 const tally = (label, href, counts) =>
   tile(label, count(sum(Object.values(counts))), Object.keys(counts).sort().reverse().map((word, place) =>
-    [place > 0 && ", ", h("a", { href: `${href}?status=${word}` }, `${count(counts[word])} ${word}`)]));
+    [place > 0 && ", ",
+      h("a", { class: `toned ${toneOf(word)}`, href: `${href}?status=${word}` }, `${count(counts[word])} ${word}`)]));
 
 const queues = ({ Ready, InFlight, Waiting, Delayed, Blocked }) =>
   facts({

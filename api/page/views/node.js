@@ -1,3 +1,4 @@
+import { nodeActions } from "../actions/node.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { segment } from "../links.js";
@@ -13,15 +14,20 @@ export function nodeView(view, id) {
     topics: ["Node", "Allocation"],
     load: (signal) => Promise.all([get(path, {}, signal), get(`ui/${path}`, {}, signal)]),
     draw: ([node, usage]) => [
-      heading(node.Name, { above: "Node", beside: badge(usage.Condition) }),
-      h("div", { class: "card", "data-key": "facts" }, about(node), meters(usage)),
+      heading(node.Name, { above: "Node", beside: badge(usage.Condition), actions: nodeActions(view, node) }),
+      h("div", { class: "card", "data-key": "facts" }, about(node), usage.Condition !== "down" && meters(usage)),
       numaCard(node, usage),
+      pairs("Host volumes", volumePaths(node)),
       pairs("Attributes", node.Attributes),
       pairs("Meta", node.Meta),
     ],
   });
-  return [element, allocationsCard(view, `ui/${path}/allocations`)];
+  return [element, allocationsCard(view, `ui/${path}/allocations`).element];
 }
+
+const volumePaths = ({ HostVolumes }) =>
+  Object.fromEntries(Object.entries(HostVolumes ?? {})
+    .map(([name, { Path, ReadOnly }]) => [name, ReadOnly ? `${Path} (read-only)` : Path]));
 
 const about = (node) =>
   facts({

@@ -30,7 +30,9 @@ export function nodesView(view) {
   return [h("div", { class: "apart" }, heading("Nodes"), controls), h("div", { class: "card" }, element)];
 }
 
-const usage = ({ Used, Total }, key, size) =>
-  h("div", { class: "measured" },
+function usage({ Used, Total, Condition }, key, size) {
+  if (Condition === "down") return quiet(`${size}, unavailable`);
+  return h("div", { class: "measured" },
     usageBar(Used[key], Total[key]),
     quiet(`${percent(Used[key], Total[key])} of ${size}`));
+}

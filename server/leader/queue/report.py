@@ -108,6 +108,7 @@ async def queue_report(
                     start_ns,
                     is_firm,
                     _holders(state, holders),
+                    len(kept.by_node) if kept and is_head else 0,
                 )
             )
         if len(entries) >= (1 if asked.job else MAX_ENTRIES):

@@ -40,6 +40,7 @@ READERS = "reader writer scaler"
 TABLE = {
     EVERYONE: """
         GET status/leader status/peers openapi.json regions metrics agent/health / /ui/...
+        GET /ui/alive ui/siblings
         GET /.well-known/jwks.json /.well-known/openid-configuration
         PUT acl/bootstrap acl/login acl/oidc/auth-url acl/oidc/complete-auth acl/token/onetime/exchange
         GET acl/auth-methods
@@ -47,8 +48,8 @@ TABLE = {
         * var/""",
     KNOWN: """
         GET namespaces node/pools vars acl/token/self acl/policies acl/policy/self ui/access ui/cluster
-        GET ui/failing
         GET acl/roles
+        GET ui/access/variable
         PUT search search/fuzzy""",
     CLIENTS: "PUT acl/token/onetime",
     "joiner": """
@@ -60,12 +61,13 @@ TABLE = {
         GET deployments deployment/ID deployment/allocations/ID services service/ID scaling/policies
         GET evaluations evaluation/ID evaluation/ID/allocations allocations allocation/ID
         GET allocation/ID/services client/allocation/ID/stats client/allocation/ID/checks
-        GET ui/job/ID/allocations ui/job/ID/health job/ID/actions queue usage""",
+        GET ui/job/ID/allocations ui/job/ID/health job/ID/actions queue usage
+        GET ui/job/ID/indexes ui/job/ID/launches ui/allocation/ID ui/running ui/services""",
     f"{READERS} elsewhere": """
         GET scaling/policy/ID
         PUT validate/job""",
     f"{READERS} node-reader node-writer pool-reader pool-writer": "GET event/stream",
-    "reader writer lister": "GET jobs",
+    "reader writer lister": "GET jobs ui/jobs",
     "reader writer": "PUT jobs/parse",
     "reader writer volume-keeper": "GET volumes volume/host/ID volumes/claims",
     "writer elsewhere volume-keeper": "PUT volume/host/create",
@@ -154,6 +156,7 @@ async def test_each_kind_of_token_gets_through_just_where_the_table_says(root):
         "node/pool": "pool",
         "node": node["ID"],
         "ui/node": node["ID"],
+        "ui/allocation": alloc["ID"],
         "evaluation": evaluation["ID"],
         "deployment": evaluation["DeploymentID"],
         "allocation": alloc["ID"],

@@ -47,7 +47,7 @@ async def test_a_blocked_job_says_why_and_then_shows_its_place_on_the_numa_map(b
         await api.run_job("train", task={"Resources": wants})
         await expect(tab.card("Evaluations")).to_contain_text("Blocked1")
         await tab.link("1 waiting for room").click()
-        await expect(tab.rows("Jobs")).to_contain_text(["blocked"])
+        await expect(tab.rows("Waiting")).to_contain_text(["a node that has room"])
         await tab.link("train").click()
         await expect(tab.card("Why it waits")).to_contain_text("narrow has 4 + 4 free")
         panels = tab.card("Why it waits").locator(".panel")
@@ -131,7 +131,7 @@ async def test_it_asks_for_a_token_and_shows_what_that_allows(browser, tmp_path)
         await expect(tab.rows("Allocations")).to_contain_text(["n1"])
         await expect(tab.card("Logs")).to_contain_text("Your token does not allow reading logs.")
         await tab.go("cluster")
-        await expect(tab.card("Jobs")).to_contain_text("1 running")
+        await expect(tab.card("Jobs")).to_contain_text("1 deploying")
         await expect(tab.card("Capacity in use")).to_have_count(0)
         assert len(tab.errors) == 1, "only the wrong token was refused"
         assert await page.evaluate("[localStorage.length, document.cookie]") == [0, ""]
@@ -148,7 +148,8 @@ async def test_the_keyboard_reaches_everything_and_keeps_its_place_through_an_up
         page, keyboard, focused = tab.page, tab.page.keyboard, tab.page.locator(":focus")
         await tab.go("jobs")
         await expect(tab.link("web")).to_be_visible()
-        for name in ("Skip to content", "Cluster", "Jobs", "Nodes", "Dark theme"):
+        more = "Services", "Volumes", "Variables"
+        for name in ("Skip to content", "Cluster", "Jobs", "Queue", "Nodes", *more, "Dark theme"):
             await keyboard.press("Tab")
             await expect(focused).to_have_accessible_name(name)
             await expect(focused).to_have_css("outline-style", "solid")
@@ -156,7 +157,7 @@ async def test_the_keyboard_reaches_everything_and_keeps_its_place_through_an_up
         await expect(page.locator("body")).to_have_css("background-color", "rgb(14, 18, 22)")
 
         await keyboard.press("/")
-        for name in ("Search jobs", "Status of jobs"):
+        for name in ("Search jobs", "Status of jobs", "With launches"):
             await expect(focused).to_have_accessible_name(name)
             await keyboard.press("Tab")
         await api.run_job("api")
@@ -237,7 +238,7 @@ async def follow_a_job_that_begins_to_crash(cluster, tab, folder):
     await tab.go("jobs/default/pair")
     await expect(allocation.locator("option")).to_contain_text(["running", "running"])
     await expect(log).to_contain_text("out ")
-    await expect(status).to_have_text("running")
+    await expect(status).to_have_text(re.compile("deploying|running"))
 
     (folder / "crash0").touch()
     await expect(status).to_have_text("failing")
@@ -267,7 +268,7 @@ async def follow_a_job_that_begins_to_crash(cluster, tab, folder):
     await eventually(lambda: not streams)
 
 
-async def test_a_task_that_runs_again_is_told_from_a_service_that_has_failed_for_good(browser, api):
+async def test_a_task_that_runs_again_and_a_service_that_has_failed_for_good_both_show(browser, api):
     events = [{"Type": each, "Time": time.time_ns()} for each in ("Terminated", "Restarting", "Started")]
     node = await api.add_node(Attributes={SIMULATED: "true"})
     await api.run_job(group={"ReschedulePolicy": {"Attempts": 0, "Unlimited": False}})
@@ -276,13 +277,13 @@ async def test_a_task_that_runs_again_is_told_from_a_service_that_has_failed_for
     await api.report(node, alloc_id, "running", TaskStates={"t": again})
     async with open_tab(browser, api.url) as tab:
         await tab.go("jobs/default/web")
-        await expect(tab.rows("Allocations").locator(".badge")).to_have_text("restarted")
+        await expect(tab.rows("Allocations").locator(".badge")).to_have_text("restarting")
 
         await api.report(node, alloc_id, "failed")
 
-        await expect(tab.page.locator(".heading .badge")).to_have_text("failed")
+        await expect(tab.card("Failing tasks")).to_contain_text("1 allocation has failed")
         await tab.link("Jobs").click()
-        await expect(tab.rows("Jobs").locator(".badge")).to_have_text("failed")
+        await expect(tab.rows("Jobs").locator(".badge")).to_have_text("failing")
 
 
 async def test_a_simulated_node_is_not_asked_for_logs(browser, api):

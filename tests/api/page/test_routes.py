@@ -4,6 +4,7 @@ import json
 import re
 import time
 from pathlib import Path
+from urllib.parse import urljoin
 
 import aiohttp
 import pytest
@@ -11,7 +12,7 @@ from yarl import URL
 
 import corral.api
 from corral.api.app import serve_http
-from corral.api.routes import overviews
+from corral.api.routes.overviews import paging
 from corral.fsm.commands import RegisterNode
 from support.api import LOOPBACK, Api, eventually, running_api
 from support.cluster import Cluster
@@ -42,11 +43,59 @@ async def test_the_page_is_served_under_a_strict_policy_and_nothing_else_is(api)
         assert (await get(path)).status == 404
 
 
+@pytest.mark.parametrize(
+    ("path", "location"),
+    [
+        ("jobs", "/ui/#/jobs"),
+        ("jobs/web@default", "/ui/#/jobs/default/web"),
+        ("jobs/web?namespace=team", "/ui/?namespace=team#/jobs/team/web"),
+        ("jobs/a@b%2Fperiodic-1@team/versions", "/ui/#/jobs/team/a%40b%2Fperiodic-1"),
+        ("jobs/a/dispatch-1@team?ott=secret", "/ui/?ott=secret#/jobs/team/a%2Fdispatch-1"),
+        ("clients/1234", "/ui/#/nodes/1234"),
+        ("allocations/1234/task", "/ui/#/allocations/1234"),
+        ("jobs/%2Fevil.test/%0d%0a", "/ui/#/jobs/default/%2Fevil.test%2F%0D%0A"),
+    ],
+)
+async def test_an_address_of_nomads_page_leads_to_the_same_view(api, path, location):
+    url = URL(f"{api.url}/ui/{path}", encoded=True)
+    async with api.session.get(url, allow_redirects=False) as reply:
+        assert urljoin(str(url), reply.headers["Location"]) == api.url + location
+
+
+async def test_another_origin_learns_only_that_a_cluster_which_it_can_name_is_alive(api):
+    await api.add_node()
+    foreign = {"Origin": "http://other.test", "Sec-Fetch-Site": "cross-site"}
+
+    async def ask(path, method="GET"):
+        async with api.session.request(method, api.url + path, headers=foreign) as reply:
+            return reply.status, reply.headers.get("Access-Control-Allow-Origin")
+
+    assert await ask(f"/ui/alive?cluster={api.server.state.cluster_id}") == (204, "http://other.test")
+    assert await ask("/ui/alive?cluster=another") == await ask("/ui/alive") == (503, None)
+    assert await ask("/v1/ui/siblings") == await ask("/v1/jobs", "PUT") == (403, None)
+
+
+async def test_a_token_that_is_tied_to_a_user_may_not_act_as_another(root):
+    await root.add_node()
+    await root.run_job()
+    [alloc_id] = await root.ids("allocations")
+    rules = 'namespace "default" { policy = "write"\n capabilities = ["alloc-node-exec"] }'
+    free, tied = await root.holder_of(rules), await root.holder_of(rules, UnixUser="ada")
+
+    rows = [await each.get(f"ui/allocation/{alloc_id}") for each in (free, tied)]
+
+    assert [("act-as" in row["May"], row["MayExec"]) for row in rows] == [(True, ["t"]), (False, [])]
+
+
 def test_no_script_sets_markup():
     scripts = list(Path(corral.api.__file__).parent.glob("page/**/*.js"))
 
     assert scripts
     assert [each.name for each in scripts if re.search(r"HTML|document\.write", each.read_text())] == []
+    vendored = list(Path(corral.api.__file__).parent.glob("page/**/*.mjs"))
+    assert [bool(re.search(r"(inner|outer|Adjacent)HTML", each.read_text())) for each in vendored] == [
+        False
+    ] * 2
 
 
 async def test_a_follower_gives_the_leaders_queues_and_names_a_server_that_is_gone():
@@ -64,8 +113,8 @@ async def test_a_follower_gives_the_leaders_queues_and_names_a_server_that_is_go
 
 
 async def test_sums_and_pages_hold_across_slices(api, monkeypatch):
-    monkeypatch.setattr(overviews, "KEYS_PER_SLICE", 2)
-    monkeypatch.setattr(overviews, "ROWS_PER_PAGE", 3)
+    monkeypatch.setattr(paging, "KEYS_PER_SLICE", 2)
+    monkeypatch.setattr(paging, "ROWS_PER_PAGE", 3)
     for name in ("b10", "b9", "a100", "b1", "c"):
         await api.add_node(name, memory_mb=1000)
     await api.run_job(count=4, task={"Resources": {"MemoryMB": 100}})
@@ -133,9 +182,8 @@ async def test_what_counts_as_failing(api):
         causes[name] = failure and failure["Message"]
 
     assert causes == {name: cause for name, (_, cause) in cases.items()}
-    listed = await api.get("ui/failing?job=none&" + "&".join(f"job=default/{name}" for name in cases))
-    assert listed == [f"default/{name}" for name, cause in causes.items() if cause]
-    assert (await api.call("GET", "ui/failing?" + "job=a&" * 51)).status == 400
+    listed = await api.ids("ui/jobs?status=failing")
+    assert listed == sorted(name for name, cause in causes.items() if cause)
 
 
 async def test_a_failure_is_past_a_while_after_it_was_replaced(api, monkeypatch):
@@ -146,16 +194,15 @@ async def test_a_failure_is_past_a_while_after_it_was_replaced(api, monkeypatch)
     for alloc_id in await api.ids("allocations"):
         await api.report(node, alloc_id, "failed")
     await eventually(lambda: len(api.server.state.allocs) == 3)
-    question = "ui/failing?job=default/web&job=default/unreplaced"
-    assert await api.get(question) == ["default/web", "default/unreplaced"]
+    assert await api.ids("ui/jobs?status=failing") == ["unreplaced", "web"]
 
     monkeypatch.setattr("corral.fsm.conditions.allocs.FAILING_FOR_NS", 0)
 
-    assert await api.get(question) == ["default/unreplaced"]
+    assert await api.ids("ui/jobs?status=failing") == ["unreplaced"]
 
 
 async def test_logs_are_suggested_from_the_newest_failing_then_running_then_any(tmp_path, monkeypatch):
-    monkeypatch.setattr(overviews, "KEYS_PER_SLICE", 1)
+    monkeypatch.setattr(paging, "KEYS_PER_SLICE", 1)
     async with guarded_api(tmp_path) as root:
         node = await root.add_node()
         await root.run_job(count=3, group={"ReschedulePolicy": {"Attempts": 0, "Unlimited": False}})
@@ -171,8 +218,9 @@ async def test_logs_are_suggested_from_the_newest_failing_then_running_then_any(
         assert await health() == (middle, 0)
         await root.report(node, oldest, "failed")
         assert await health() == (oldest, 1)
-        assert await root.get("ui/failing?job=default/web") == ["default/web"]
-        assert await lister.get("ui/failing?job=default/web") == []
+        [whole], [bare] = await root.get("ui/jobs"), await lister.get("ui/jobs")
+        assert (whole["Condition"], bare["Condition"]) == ("failing", "failing")
+        assert ("Reason" in whole, "Reason" in bare) == (True, False)
 
         await root.run_job(count=3, task={"Env": {"FIXED": "yes"}})
         assert (await health())[1] == 0

@@ -1,0 +1,51 @@
+// Keeps up with what the token allows, and with whether the server is there.
+
+import { getAccess, token } from "./api.js";
+import { followEvents } from "./events.js";
+import { serverIsDown, serverIsUp } from "./failover.js";
+import { sleep, visible } from "./time.js";
+
+const CHECK_MS = 3_000; // no event says that a token has changed
+const PATIENCE_MS = 10_000;
+
+/**
+ * Goes on until the signal is aborted. `onAccess` is told what the token allows, at first and whenever that
+ * changes. `onLink` is told "live", "polling", "down" or "none", and `onFault` why the first answer is late.
+ */
+export async function runSession(signal, { onAccess, onLink, onFault }) {
+  let access, following, link;
+  const onStream = (state) => onLink((link = state));
+  while (!signal.aborted) {
+    try {
+      const found = await getAccess(AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]));
+      if (signal.aborted) return;
+      serverIsUp(signal);
+      if (identity(found) !== identity(access)) {
+        access = { ...found, wasRefused: access?.wasRefused };
+        following?.abort();
+        following = new AbortController();
+        onAccess(access);
+        link = access.Events || needsToken(access) ? "none" : "polling";
+        if (access.Events) followEvents(access.Index, AbortSignal.any([signal, following.signal]), onStream);
+      }
+      onLink(link);
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error.status === 403 && token.get()) {
+        token.set("");
+        access = { wasRefused: true };
+        continue;
+      }
+      onLink("down");
+      if (!access?.Rights) onFault(error);
+      await serverIsDown();
+    }
+    await sleep(CHECK_MS, signal);
+    await visible();
+  }
+}
+
+const identity = (access) => access?.Rights && JSON.stringify([access.ACLEnabled, access.TokenName, access.Rights]);
+
+export const needsToken = ({ Jobs, Nodes, Events, Variables, Volumes }) =>
+  !token.get() && !(Jobs || Nodes || Events || Variables || Volumes);

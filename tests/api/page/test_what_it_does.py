@@ -1,0 +1,357 @@
+"""The web page acts within its token's rights, and only once the effect has been named and agreed to."""
+
+import base64
+import re
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from playwright.async_api import expect
+
+from support.browser import needs_chromium, open_tab
+from support.page_site import ONE_TRY, QUICKLY_HEALTHY, YEARLY
+
+pytestmark = [needs_chromium, pytest.mark.asyncio(loop_scope="module")]
+
+MARKUP = "<img/src=x/onerror=alert(1)>"
+JOB_FILE = """
+variable "word" {}
+job "web" {
+  group "g" {
+    task "t" {
+      driver = "raw_exec"
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "echo ${var.word}; exec sleep 600"]
+      }
+    }
+  }
+}
+"""
+
+
+def variable_rules(*capabilities):
+    return f'variables {{\n path "app/*" {{ capabilities = {list(capabilities)} }}\n}}'.replace("'", '"')
+
+
+async def running_alloc(team, job_id="web"):
+    allocs = await team.until(f"job/{job_id}/allocations", lambda all: any(map(is_running, all)))
+    return next(each["ID"] for each in allocs if is_running(each))
+
+
+def is_running(alloc):
+    return alloc["Condition"] == "running"
+
+
+async def test_only_what_the_token_allows_is_offered(team):
+    await team.run("web")
+    alloc_id, [node] = await running_alloc(team), await team.get("nodes")
+    offers = {
+        '"read-job"': (["History"], []),
+        '"read-job", "scale-job", "read-fs"': (["Scale", "History"], ["Files"]),
+        '"read-job", "alloc-lifecycle", "alloc-exec"': (["Restart", "History"], ["Restart", "Stop"]),
+        '"read-job", "submit-job", "alloc-exec", "alloc-node-exec"': (
+            ["Scale", "Edit", "History", "Stop"],
+            ["Terminal"],
+        ),
+    }
+    for capabilities, (on_job, on_alloc) in offers.items():
+        async with team.tab(
+            f"jobs/{team.name}/web", f"capabilities = [{capabilities}]", 'node { policy = "read" }'
+        ) as tab:
+            await expect(tab.actions).to_have_text(on_job)
+            for place, title, offered in (
+                (f"allocations/{alloc_id}", "web.g[0]", on_alloc),
+                (f"nodes/{node['ID']}", "node-0", []),
+            ):
+                await tab.go(place)
+                await expect(tab.page.get_by_role("heading", level=1)).to_have_text(title)
+                await expect(tab.actions).to_have_text(offered)
+
+
+async def test_a_job_is_written_planned_run_and_edited(team):
+    async with team.tab("jobs", expected_errors=["400", "409"]) as tab:
+        await tab.link("Run a job").click()
+        await tab.field("Job file").fill(JOB_FILE)
+        await tab.button("Plan").click()
+        await expect(tab.main.locator(".notice.bad")).to_contain_text("word")
+        await tab.field("Values of its variables").fill('word = "one"')
+        await tab.button("Plan").click()
+        await tab.button("Run").click()
+        assert await team.get("jobs") == []
+        await tab.confirm("This makes a new job. To begin with, it starts 1 allocation.")
+        await expect(tab.card("Log output")).to_have_text("one")
+
+        await tab.link("Edit").click()
+        await expect(tab.field("Job file")).to_have_value(JOB_FILE)
+        await tab.button("Plan").click()
+        await expect(tab.card("Plan")).to_contain_text("This leaves web as it is.")
+        await tab.field("Values of its variables").fill('word = "two"')
+        await expect(tab.card("Plan")).to_have_count(0)
+        await tab.button("Plan").click()
+        await expect(tab.card("Plan")).to_contain_text(
+            '"echo one; exec sleep 600" → "echo two; exec sleep 600"'
+        )
+
+        await team.run("web", Priority=70)  # somebody else's change, after the plan
+        await tab.button("Run").click()
+        await tab.dialog.get_by_role("button", name="Run").click()
+        await expect(tab.dialog.get_by_role("alert")).to_contain_text(re.compile("index", re.I))
+        await tab.page.keyboard.press("Escape")
+        await tab.button("Plan").click()
+        await expect(tab.main).to_contain_text("The job has changed since you opened it here.")
+        await tab.button("Run").click()
+        await tab.confirm("replaces 1 allocation")
+        await expect(tab.card("Log output")).to_have_text("two")
+
+
+async def test_a_job_that_has_no_file_is_edited_as_json(team):
+    await team.run("web", count=0, Meta={"owner": "ada"})
+    async with team.tab(f"jobs/{team.name}/web/edit", expected_errors=["404"]) as tab:
+        text = await tab.field("Job file").input_value()
+        await tab.field("Job file").fill(text.replace('"ada"', f'"{MARKUP}"'))
+        await tab.button("Plan").click()
+
+        await expect(tab.page.get_by_role("group", name="Changes")).to_have_text(
+            f'~ Meta[owner]: "ada" → "{MARKUP}"'
+        )
+        await tab.button("Run").click()
+        await tab.confirm("This makes a new version of web.")
+    assert (await team.get("job/web"))["Meta"] == {"owner": MARKUP}
+
+
+async def test_a_job_is_scaled_restarted_stopped_started_and_purged(team):
+    def restarts(allocs):
+        return [each["TaskStates"]["t"]["Restarts"] for each in allocs if is_running(each)]
+
+    await team.run("web", group={"Update": QUICKLY_HEALTHY})
+    async with team.tab(f"jobs/{team.name}/web", expected_errors=["404"]) as tab:
+        await tab.button("Scale").click()
+        await tab.field("Count").fill("2")
+        await tab.confirm("The group g goes from 1 to 2. This starts 1 allocation.")
+        await expect(tab.rows("Groups").locator("td").nth(2)).to_have_text("2")
+
+        await tab.button("Restart").click()
+        await tab.confirm("restarts the tasks of its 2 running allocations")
+        await team.until("job/web/allocations", lambda allocs: restarts(allocs) == [1, 1])
+
+        await tab.button("Stop").press("Enter")
+        await tab.page.keyboard.press("Escape")
+        await expect(tab.button("Stop")).to_be_focused()
+        assert not (await team.get("job/web"))["Stop"]
+        await tab.button("Stop").click()
+        await tab.confirm("This stops its 2 live allocations. The job can be started again.")
+        await expect(tab.status).to_have_text("stopped")
+
+        await tab.button("Start").click()
+        await tab.confirm("as version 3")
+        await expect(tab.status).to_have_text("running")
+
+        await tab.button("Stop").click()
+        await tab.field("Also purge it").check()
+        await tab.confirm("all its versions are deleted")
+        await expect(tab.main).to_contain_text("No jobs yet")
+
+
+async def test_a_canary_is_promoted_the_job_reverted_and_a_deployment_failed(team):
+    group = {"Update": QUICKLY_HEALTHY | {"Canary": 1}}
+    await team.run("web", group=group)
+    await team.condition("web", "running")
+    await team.run("web", "exec sleep 601", group=group)
+    async with team.tab(f"jobs/{team.name}/web") as tab:
+        await team.until(
+            "job/web/deployment", lambda each: each["JobVersion"] and each["TaskGroups"]["g"]["HealthyAllocs"]
+        )
+        await tab.button("Promote").click()
+        await tab.confirm("This accepts its 1 canary")
+        await expect(tab.status).to_have_text("running")
+
+        await tab.link("History").click()
+        await tab.button("Revert to version 0").click()
+        await tab.confirm("a copy of version 0 in place of version 1, as version 2")
+        await expect(tab.card("Version 2")).to_contain_text('"exec sleep 601" → "exec sleep 600"')
+
+        await tab.link("web").click()
+        await tab.button("Fail").click()
+        await tab.confirm("This ends the rollout of version 2. The job is not reverted.")
+        await expect(tab.status).to_have_text("failing")
+
+
+async def test_a_job_is_dispatched_and_a_periodic_one_launched(team):
+    asks = {"MetaRequired": ["input"], "MetaOptional": ["quality"]}
+    await team.run("encode", "true", Type="batch", ParameterizedJob=asks)
+    await team.run("backup", "true", Type="batch", Periodic=YEARLY)
+    async with team.tab(f"jobs/{team.name}/encode", 'capabilities = ["read-job", "dispatch-job"]') as tab:
+        await tab.button("Dispatch").click()
+        await tab.field("input").fill(MARKUP)
+        await tab.field("Payload").fill("naïve")
+        await tab.confirm("makes one new job")
+        await expect(tab.rows("Launches")).to_contain_text(["succeeded"])
+
+        await tab.go(f"jobs/{team.name}/backup")
+        await tab.button("Launch now").click()
+        await tab.confirm("runs it once")
+        await expect(tab.rows("Last launches that ended")).to_contain_text(["succeeded"])
+
+    [stub] = await team.get("jobs?prefix=encode/")
+    child = await team.get(f"job/{stub['ID']}")
+    assert (child["Meta"], base64.b64decode(child["Payload"]).decode()) == ({"input": MARKUP}, "naïve")
+
+
+async def test_failed_indexes_are_retried(team, tmp_path):
+    script = f"[ $NOMAD_ALLOC_INDEX = 0 -o -e {tmp_path}/mended ]"
+    await team.run("sweep", script, Type="batch", count=3, group=ONE_TRY)
+    async with team.tab(f"jobs/{team.name}/sweep") as tab:
+        legend = tab.card("Indexes").get_by_role("listitem")
+        await expect(legend).to_have_text(["2 failed for good: 1-2", "1 succeeded"])
+        (tmp_path / "mended").touch()
+        await tab.button("Retry failed").click()
+        await tab.confirm("This runs 2 failed indexes again")
+
+        await expect(legend).to_have_text(["2 succeeded on a retry: 1-2", "1 succeeded"])
+        await expect(tab.button("Retry failed")).to_have_count(0)
+
+
+async def test_an_allocation_is_restarted_and_stopped(team):
+    await team.run("web")
+    async with team.tab(f"allocations/{await running_alloc(team)}") as tab:
+        await tab.button("Restart").click()
+        await tab.confirm("to start again in place on node-0")
+        await expect(tab.card("Task t")).to_contain_text("runningRestarts1")
+
+        await tab.button("Stop").click()
+        await tab.confirm("A new allocation takes its place")
+        await expect(tab.status).to_have_text("stopped")
+
+
+async def test_files_are_browsed_and_downloaded(team):
+    await team.run("web", f"cd $NOMAD_TASK_DIR; echo '{MARKUP}' > '<b>#?.html'; exec sleep 600")
+    alloc_id = await running_alloc(team)
+    await team.until(f"client/fs/ls/{alloc_id}?path=t/local", bool)
+    async with team.tab(f"allocations/{alloc_id}") as tab:
+        for name in "Files", "t/", "local/", "<b>#?.html":
+            await tab.link(name).click()
+
+        await expect(tab.card("Content")).to_have_text(MARKUP)
+        await expect(tab.page.locator("main img, main b")).to_have_count(0)
+        async with tab.page.expect_download() as download:
+            await tab.button("Download").click()
+        assert (await (await download.value).path()).read_text() == f"{MARKUP}\n"
+
+
+async def test_a_terminal_runs_a_shell_beside_a_task_under_the_strict_policy(team):
+    await team.run("web", task={"Env": {"WORD": "inside"}})
+    rules = 'capabilities = ["read-job", "alloc-exec", "alloc-node-exec"]'
+    async with team.tab(f"allocations/{await running_alloc(team)}", rules) as tab:
+        keyboard, sockets, screen = tab.page.keyboard, [], tab.card("Terminal")
+        tab.page.on("websocket", lambda socket: sockets.append(socket.url))
+        await tab.link("Terminal").click()
+        await tab.button("Connect").click()
+        assert not any("xterm" in url for url in tab.requests)
+        await tab.confirm("This runs /bin/sh beside the task t on node-0")
+        await expect(screen.locator("textarea")).to_be_focused()
+
+        await keyboard.type("printf '\\033[38;2;1;200;3m%s\\033[m\\n' \"<b>$WORD\"; echo rows $(stty size)\n")
+        await expect(screen.get_by_text("<b>inside")).to_have_css("color", "rgb(1, 200, 3)")
+        await expect(screen.locator(".xterm-rows")).to_have_css("font-size", "13px")
+        await expect(screen).to_contain_text(f"rows {await screen.locator('.xterm-rows > div').count()} ")
+        await keyboard.type("exit 5\n")
+        await expect(tab.main.get_by_role("status")).to_have_text("The command exited with 5.")
+        await keyboard.press("Shift+Tab")
+        await expect(tab.button("Connect")).to_be_focused()
+        assert [tab.token["SecretID"] in url for url in sockets] == [False]
+
+
+async def test_a_variable_is_made_edited_and_deleted_and_overwrites_nobody(team):
+    rules = variable_rules("read", "write", "destroy")
+    async with team.tab("variables", rules, expected_errors=["409"]) as tab:
+        await tab.link("New variable").click()
+        for label, text in ("Path", "app/db"), ("Key", "password"), ("Value", "hunter2"):
+            await tab.field(label).fill(text)
+        await tab.button("Save").click()
+        await tab.confirm("This adds password.")
+        await tab.button("Show and edit").click()
+        await expect(tab.field("Value")).to_have_value("hunter2")
+
+        theirs = {"certificate": "a\r\nb", "password": "theirs"}
+        await team.put("var/app/db", {"Items": theirs})
+        await tab.field("Value").fill("mine")
+        await tab.button("Save").click()
+        await tab.dialog.get_by_role("button", name="Save").click()
+        await expect(tab.dialog).to_contain_text("somebody has changed it")
+        await expect(tab.dialog).not_to_contain_text("theirs")
+
+        await tab.page.reload()
+        await tab.button("Show and edit").click()
+        await tab.field("Value").nth(1).fill("mine")
+        await tab.button("Save").click()
+        await tab.confirm("This changes password.")
+        assert (await team.get("var/app/db"))["Items"] == theirs | {"password": "mine"}
+
+        await tab.button("Delete").click()
+        await tab.confirm("deletes all its items")
+        await expect(tab.main).to_contain_text("No variables.")
+
+
+async def test_a_variable_is_only_shown_to_a_token_that_may_only_read_it(team):
+    await team.put("var/app/db", {"Items": {"password": MARKUP}})
+    async with team.tab("variables", variable_rules("read")) as tab:
+        await expect(tab.rows("Variables")).to_have_count(1)
+        await expect(tab.actions).to_have_count(0)
+        await tab.link("app/db").click()
+        await expect(tab.main.get_by_role("button")).to_have_text(["Show the values"])
+        assert tab.asked_for("var/") == []
+        await tab.button("Show the values").click()
+        await expect(tab.rows("Items")).to_have_text([f"password{MARKUP}"])
+
+
+async def test_a_node_is_drained_and_put_back(team):
+    node = await team.root.add_node("spare", Datacenter="spare")
+    await team.run("long", Type="batch", Datacenters=["spare"])
+    [alloc] = await team.until("job/long/allocations", bool)
+    await team.root.report(node, alloc["ID"], "running")
+    try:
+        async with team.tab(f"nodes/{node['ID']}", more='node { policy = "write" }') as tab:
+            await tab.button("Drain").click()
+            await tab.field("Deadline").select_option(label="10 min")
+            await tab.confirm("Whatever still runs after 10 min is stopped")
+            await expect(tab.status).to_have_text("draining")
+            assert (await team.get(f"node/{node['ID']}"))["DrainStrategy"]["Deadline"] == 600 * 10**9
+
+            for action, status in ("End the drain", "ready"), ("Make ineligible", "ineligible"):
+                await tab.button(action).click()
+                await tab.confirm("It takes")
+                await expect(tab.status).to_have_text(status)
+    finally:
+        await team.root.put(f"node/{node['ID']}/purge", None)
+
+
+async def test_a_page_of_another_origin_causes_no_write_even_with_a_token(team):
+    await team.run("web")
+    alloc_id, url, secret = await running_alloc(team), team.root.url, team.root.secret
+
+    async def blank(_request):
+        return web.Response(text="<link rel=icon href=data:,>", content_type="text/html")
+
+    app = web.Application()
+    app.router.add_get("/", blank)
+    async with TestServer(app) as other:
+        origin = str(other.make_url("")).rstrip("/")
+        async with open_tab(
+            team.browser, origin, other_origins=[url], expected_errors=["CORS", "ERR_", "403"]
+        ) as tab:
+            await tab.page.goto(origin)
+            outcomes = await tab.page.evaluate(
+                """([url, secret]) => Promise.all([
+                  fetch(`${url}/stop`.replace("client/", ""),
+                    { method: "POST", headers: { "X-Nomad-Token": secret } })
+                    .then(() => "sent", () => "refused"),
+                  new Promise((resolve) => Object.assign(
+                    new WebSocket(`${url}/exec?ws_handshake=true&task=t`.replace("http", "ws")),
+                    { onopen: () => resolve("opened"), onerror: () => resolve("refused") })),
+                ])""",
+                [f"{url}/v1/client/allocation/{alloc_id}", secret],
+            )
+
+    assert outcomes == ["refused", "refused"]
+    assert await running_alloc(team) == alloc_id
