@@ -135,6 +135,14 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     keep_nodes_s: Annotated[
         float, Setting(values.duration_s, "DURATION", "How long nodes that are down are kept.")
     ] = field(default=24 * 3600.0, name="keep_nodes")
+    snapshot_dir: Annotated[
+        Path | None,
+        Setting(values.path, "DIR", "Where to save snapshots on a schedule. Unset, none are saved."),
+    ] = None
+    snapshot_interval_s: Annotated[
+        float, Setting(values.duration_s, "DURATION", "How often this server saves one.")
+    ] = field(default=3600.0, name="snapshot_interval")
+    snapshot_keep: Annotated[int, Setting(values.count, "N", "How many of its own it keeps.")] = 24
     cluster_key: Annotated[
         bytes | None,
         Setting(
@@ -187,6 +195,11 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
         if self.acl and self.join_key is None:
             raise SettingsError(
                 "acl needs a join key, or anyone could pose as a node: set CORRAL_JOIN_KEY everywhere"
+            )
+        if self.snapshot_keep < 1 or self.snapshot_interval_s < 1:
+            raise SettingsError(
+                "snapshot_keep must be at least 1, and snapshot_interval at least 1s. "
+                "To save no snapshots, leave snapshot_dir out"
             )
         if self.join:
             if set(self.join) == {self.raft}:

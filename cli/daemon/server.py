@@ -22,6 +22,7 @@ from corral.config.settings import ServerSettings, SettingsError
 from corral.config.tls import SERVER_ROLE
 from corral.fsm.commands import FormatError
 from corral.server.agreement import Disagreement
+from corral.server.archives.schedule import Schedule, ScheduledSnapshots
 from corral.server.io.clock import Clock
 from corral.server.io.disk import LocalDisk
 from corral.server.io.network import TcpNetwork
@@ -106,7 +107,11 @@ async def _serve(settings: ServerSettings) -> None:
             "%(name)s serves %(url)s, with Raft on %(server)s",
             {"name": settings.name, "url": url, "server": settings.raft},
         )
-        await first_of(stop.wait(), _exit_on_failure(server), keep_scans_short(server))
+        duties = [keep_scans_short(server)]
+        if settings.snapshot_dir:
+            schedule = Schedule(settings.snapshot_dir, settings.snapshot_interval_s, settings.snapshot_keep)
+            duties.append(ScheduledSnapshots(server, schedule).run())
+        await first_of(stop.wait(), _exit_on_failure(server), *duties)
         log.info("%(name)s is stopping", {"name": settings.name})
         await server.retire()
 
