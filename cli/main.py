@@ -43,6 +43,7 @@ operator = LazyGroup(
         "completion": "completion",
         "daemon.commands": "client server",
         "dev.command": "dev",
+        "doctor.command": "doctor",
         "metricset.commands": "metricset",
         "commands.acl": "acl",
         "commands.alloc": "alloc",

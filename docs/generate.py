@@ -84,8 +84,9 @@ def _command(ctx: click.Context, common: list[tuple[str, str]]) -> Iterator[str]
     for paragraph in _paragraphs(ctx):
         is_example = paragraph.startswith("\b")  # click's mark for text that it must not wrap
         yield f"```sh{paragraph[1:]}\n```" if is_example else prose(paragraph)
-    if ctx.command_path in ("corral server", "corral client"):
-        yield "Its options are `--config FILE`, a TOML file, and the flags in [Settings](settings.md)."
+    if ctx.command_path in ("corral server", "corral client", "corral doctor server", "corral doctor client"):
+        more = "`--json`, " * ("doctor" in ctx.command_path)
+        yield f"Its options are {more}`--config FILE`, a TOML file, and the flags in [Settings](settings.md)."
     elif own:
         yield table(["Option", "Meaning"], own)
 

@@ -18,7 +18,7 @@ from corral.config.settings import ClientSettings, ServerSettings, Settings, Set
 S = TypeVar("S", bound=Settings)
 
 
-def _flags(kind: type[Settings]) -> list[click.Parameter]:
+def flags_of(kind: type[Settings]) -> list[click.Parameter]:
     config = click.Option(
         ["--config"], metavar="FILE", type=Path, shell_complete=complete_path, help="A TOML file of settings."
     )
@@ -51,7 +51,7 @@ def _settings(kind: type[S], file: Path | None, flags: Mapping[str, object]) -> 
 @click.group(
     cls=LazyGroup,
     modules={"commands.operator.cluster": "members"},
-    params=_flags(ServerSettings),
+    params=flags_of(ServerSettings),
     invoke_without_command=True,
     subcommand_metavar="[members]",
 )
@@ -71,7 +71,7 @@ def server(config: Path | None, **flags: object) -> None:
     run_server(settings)
 
 
-@click.command(params=_flags(ClientSettings))
+@click.command(params=flags_of(ClientSettings))
 def client(config: Path | None, **flags: object) -> None:
     """Run a node agent, which runs the tasks placed on this machine.
 

@@ -11,7 +11,7 @@ from corral.config.tls import Tls
 
 log = logging.getLogger("corral.tls")
 
-_SOON = timedelta(days=30)
+EXPIRES_SOON = timedelta(days=30)
 
 
 def secure_listeners(settings: Settings, role: str) -> Tls | None:
@@ -38,5 +38,5 @@ def _reload(tls: Tls) -> None:
 
 
 def _log_expiry(tls: Tls, done: str) -> None:
-    level = logging.WARNING if tls.expires < datetime.now(UTC) + _SOON else logging.INFO
+    level = logging.WARNING if tls.expires < datetime.now(UTC) + EXPIRES_SOON else logging.INFO
     log.log(level, "%s a certificate that expires on %s", done, f"{tls.expires:%Y-%m-%d %H:%M} UTC")

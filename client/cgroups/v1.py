@@ -102,6 +102,13 @@ def _find_homes(root: Path, name: str, record: Path) -> dict[str, Path]:
         recorded = msgspec.json.decode(record.read_bytes(), type=dict[str, str])
         if all(map(Path.is_dir, homes := [Path(recorded[each]) for each in CONTROLLERS])):
             return dict(zip(CONTROLLERS, homes, strict=True))
+    found = {controller: parent / name for controller, parent in parents(root).items()}
+    write_private(record, msgspec.json.encode({controller: str(path) for controller, path in found.items()}))
+    return found
+
+
+def parents(root: Path) -> dict[str, Path]:
+    """Returns this process's own cgroup, by controller. Raises OSError if one is missing."""
     own, found = files.of_process("self"), {}
     for controller in CONTROLLERS:
         mount = (root / controller).resolve()
@@ -109,6 +116,5 @@ def _find_homes(root: Path, name: str, record: Path) -> dict[str, Path]:
             raise OSError(f"{root} has no {controller} controller")
         # In a container, the mount may already be the agent's own cgroup.
         parent = mount / own.get(controller, "")
-        found[controller] = (parent if parent.is_dir() else mount) / name
-    write_private(record, msgspec.json.encode({controller: str(path) for controller, path in found.items()}))
+        found[controller] = parent if parent.is_dir() else mount
     return found

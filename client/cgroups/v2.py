@@ -19,6 +19,14 @@ _WANTED = (*_NEEDED, "io", "pids")
 _MHZ_PER_WEIGHT, _MOST_WEIGHT = 25, 10_000
 
 
+def offered_controllers(root: Path) -> list[str]:
+    """Lists the controllers of a cgroup. Raises OSError if it lacks one that tasks need."""
+    offered = read_or_empty(root / "cgroup.controllers").split()
+    if missing := [each for each in _NEEDED if each not in offered]:
+        raise OSError(f"{root} has no {missing[0]} controller")
+    return offered
+
+
 class V2:
     version = 2
 
@@ -26,9 +34,7 @@ class V2:
         self._root = root
         self._home = root / f"{name}.slice"
         self.share, self.reserve = self._home / "share.slice", self._home / "reserve.slice"
-        offered = read_or_empty(root / "cgroup.controllers").split()
-        if missing := [each for each in _NEEDED if each not in offered]:
-            raise OSError(f"{root} has no {missing[0]} controller")
+        offered = offered_controllers(root)
         if (root / "cgroup.type").exists():  # as all have but the machine's top one
             _move_to_a_leaf(root)
         enable = " ".join(f"+{each}" for each in _WANTED if each in offered)

@@ -23,9 +23,26 @@ from corral.client.errors import Escape, StartError
 from corral.client.interfaces import RUN_ID
 from corral.client.keeper import wire
 from corral.client.keeper.link import KeeperLink
+from corral.config.settings import ClientSettings
 from corral.jobspec.drivers.exec import ExecConfig, SandboxConfig
 
 _PROBE_S = 10.0
+
+
+async def sandbox_problem(
+    settings: ClientSettings, bubblewrap: Bubblewrap, within: Path | None = None
+) -> str:
+    """Builds a sandbox around a temporary directory, and says why that failed, if it did."""
+    try:
+        account = account_of("", settings)
+        with TemporaryDirectory(dir=within, prefix="probe-") as empty:
+            if account:
+                os.chown(empty, account.uid, account.gid)
+            options, _ = Layout(settings).prepare(Path(empty), (), (), ())
+            await asyncio.wait_for(bubblewrap.hold(options, account, lasting=False), _PROBE_S)
+    except (OSError, Escape, StartError) as error:
+        return f"cannot build a sandbox: {str(error) or 'bubblewrap does not answer'}"
+    return ""
 
 
 class Exec(RawExec):
@@ -51,15 +68,8 @@ class Exec(RawExec):
 
     async def probe(self) -> DriverHealth:
         if self._settings.exec and not self._works:
-            try:
-                account = account_of("", self._settings)
-                with TemporaryDirectory(dir=self._entrances.parent, prefix="probe-") as empty:
-                    if account:
-                        os.chown(empty, account.uid, account.gid)
-                    options, _ = self._layout.prepare(Path(empty), (), (), ())
-                    await asyncio.wait_for(self._bubblewrap.hold(options, account, lasting=False), _PROBE_S)
-            except (OSError, Escape, StartError) as error:
-                return DriverHealth(f"cannot build a sandbox: {str(error) or 'bubblewrap does not answer'}")
+            if problem := await sandbox_problem(self._settings, self._bubblewrap, self._entrances.parent):
+                return DriverHealth(problem)
             self._works = True
         return DriverHealth()
 
