@@ -36,6 +36,7 @@ bench: .venv/.installed-dev
 	$(BIN)/python bench/growth.py
 	$(BIN)/python bench/quality.py
 	$(BIN)/python bench/queue_cost.py
+	$(BIN)/python bench/scrape.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -63,6 +63,7 @@ nav:
       - guide/tls.md
       - guide/secrets.md
       - guide/servers.md
+      - guide/monitoring.md
       - guide/backups.md
       - guide/upgrades.md
       - guide/moving-from-nomad.md

@@ -49,4 +49,5 @@ class Pacers:
     # More than `woken`, since each of those answers brings a report, and a report that waits is sent again.
     node_writes: RequestPacer = field(default_factory=lambda: RequestPacer(8))
     node_writes_under_way: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(64))
+    scrape: asyncio.Lock = field(default_factory=asyncio.Lock)  # of the metrics, one at a time
     caught_up: asyncio.Event = field(default_factory=asyncio.Event)  # once, since the server started

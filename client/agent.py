@@ -121,6 +121,8 @@ class Agent:
             lambda: self._lease.is_valid,
             self._metadata,
             self._authorizer,
+            lambda: self.node,
+            host.counts,
             self._allows_exec,
             self._servers,
             self._is_exposed,

@@ -21,6 +21,7 @@ from corral.server.raft.tuning import Tuning
 # Nomad's default. A follower is always a few entries behind while writes go on.
 MAX_TRAILING_ENTRIES = 250
 _STATUS_PATIENCE_S = 0.5
+_RECENT_S = 1.0
 
 
 class Peer(NamedTuple):
@@ -54,6 +55,8 @@ class Membership:
         self._forwarder = forwarder
         self._tuning = tuning
         self._vetting = asyncio.Lock()
+        self._asking = asyncio.Lock()
+        self._recent: tuple[float, int, list[PeerHealth]] | None = None
 
     async def peers(self) -> list[Peer]:
         """Lists the members as this server knows them, with or without a leader."""
@@ -82,6 +85,14 @@ class Membership:
             return PeerHealth(Peer(address, address == own.leader, profile), status, is_healthy)
 
         return await asyncio.gather(*map(judge, self._raft.members))
+
+    async def recent_health(self, clock: Clock) -> tuple[int, list[PeerHealth]]:
+        """Returns `health`, and the time at which it was asked. However many call, the members are spared."""
+        async with self._asking:
+            if self._recent is None or clock.monotonic() - self._recent[0] >= _RECENT_S:
+                asked_at_ns, health = clock.time_ns(), await self.health(clock)
+                self._recent = clock.monotonic(), asked_at_ns, health
+            return self._recent[1:]
 
     async def add(self, address: str) -> None:
         """Returns once that server has caught up and is a member."""

@@ -1,18 +1,41 @@
-"""What a server tells about itself, as a Prometheus registry."""
+"""What a server tells about itself, as a Prometheus registry and some timings. `api/metrics/` serves them."""
 
-from collections.abc import Callable
-from typing import NoReturn
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NoReturn, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from corral.fsm.records.job import JobType
 from corral.server.io.clock import Clock
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 LAG_PROBE_S = 0.01  # a stall reads as up to this much shorter than it was
+RECENT_S, MOST_RECENT = 60.0, 1024
+
+
+class Timings:
+    """The count and the sum of some durations, and the quantiles of the recent ones, as Nomad gives them."""
+
+    def __init__(self) -> None:
+        self.count, self.total_ms = 0, 0.0
+        self._recent: deque[tuple[float, float]] = deque(maxlen=MOST_RECENT)
+
+    def observe(self, seconds: float, now_s: float) -> None:
+        self.count += 1
+        self.total_ms += 1000 * seconds
+        self._recent.append((now_s, 1000 * seconds))
+
+    def quantiles(self, wanted: Sequence[float], now_s: float) -> list[float]:
+        recent = sorted(ms for at_s, ms in self._recent if now_s - at_s < RECENT_S)
+        return [recent[math.ceil(each * len(recent)) - 1] if recent else math.nan for each in wanted]
 
 
 class Metrics:
     def __init__(self) -> None:
+        self.commits, self.plans = Timings(), Timings()
+        self.scheduling = {kind: Timings() for kind in get_args(JobType)}
         self.registry = CollectorRegistry()
         self.commit_seconds = self._histogram("raft_commit", "From proposing a command until it is applied")
         self.schedule_seconds = self._histogram("scheduler_plan", "Time to turn an evaluation into a plan")

@@ -286,11 +286,15 @@ class Server:
         level = command.level if isinstance(command, commands.RaiseLevel) else self.state.feature_level
         request_id = request_id or self._random.randbytes(16)
         proposal = commands.Proposal(request_id, self.clock.time_ns(), epoch, command, level)
-        started = self.clock.monotonic()
+        started, is_plan = self.clock.monotonic(), isinstance(command, commands.ApplyPlan)
 
         def measure(done: asyncio.Future[Outcome]) -> None:
             if not done.cancelled() and done.exception() is None:
-                self.metrics.commit_seconds.observe(self.clock.monotonic() - started)
+                now = self.clock.monotonic()
+                self.metrics.commit_seconds.observe(now - started)
+                self.metrics.commits.observe(now - started, now)
+                if is_plan:
+                    self.metrics.plans.observe(now - started, now)
 
         outcome = self.raft.propose(commands.encode_proposal(proposal))
         outcome.add_done_callback(measure)

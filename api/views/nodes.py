@@ -17,7 +17,7 @@ def node_view(node: Node) -> Json:
         "DrainStrategy": _strategy(drain) if drain and node.draining else None,
         "LastDrain": _last_drain(drain),
         "Events": list(_events(drain)) if drain else None,
-        "Status": _status(node),
+        "Status": node_status(node),
         "HostVolumes": node.host_volumes or None,
         "HostNetworks": node.named_networks or None,
     }
@@ -35,7 +35,7 @@ def node_stub(node: Node, *, resources: bool = False, os: bool = False) -> Json:
         "Drain": node.draining,
         "LastDrain": _last_drain(node.latest_drain),
         "SchedulingEligibility": node.scheduling_eligibility,
-        "Status": _status(node),
+        "Status": node_status(node),
         "StatusDescription": node.status_description,
         "Drivers": node.drivers,
         "HostVolumes": node.host_volumes or None,
@@ -49,7 +49,7 @@ def node_stub(node: Node, *, resources: bool = False, os: bool = False) -> Json:
     return stub
 
 
-def _status(node: Node) -> str:
+def node_status(node: Node) -> str:
     return "disconnected" if node.is_disconnected else node.status
 
 

@@ -52,6 +52,9 @@ class AllocManager:
         """Returns the runner of an allocation that has not ended."""
         return self._runners.get(alloc_id)
 
+    def unfinished(self) -> list[AllocRunner]:
+        return list(self._runners.values())
+
     def begun(self) -> dict[str, AllocRunner]:
         return {alloc_id: runner for alloc_id, runner in self._runners.items() if runner.begun}
 

@@ -26,7 +26,7 @@ from corral.client.state.store import StoredAlloc
 from corral.client.task.host import Host
 from corral.client.task.lifecycle import is_sidecar
 from corral.client.task.runner import UNLIST_TIMEOUT_S, Interrupt, TaskRunner
-from corral.fsm.records.allocation import OUT_OF_TIME, TaskEvent
+from corral.fsm.records.allocation import OUT_OF_TIME, TaskEvent, TaskState
 from corral.fsm.records.base import SECOND
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,10 @@ class AllocRunner:
     @property
     def alloc(self) -> AssignedAlloc:
         return self._context.alloc
+
+    @property
+    def task_states(self) -> dict[str, TaskState]:
+        return {runner.name: runner.state for runner in self._tasks}
 
     def restore(self, stored: StoredAlloc) -> None:
         self._is_restored = self._needs_clean_up = True
@@ -297,7 +301,7 @@ class AllocRunner:
     def _publish(self) -> None:
         self._changed.set()
         self.hooks.update()
-        report = StatusReport.of(self.alloc.id, {runner.name: runner.state for runner in self._tasks})
+        report = StatusReport.of(self.alloc.id, self.task_states)
         report = replace(
             report, deployment_status=self._context.health, deployment_id=self.alloc.deployment_id
         )

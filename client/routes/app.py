@@ -8,7 +8,7 @@ from functools import partial
 from aiohttp import web
 
 from corral.client.errors import NotRunning
-from corral.client.routes import control, disks, files, logs, metadata, sessions, stats
+from corral.client.routes import control, disks, files, logs, metadata, metrics, sessions, stats
 from corral.client.routes.call import AgentCall
 from corral.client.routes.cluster import is_for_the_cluster, to_servers
 from corral.client.routes.context import RouteContext
@@ -36,6 +36,7 @@ ROUTES: tuple[Route[AgentCall, AgentPermission], ...] = (
     Route("GET", "/v1/agent/health", control.health, OPEN),
     Route("GET", "/v1/agent/self", control.describe_agent, DELEGATED),
     Route("GET", "/v1/agent/monitor", stream_own_log, DELEGATED),
+    Route("GET", "/v1/metrics", metrics.metrics, OPEN),
     Route("GET", "/v1/client/fs/logs/{id}", logs.read_logs, DELEGATED),
     Route("GET", "/v1/client/fs/ls/{id}", files.list_directory, DELEGATED),
     Route("GET", "/v1/client/fs/stat/{id}", files.describe, DELEGATED),

@@ -1,9 +1,10 @@
 """Authorizes callers of the agent's own port. The agent holds no tokens, so it asks the servers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
+from time import monotonic
 from urllib.parse import urlencode
 
 from aiohttp import web
@@ -11,12 +12,14 @@ from aiohttp import web
 from corral.client.servers import Servers
 from corral.fsm.levels import FIRST_LEVEL
 from corral.fsm.records.node import Node
+from corral.fsm.records.secret import digest_of
 from corral.web.headers import REHEARSAL_HEADER, REPEATED_REHEARSAL, TOKEN_HEADER, is_same_secret, secret_in
 from corral.web.relay import SIGNATURE_HEADER, signature
 from corral.web.replies import HttpError, drop
 
 PATIENCE_S = 5.0
 RECHECK_S = 2.0  # of a request that lasts, such as a followed log
+REMEMBER_S, MOST_REMEMBERED = 60.0, 1024  # of the answers to `may_read`
 
 
 class Authorizer:
@@ -24,6 +27,7 @@ class Authorizer:
         self.acl_enabled = acl_enabled  # whether the servers have ACLs, or may have
         self._node = node
         self._servers = servers
+        self._verdicts: dict[tuple[bytes, str], tuple[float, bool]] = {}  # with their time, oldest first
 
     @asynccontextmanager
     async def guarding(
@@ -51,6 +55,33 @@ class Authorizer:
             yield
         finally:
             watching.cancel()
+
+    async def may_read(self, request: web.BaseRequest, targets: Sequence[str]) -> list[bool]:
+        """Says whether the request's token may GET each target. With no token or no server, it may not.
+
+        The answers are remembered for a while, since all the nodes are scraped all the time.
+        """
+        secret = secret_in(request.headers)
+        if not (self.acl_enabled and secret and secret.isascii()):
+            return [not self.acl_enabled] * len(targets)
+        return await asyncio.gather(*(self._may_read(secret, each) for each in targets))
+
+    async def _may_read(self, secret: str, target: str) -> bool:
+        key = digest_of(secret), target
+        if (known := self._verdicts.get(key)) and monotonic() - known[0] < REMEMBER_S:
+            return known[1]
+        try:
+            await self._ask("GET", target, secret, FIRST_LEVEL, REPEATED_REHEARSAL)
+            may_read = True
+        except HttpError as error:
+            if error.status != 403:
+                return False
+            may_read = False
+        self._verdicts.pop(key, None)
+        self._verdicts[key] = monotonic(), may_read
+        if len(self._verdicts) > MOST_REMEMBERED:
+            del self._verdicts[next(iter(self._verdicts))]
+        return may_read
 
     def is_from_a_server(self, request: web.BaseRequest, body: bytes) -> bool:
         signed = signature(self._node, request.method, request.rel_url.raw_path_qs, body)

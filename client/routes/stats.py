@@ -33,12 +33,12 @@ async def of_alloc(call: AgentCall) -> web.Response:
         before, after, span_s = await call.agent.alloc_meter.measure(target.id, runner.usage)
         for task, usage in after.items():
             if only in ("", task):
-                spent[task] = _since(before.get(task, usage), usage)
+                spent[task] = since(before.get(task, usage), usage)
                 devices[task] = await call.agent.devices.latest(runner.alloc.resources_of(task).devices)
 
     def view(usage: TaskUsage, device_stats: list[dict[str, Any]]) -> dict[str, Any]:
         return {
-            "ResourceUsage": _usage_view(usage, span_s, _core_mhz(call.agent.node))
+            "ResourceUsage": usage_view(usage, span_s, core_mhz(call.agent.node))
             | {"DeviceStats": device_stats},
             "Timestamp": time.time_ns(),
         }
@@ -59,7 +59,7 @@ async def of_node(call: AgentCall) -> web.Response:
         asyncio.to_thread(host.read_levels, call.agent.data_dir),
         call.agent.devices.latest(every_device),
     )
-    cpus = host.cpu_views(before, after, _core_mhz(call.agent.node))
+    cpus = host.cpu_views(before, after, core_mhz(call.agent.node))
     return json_reply(
         {
             **levels,
@@ -81,12 +81,12 @@ async def _prime_allocs(agent: RouteContext) -> None:
                     await asyncio.sleep(0)
 
 
-def _core_mhz(node: Node) -> float:
+def core_mhz(node: Node) -> float:
     topology = node.node_resources.processors.topology
     return topology.total_mhz / len(topology.cores) if topology and topology.cores else 0.0
 
 
-def _since(before: TaskUsage, after: TaskUsage) -> TaskUsage:
+def since(before: TaskUsage, after: TaskUsage) -> TaskUsage:
     """The CPU time in between, with the memory of now. After a restart the times begin again."""
     if after.user_ns + after.system_ns < before.user_ns + before.system_ns:
         return after
@@ -95,7 +95,7 @@ def _since(before: TaskUsage, after: TaskUsage) -> TaskUsage:
     )
 
 
-def _usage_view(spent: TaskUsage, span_s: float, core_mhz: float) -> dict[str, Any]:
+def usage_view(spent: TaskUsage, span_s: float, mhz: float) -> dict[str, Any]:
     """Gives Nomad's shape, where 100 percent is one core. The CLI prints only what `Measured` names."""
     user, system = (100 * each / SECOND / span_s for each in (spent.user_ns, spent.system_ns))
     return {
@@ -104,7 +104,7 @@ def _usage_view(spent: TaskUsage, span_s: float, core_mhz: float) -> dict[str, A
             "Percent": user + system,
             "SystemMode": system,
             "UserMode": user,
-            "TotalTicks": (user + system) / 100 * core_mhz,
+            "TotalTicks": (user + system) / 100 * mhz,
             "ThrottledPeriods": 0,
             "ThrottledTime": 0,
         },

@@ -12,6 +12,7 @@ from corral.client.interfaces import ArtifactGetter, CpuPartitions, DeviceStatsR
 from corral.client.network.networks import Networks
 from corral.client.node.volumes import HostVolumes
 from corral.client.resolver.link import Resolver
+from corral.client.task.counts import TaskCounts
 from corral.client.task.credentials.manager import Issuers
 from corral.client.task.templates.watches import Watches
 from corral.fsm.records.node import Node
@@ -39,3 +40,4 @@ class Host:
     # Set once the servers have said what is wanted here. Until then, work may have been replaced
     # elsewhere, so what runs is taken back but nothing is started.
     synced: asyncio.Event = field(default_factory=asyncio.Event)
+    counts: TaskCounts = field(default_factory=TaskCounts)

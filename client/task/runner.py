@@ -23,6 +23,7 @@ from corral.client.errors import StartError
 from corral.client.state.assignment import AssignedAlloc
 from corral.client.state.reports import after, dead, event
 from corral.client.state.store import TaskLocalState
+from corral.client.task.counts import Happening, TaskName
 from corral.client.task.credentials.manager import CredentialManager
 from corral.client.task.exits import PeakMemory, terminated
 from corral.client.task.host import Host
@@ -198,6 +199,9 @@ class TaskRunner:
     def note(self, happened: TaskEvent, **changes: Any) -> None:
         self.state = after(self.state, happened, **changes)
 
+    def _count(self, happening: Happening, times: int = 1) -> None:
+        self._host.counts.of(TaskName.of(self.alloc, self.name))[happening] += times
+
     def _emit(self, kind: str, message: str) -> None:
         self.note(event(kind, message))
         self._on_change()
@@ -208,6 +212,7 @@ class TaskRunner:
             self._clear_interrupt()
             self.state = replace(self.state, state="pending", started_at=None, finished_at=None)
         else:
+            self._count("failed" if self.state.failed else "complete", self.has_started or self.state.failed)
             self.state, self.local_state = dead(self.state), replace(self.local_state, secrets="gone")
         self._on_change()
         if self.dead:
@@ -254,6 +259,7 @@ class TaskRunner:
     def _note_restart(self, delay_s: float) -> None:
         is_new = self.local_state.not_before_s <= time.time()  # or it only cuts the last one's delay short
         self.local_state = replace(self.local_state, not_before_s=time.time() + delay_s)
+        self._count("restart", is_new)
         self.note(
             event("Restarting", f"Task restarting in {delay_s:.1f}s"),
             state="pending",
@@ -280,6 +286,7 @@ class TaskRunner:
             outcome = await self._watch(handle)
         with contextlib.suppress(_Interrupted):  # the servers may have asked for this exit
             await self._unless_interrupted(self._host.synced.wait)
+        self._count("oom_killed", outcome.out_of_memory)
         self.note(terminated(outcome, self.alloc.resources_of(self.name).memory))
         return _RunResult.FAILURE if outcome.code else _RunResult.SUCCESS
 
@@ -360,6 +367,7 @@ class TaskRunner:
         if self._interrupted.is_set() or not self.running_since:
             self._set_unlisted(self._interrupted.is_set() or self._is_retired)
         if not self.running_since:
+            self._count("running")
             self.note(
                 event("Started", "Task started by client"), state="running", started_at=datetime.now(UTC)
             )

@@ -244,6 +244,13 @@ class Job(Record, frozen=True):
         return self.namespace, self.id
 
     @property
+    def root_id(self) -> str:
+        """The id of the submitted job that this one is, or that it was launched or dispatched from."""
+        is_launch_of_dispatch = self.dispatched and self.id.startswith(f"{self.parent_id}/periodic-")
+        grandparent = self.parent_id.rpartition("/dispatch-")[0] if is_launch_of_dispatch else ""
+        return grandparent or self.parent_id or self.id
+
+    @property
     def schedulable(self) -> bool:
         """Whether it gets allocations of its own. Periodic and parameterized jobs only make children."""
         return self.periodic is None and (self.parameterized_job is None or self.dispatched)

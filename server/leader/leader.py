@@ -16,6 +16,7 @@ from corral.server.faults import Faults
 from corral.server.io.clock import Clock
 from corral.server.leader.alarms import Alarms, TimeLimits
 from corral.server.leader.broker import DELIVERY_LIMIT, Broker, BrokerStatistics
+from corral.server.leader.census import Census
 from corral.server.leader.collector import Retention, keep_collecting
 from corral.server.leader.controller import Propose, propose_with_retry
 from corral.server.leader.drains import Drains
@@ -88,6 +89,7 @@ class Leader:
             random=random,
             faults=faults,
         )
+        self.census = Census(state, clock)
         self.heartbeats = Heartbeats(state, propose, clock, heartbeat_ttl_s)
         self._alarms = Alarms(state, self._write, clock, faults)
         self._time_limits = TimeLimits(state, self._write, clock)
@@ -135,6 +137,7 @@ class Leader:
             self.blocked.follow,
             self._follow_timed_work,
             self._follow_capacity,
+            self.census.follow,
         ):
             try:
                 follow(effects)

@@ -141,6 +141,8 @@ class Worker:
             return WORK_PER_TURN
         seconds = self._clock.monotonic() - started
         self._metrics.schedule_seconds.observe(seconds)
+        if job:
+            self._metrics.scheduling[job.type].observe(seconds, started + seconds)
 
         if not plan.shortage:
             self._preemptors.pop(key, None)

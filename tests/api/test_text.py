@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 from support.api import job_json
+from support.scrapes import scrape
 
 HOSTILE = 'a"}\r\nX-Forged: 1\r\n\r\n\x1b[2J\u202e'
 
@@ -38,13 +39,13 @@ async def test_pages_follow_a_service_whose_task_or_port_is_oddly_named(api):
     assert len(await pages(api, "service/web")) == 2
 
 
-async def test_no_metric_is_named_or_labelled_by_a_user(api):
-    async def series():
-        text = (await api.call("GET", "metrics?format=prometheus")).text
-        return [line.rpartition(" ")[0] for line in text.splitlines()]
+async def test_a_users_text_is_only_ever_the_value_of_a_label(api):
+    name = 'j"},1\\n'
+    await api.add_node(name, Datacenter=name)
+    await api.run_job(name)
 
-    before = await series()
-    await api.add_node('n"}', NodeClass=HOSTILE, Meta={HOSTILE: HOSTILE})
-    await api.run_job('j"}', Meta={HOSTILE: HOSTILE})
+    found = await scrape(api)
 
-    assert await series() == before
+    assert found.by("corral_job_condition", "job") == {name: 1}
+    assert found.value("corral_node_status", node=name, datacenter=name) == 1
+    assert all(each.name.startswith(("corral_", "nomad_")) for each in found.samples)

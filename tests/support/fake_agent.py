@@ -19,6 +19,7 @@ from corral.client.routes.app import serve_http
 from corral.client.routes.authorizer import Authorizer
 from corral.client.routes.context import RouteContext
 from corral.client.state.assignment import AssignedAlloc, AssignedResources, AssignedTask
+from corral.client.task.counts import TaskCounts
 from corral.config.values import Address
 from corral.fsm.fixups import canonical_resources
 from corral.fsm.records.allocation import AllocatedDevices
@@ -95,7 +96,15 @@ class FakeAgent:
         metadata = Metadata(data_dir / "metadata.json", {"rack": "r7"}, self._announce)
         authorizer = Authorizer(node, servers=None, acl_enabled=False)
         self.route_context = RouteContext(
-            node, data_dir.resolve(), self, self, self._is_connected, metadata, authorizer
+            node,
+            data_dir.resolve(),
+            self,
+            self,
+            self._is_connected,
+            metadata,
+            authorizer,
+            lambda: node,
+            TaskCounts(),
         )
         self.announced = []
         self.collector = AllocDirCollector(data_dir.resolve() / "alloc", keep=50)

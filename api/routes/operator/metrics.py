@@ -1,45 +1,52 @@
-"""`/v1/metrics`, for Prometheus or in Nomad's JSON."""
+"""`/v1/metrics`. It answers anyone, with or without a leader, but names only what the caller may list."""
 
-from datetime import UTC, datetime
+from contextlib import suppress
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, generate_latest
 
+from corral.api.access.identity import rights_of
+from corral.api.access.rights import Rights
 from corral.api.call import Call
-from corral.config.wording import quoted
-from corral.fsm.records.base import SECOND
-from corral.jobspec.decoding import Json
-from corral.jobspec.findings import invalid
-from corral.web.replies import json_reply
-
-PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+from corral.api.metrics import jobs, nodes, queue, servers
+from corral.fsm.commands import Refused
+from corral.server.leader.leader import Leader
+from corral.web.metrics import WITHHELD, Scrape
 
 
 async def metrics(call: Call) -> web.Response:
-    registry = call.server.metrics.registry
-    match call.text("format"):
-        case "prometheus":
-            return web.Response(body=generate_latest(registry), headers={"Content-Type": PROMETHEUS_TEXT})
-        case "" | "json":
-            now = datetime.fromtimestamp(call.server.clock.time_ns() // SECOND, UTC)
-            return json_reply({"Timestamp": f"{now:%Y-%m-%d %H:%M:%S} +0000 UTC", **_summary(registry)})
-        case other:
-            raise invalid(f"Invalid format: {quoted(other)} is neither json nor prometheus")
+    server = call.server
+    scrape = Scrape(call, server.name)
+    asked_at_ns, peers = await server.membership.recent_health(server.clock.machine)
+    async with call.pacers.scrape:
+        servers.add_own(scrape, server)
+        servers.add_peers(scrape, peers, asked_at_ns, is_leader=server.leader is not None)
+        if leader := server.leader:
+            await _add_cluster(scrape, call, leader)
+        return await scrape.reply(server.clock.time_ns())
 
 
-def _summary(registry: CollectorRegistry) -> dict[str, list[Json]]:
-    """Returns the metrics in Nomad's shape. They run from the server's start, and not for ten seconds."""
-    gauges, counters, samples = [], [], []
-    for family in registry.collect():
-        values = {sample.name.removeprefix(family.name): sample.value for sample in family.samples}
-        row: Json = {"Name": family.name, "Labels": {}}
-        if family.type == "gauge":
-            gauges.append(row | {"Value": values[""]})
-        elif family.type == "counter":
-            totals = (sample for sample in family.samples if sample.name.endswith("_total"))
-            for each in totals:
-                counters.append(row | {"Labels": each.labels, "Count": int(each.value), "Sum": each.value})
-        else:
-            count, total = int(values["_count"]), values["_sum"]
-            samples.append(row | {"Count": count, "Sum": total, "Mean": total / count if count else 0})
-    return {"Gauges": gauges, "Counters": counters, "Samples": samples, "Points": []}
+async def _add_cluster(scrape: Scrape, call: Call, leader: Leader) -> None:
+    state = call.server.state
+    await leader.census.refresh()
+    rights = _rights(call)
+    namespaces = {name for name in state.namespaces if rights.allows("namespace", "list-jobs", name=name)}
+    sees_nodes = rights.allows("node", "read")
+    scrape.add(WITHHELD, not sees_nodes or len(namespaces) < len(state.namespaces))
+    queue.add_evaluations(scrape, leader)
+    await jobs.add_jobs(scrape, leader.census, namespaces)
+    await queue.add_teams(scrape, state, leader, namespaces)
+    await nodes.add_nodes(scrape, state, leader, by_name=sees_nodes)
+    if sees_nodes:
+        queue.add_pools(scrape, state, leader)
+
+
+def _rights(call: Call) -> Rights:
+    """Judges the token. One that is not valid counts as none, so that a server's health is still seen."""
+    call.authorize()  # which notices a bootstrap
+    if not call.access.acl:
+        return call.rights
+    if call.secret:
+        with suppress(Refused):
+            server = call.server
+            return rights_of(server.state, call.secret, server.clock.time_ns(), node_id="", alloc_id="")
+    return Rights()
