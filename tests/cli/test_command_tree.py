@@ -19,7 +19,7 @@ NOT_READS = {
 }
 OFFLINE = {"client", "dev", "completion", "job init", "job parse", "metricset list", "topology merge"}
 OFFLINE |= {"node join", "operator raft recover", "operator raft salvage", "operator snapshot inspect"}
-OFFLINE |= {"replay"}
+OFFLINE |= {"doctor client", "doctor server", "replay"}
 
 
 def leaves(group=main, path=()):
