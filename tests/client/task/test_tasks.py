@@ -160,6 +160,7 @@ async def test_a_stopped_task_gets_its_kill_signal(bench, servers):
     script = f"trap 'echo bye; exit 0' USR1; {forever(bench.mark('up'))}"
     alloc = servers.place(shell("t", script, KillSignal="SIGUSR1", KillTimeout=10**12), kind="service")
     await bench.marked("up")
+    await servers.reaches(alloc, "running")  # a task can act before the agent has noted its start
 
     servers.change(alloc, DesiredStatus="stop")
 
