@@ -60,6 +60,7 @@ nav:
       - guide/stack.md
       - guide/sharing.md
       - guide/acl.md
+      - guide/single-sign-on.md
       - guide/tls.md
       - guide/secrets.md
       - guide/servers.md

@@ -12,6 +12,7 @@ from corral.fsm.levels import (
     FEATURE_LEVEL,
     FIRST_LEVEL,
     IDENTITY_LEVEL,
+    LOCK_LEVEL,
     LOGIN_LEVEL,
     NETWORK_LEVEL,
     SEALING_LEVEL,
@@ -32,7 +33,7 @@ from corral.fsm.records.node import DrainSpec, Eligibility, Node, RunId
 from corral.fsm.records.node_pool import NodePool
 from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.fsm.records.secret import DataKey, Sealed, SecretDigest
-from corral.fsm.records.variable import Variable, VariableKey
+from corral.fsm.records.variable import Lock, Variable, VariableKey
 from corral.fsm.records.volume import HostVolume
 from corral.fsm.resources.fit import Pin
 
@@ -197,11 +198,45 @@ class StopAlloc(_Command, frozen=True):
 class PutVariable(_Command, frozen=True):
     variable: Variable
     cas: int | None = None  # the ModifyIndex that it must have now; 0 if it must not exist
+    lock_id: Annotated[str, since(LOCK_LEVEL)] = (
+        ""  # of the lock that it must have; none if it must have none
+    )
 
 
 class DeleteVariable(_Command, frozen=True):
     key: VariableKey
     cas: int | None = None
+
+
+class AcquireLock(_Command, frozen=True):
+    since_level = LOCK_LEVEL
+
+    variable: Variable
+    lock: Lock
+    keeps_items: bool = False  # those that the variable has, if it exists
+
+
+class RenewLock(_Command, frozen=True):
+    since_level = LOCK_LEVEL
+
+    key: VariableKey
+    lock_id: str
+
+
+class ReleaseLock(_Command, frozen=True):
+    since_level = LOCK_LEVEL
+
+    key: VariableKey
+    lock_id: str
+
+
+class ExpireLock(_Command, frozen=True):
+    """Free a lock, unless it has been renewed since this index."""
+
+    since_level = LOCK_LEVEL
+
+    key: VariableKey
+    modify_index: int
 
 
 class PutNodePool(_Command, frozen=True):

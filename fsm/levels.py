@@ -38,6 +38,7 @@ NETWORK_LEVEL = 2  # a group's own network, a task's own ports, address modes, a
 HISTORY_LEVEL = 2  # a job keeps why it was rolled back, and how its last launches ended
 LOGIN_LEVEL = 2  # ACL roles, one-time tokens, auth methods and binding rules
 POOL_SCHEDULING_LEVEL = 2  # a node pool overrides settings of the scheduler
+LOCK_LEVEL = 2  # variables can be locked
 USAGE_LEVEL = 2  # what allocations have used is recorded
 CONSUL_LEVEL = 2  # services are registered with Consul, and templates have its functions
 

@@ -30,4 +30,5 @@ class Variables(Endpoints):
             if error.status != 409:
                 raise
         # The server's answer holds the variable's items, which do not belong in an error.
-        raise ApiError(409, f'variable "{path}" was left as it is, since its index is not {check_index}')
+        cause = "it is locked" if check_index is None else f"its index is not {check_index}, or it is locked"
+        raise ApiError(409, f'variable "{path}" was left as it is, since {cause}')

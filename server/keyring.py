@@ -111,7 +111,7 @@ class Keyring:
             return holders.with_sealed(holder, self.seal(state.data_keys[-1], holder))
 
         match command:
-            case commands.PutVariable():
+            case commands.PutVariable() | commands.AcquireLock():
                 return replace(command, variable=sealed(command.variable))
             case commands.BootstrapAcl() | commands.CreateToken():
                 return replace(command, token=sealed(command.token))

@@ -12,9 +12,11 @@ from aiohttp import web
 
 from corral.api.call import Call
 from corral.api.views.fields import without_empty
+from corral.fsm.commands import AcquireLock, RenewLock
 from corral.fsm.records.base import SECOND, Record, wire_name
 from corral.fsm.records.job import Job
 from corral.fsm.records.secret import digest_of
+from corral.fsm.records.variable import Lock
 from corral.jobspec.decoding import Json
 from corral.web.headers import FORWARDED_HEADER, REHEARSAL_HEADER, REPEATED_REHEARSAL
 
@@ -24,6 +26,8 @@ MAX_TEXT_CHARS = 500
 _PUTS_THAT_READ = ("/v1/search", "/v1/jobs/parse", "/v1/validate/job", "/v1/acl/oidc/auth-url")
 _PRIVATE_READS = ("/v1/var/", "/v1/operator/snapshot", "/v1/acl/token/", "/v1/client/fs/")
 _GETS_THAT_ACT = ("/exec", "/action", "/gc")
+# A holder renews, and its rivals try to acquire, every few seconds for as long as they run.
+_ROUTINE_OF_LOCKS = {(RenewLock, 200), (AcquireLock, 409)}
 _PARAMETERS = (
     "namespace",
     "purge",
@@ -53,6 +57,8 @@ def is_audited(call: Call, route_path: str, status: int) -> bool:
     if call.request.headers.get(REHEARSAL_HEADER) == REPEATED_REHEARSAL:
         return False
     if call.request.method != "GET":
+        if any((type(each), status) in _ROUTINE_OF_LOCKS for each in call.subjects):
+            return False
         is_a_nodes_routine = route_path.startswith("/v1/node/{id}/") and not call.permission.takes_token
         return not (
             is_a_nodes_routine or route_path.startswith(_PUTS_THAT_READ) or route_path.endswith("/plan")
@@ -112,6 +118,8 @@ def _names_in(subject: msgspec.Struct) -> Iterator[tuple[str, object]]:
     if tag := subject.__struct_config__.tag:
         yield "Action", tag
     for name, value in msgspec.structs.asdict(subject).items():
+        if isinstance(value, Lock):
+            continue  # its id is a secret
         if isinstance(value, Record):
             yield from _names_in(value) if tag else ()
         elif name in _NAMING and value not in (None, "", ()):

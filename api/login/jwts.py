@@ -8,6 +8,7 @@ from typing import Any
 
 import jwt
 import msgspec
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from cryptography.x509 import load_pem_x509_certificate
 
@@ -37,9 +38,16 @@ def rejected(cause: str) -> HttpError:
 
 
 def public_key(pem: str) -> Any:
-    """Reads a public key or a certificate. Raises ValueError."""
-    data = pem.strip().encode()
-    return load_pem_x509_certificate(data).public_key() if "CERTIFICATE" in pem else load_pem_public_key(data)
+    """Reads a public key or a certificate, or returns None."""
+    try:
+        data = pem.strip().encode()
+        return (
+            load_pem_x509_certificate(data).public_key()
+            if "CERTIFICATE" in pem
+            else load_pem_public_key(data)
+        )
+    except (ValueError, UnsupportedAlgorithm):
+        return None
 
 
 async def verified_claims(providers: Providers, method: AuthMethod, token: str, now_ns: int) -> Json:
@@ -51,10 +59,11 @@ async def verified_claims(providers: Providers, method: AuthMethod, token: str, 
         header = jwt.get_unverified_header(token)
     except (jwt.PyJWTError, ValueError, RecursionError):
         raise rejected("it is not a JWT") from None
-    if header.get("alg") not in (allowed := config.signing_algs or DEFAULT_ALGORITHMS):
+    allowed = [each for each in config.signing_algs or DEFAULT_ALGORITHMS if each in ALGORITHMS]
+    if header.get("alg") not in allowed:
         raise rejected(f"it is not signed with one of the method's SigningAlgs: {', '.join(allowed)}")
     if config.public_keys:
-        keys = await asyncio.to_thread(list, map(public_key, config.public_keys))
+        keys = await asyncio.to_thread(list, filter(None, map(public_key, config.public_keys)))
         claims = await asyncio.to_thread(_signed_claims, token, header["alg"], keys)
     else:
         claims = await _signed_by_provider(providers, config, token, header)

@@ -5,7 +5,6 @@ import ssl
 from typing import Any, Literal
 
 from aiohttp import web
-from cryptography.exceptions import UnsupportedAlgorithm
 from msgspec import field
 from msgspec.structs import replace
 
@@ -140,9 +139,7 @@ def _check_keys(config: AuthConfig, errors: Findings) -> None:
     if len(config.public_keys) > MAX_KEYS:
         errors.add("Config.JWTValidationPubKeys", f"the limit is {MAX_KEYS}")
     for position, pem in enumerate(config.public_keys):
-        try:
-            public_key(pem)
-        except (ValueError, UnsupportedAlgorithm):
+        if public_key(pem) is None:
             errors.add(f"Config.JWTValidationPubKeys[{position}]", "is not a public key in PEM")
     for wire, pem in ("JWKSCACert", config.jwks_ca), ("DiscoveryCaPem", "\n".join(config.discovery_ca_pem)):
         try:

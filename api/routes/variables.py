@@ -2,38 +2,37 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from aiohttp import web
-from msgspec.structs import replace
 
 from corral.api.access.identity import denied
 from corral.api.call import ALL_NAMESPACES, Call, Permission
 from corral.api.openapi.bodies import takes
 from corral.api.pages import Listing, key_of_token, scoped_keys
 from corral.api.reads import NotFound, Reading, whole_table
-from corral.api.views.variables import variable_stub, variable_view
+from corral.api.routes import locks
+from corral.api.views.fields import stamped
+from corral.api.views.variables import lock_view, variable_stub, variable_view
 from corral.config.wording import quoted
 from corral.fsm.commands import DeleteVariable, PutVariable, Refused
+from corral.fsm.handlers.variables import LOCKED, NOT_LOCKED
 from corral.fsm.records.base import Record
 from corral.fsm.records.variable import Variable, VariableKey
 from corral.fsm.store.state import State
-from corral.jobspec.decoding import Decoder
+from corral.jobspec.decoding import Decoder, Json
 from corral.jobspec.findings import invalid
-from corral.web.replies import HttpError, json_reply
+from corral.web.replies import json_reply
 
 MAX_ITEMS_BYTES = 64 * 2**10  # of keys and values together
 
 _PATH = re.compile(r"[a-zA-Z0-9_~/-]{1,128}")
 _OPEN_UNDER_NOMAD = re.compile(r"nomad/(jobs(/.*)?|job-templates/[^/]+)")
-_LOCK_PARAMETERS = ("lock-acquire", "lock-release", "lock-renew")
-_NO_LOCKS = "corral does not have variable locks; write with ?cas= to guard against other writers"
 
 
 class _VariableBody(Record, frozen=True):
     namespace: str = ""
     items: Mapping[str, str] = {}
-    lock: Any = None
+    lock: locks.LockRequest | None = None
 
 
 _BODY = Decoder(_VariableBody, ignored=("Path",))
@@ -47,7 +46,9 @@ def list_variables(call: Call, state: State) -> Reading:
         return map(state.variables.__getitem__, keys)
 
     # With no `full` view, ?filter= cannot be used to guess at the items.
-    listing = Listing(scan, lambda each: ".".join(each.key), variable_stub)
+    listing = Listing(
+        scan, lambda each: ".".join(each.key), lambda each: variable_stub(each) | _lock(call, each.key)
+    )
     listing.keep = lambda each: call.rights.allows_variable(each.key, "list")
     return whole_table(state, "variables", listing)
 
@@ -56,40 +57,55 @@ def get_variable(call: Call, state: State) -> Reading:
     key = _key(call)
     if (variable := state.variables.get(key)) is None:
         return Reading(NotFound("variable not found"), state.table_index["variables"], ("variables",), key)
-    return Reading(variable_view(call.server.opened(variable)), variable.modify_index, ("variables",), key)
+    view = variable_view(call.server.opened(variable)) | _lock(call, key)
+    return Reading(view, variable.modify_index, ("variables",), key)
+
+
+def _lock(call: Call, key: VariableKey) -> Json:
+    return lock_view(call.server.state.locks.get(key) if call.rights.is_management else None)
 
 
 @takes(_VariableBody)
 async def put(call: Call) -> web.Response:
-    if any(name in call.query for name in _LOCK_PARAMETERS):
-        raise HttpError(501, _NO_LOCKS)
-    body = await call.body(_read_body)
+    operation, body = locks.operation_of(call), await call.body(_read_body)
+    if not (body.items or operation):
+        raise invalid("variable missing required Items object: give it one item at least")
     _check_path(call.id)
     variable = Variable(*_key(call, body.namespace), body.items)
     if not call.rights.allows_variable(variable.key, "write"):
         raise denied()
     try:
-        receipt = await call.write(PutVariable(variable, _cas(call)))
+        if operation:
+            return await locks.HANDLERS[operation](call, variable, body.lock or locks.LockRequest())
+        return await _write(call, variable, body.lock)
     except Refused as refused:
+        if operation == locks.RENEW or refused.message == NOT_LOCKED:
+            raise
         return await _conflict(call, variable.key, refused)
-    create_index, create_time, modify_time = receipt.stamps
-    stored = replace(
-        variable,
-        create_index=create_index,
-        create_time=create_time,
-        modify_index=receipt.index,
-        modify_time=modify_time,
-    )
-    return json_reply(variable_view(stored), {"X-Nomad-Index": str(receipt.index)})
+
+
+async def _write(call: Call, variable: Variable, lock: locks.LockRequest | None) -> web.Response:
+    if lock and (lock.ttl or lock.lock_delay or not lock.id):
+        raise invalid(
+            "variable should not contain lock definition: give only a held lock's ID, or use ?lock-acquire"
+        )
+    receipt = await call.write(PutVariable(variable, _cas(call), lock.id if lock else ""))
+    view = variable_view(stamped(variable, receipt))
+    if lock:
+        view |= locks.own_lock_view(call, variable.key, lock.id)
+    return json_reply(view, {"X-Nomad-Index": str(receipt.index)})
 
 
 async def delete(call: Call) -> web.Response:
     key = _key(call)
     try:
-        receipt = await call.write(DeleteVariable(key, _cas(call)))
+        index = (await call.write(DeleteVariable(key, _cas(call)))).index
     except Refused as refused:
-        return await _conflict(call, key, refused)
-    return web.Response(status=204, headers={"X-Nomad-Index": str(receipt.index)})
+        if refused.kind != "not-found":
+            return await _conflict(call, key, refused)
+        await call.server.read_barrier()
+        index = call.server.state.index
+    return web.Response(status=204, headers={"X-Nomad-Index": str(index)})
 
 
 async def refuse_empty_path(_call: Call) -> web.Response:
@@ -101,9 +117,9 @@ async def _conflict(call: Call, key: VariableKey, refused: Refused) -> web.Respo
     if refused.kind != "conflict":
         raise refused
     await call.server.read_barrier()  # it was the leader that refused, and this server may be behind it
-    current = call.server.state.variables.get(key)
+    current = None if refused.message == LOCKED else call.server.state.variables.get(key)
     if current and call.rights.allows_variable(key, "read"):
-        view = variable_view(call.server.opened(current))
+        view = variable_view(call.server.opened(current)) | _lock(call, key)
     else:
         view = variable_stub(current or Variable(*key))
     reply = json_reply(view, {"X-Nomad-Index": str(current.modify_index if current else 0)})
@@ -124,10 +140,6 @@ def _cas(call: Call) -> int | None:
 
 def _read_body(data: bytes) -> _VariableBody:
     body = _BODY.decode(data)
-    if body.lock is not None:
-        raise HttpError(501, _NO_LOCKS)
-    if not body.items:
-        raise invalid("variable missing required Items object: give it one item at least")
     size = sum(len(key.encode()) + len(value.encode()) for key, value in body.items.items())
     if size > MAX_ITEMS_BYTES:
         raise invalid(f"variables are limited to 64KiB in total size: these Items take {size} bytes")

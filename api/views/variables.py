@@ -1,7 +1,7 @@
 """Variables, as the API shows them."""
 
-from corral.api.views.fields import wire_fields
-from corral.fsm.records.variable import Variable
+from corral.api.views.fields import go_duration, wire_fields
+from corral.fsm.records.variable import Lock, Variable
 from corral.jobspec.decoding import Json
 
 
@@ -16,3 +16,10 @@ def variable_stub(variable: Variable) -> Json:
     stub = variable_view(variable)
     del stub["Items"]
     return stub
+
+
+def lock_view(lock: Lock | None) -> Json:
+    """Returns what a lock adds to its variable. Its id is only for the holder, and for management tokens."""
+    if lock is None:
+        return {}
+    return {"Lock": {"TTL": go_duration(lock.ttl), "LockDelay": go_duration(lock.lock_delay), "ID": lock.id}}

@@ -1,5 +1,7 @@
 """`corral login` and `corral ui`"""
 
+import contextlib
+import os
 import secrets
 import time
 import webbrowser
@@ -87,12 +89,11 @@ def _in_browser(api: Client, method: str, port: int, *, opens: bool) -> records.
 
 
 def _open(url: str) -> None:
-    """Opens a graphical browser, if there is one. One in the terminal would keep this command waiting."""
-    try:
-        if type(browser := webbrowser.get()) not in (webbrowser.GenericBrowser, webbrowser.Elinks):
+    """Opens the user's browser, or a graphical one. One in the terminal would keep this command waiting."""
+    with contextlib.suppress(webbrowser.Error):
+        browser = webbrowser.get()
+        if os.environ.get("BROWSER") or type(browser) not in (webbrowser.GenericBrowser, webbrowser.Elinks):
             browser.open(url)
-    except webbrowser.Error:
-        pass
 
 
 def _query(url: str) -> dict[str, str]:

@@ -53,6 +53,8 @@ def finish_restore(txn: Transaction, command: FinishRestore) -> Receipt:
         vars(restored).update((name, state.table(name)) for name in ACL_TABLES)
         restored.bootstrap_index = state.bootstrap_index
     restored.one_time_tokens = state.one_time_tokens  # or one that was spent would work again
+    for lock in state.locks.values():  # whose holders carry on
+        restored.locks.put(lock)
     for key in state.signing_keys.values():  # tasks that run on hold what these have signed
         restored.signing_keys.put(key)
     state.become(restored)

@@ -80,7 +80,7 @@ def put(state: State, holder: Holder) -> None:
 
 def drop_secrets(state: State) -> None:
     """Takes variables, access control, private keys and the nodes' secrets out of an archive's state."""
-    for table in map(state.table, ("variables", *ACL_TABLES)):
+    for table in map(state.table, ("variables", "locks", *ACL_TABLES)):
         setattr(state, table.schema.name, Table[Any, Any](table.schema))
     state.bootstrap_index = 0
     for key in list(state.signing_keys.values()):  # the public half still vouches for the tasks that run

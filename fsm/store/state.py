@@ -11,7 +11,14 @@ from typing import Any, Protocol
 
 from sortedcontainers import SortedDict
 
-from corral.fsm.levels import FIRST_LEVEL, LOGIN_LEVEL, USAGE_LEVEL, VOLUME_LEVEL, WORKLOAD_IDENTITY_LEVEL
+from corral.fsm.levels import (
+    FIRST_LEVEL,
+    LOCK_LEVEL,
+    LOGIN_LEVEL,
+    USAGE_LEVEL,
+    VOLUME_LEVEL,
+    WORKLOAD_IDENTITY_LEVEL,
+)
 from corral.fsm.records.acl import OneTimeToken, Policy, Role, Token
 from corral.fsm.records.allocation import Allocation, Slot, slots_of
 from corral.fsm.records.deployment import Deployment
@@ -25,7 +32,7 @@ from corral.fsm.records.node_pool import ALL_POOLS, DEFAULT_POOL, NodePool, sche
 from corral.fsm.records.scheduler_config import SchedulerConfig
 from corral.fsm.records.secret import DataKey
 from corral.fsm.records.usage import UsageRecord
-from corral.fsm.records.variable import Variable
+from corral.fsm.records.variable import Lock, Variable
 from corral.fsm.records.volume import HostVolume, VolumeClaim
 from corral.fsm.resources.fit import Capacity, Usage
 from corral.fsm.resources.holdings import Holding, Holdings
@@ -70,6 +77,7 @@ class State:
     namespaces = TableSchema(Namespace, lambda each: each.name)
     node_pools = TableSchema(NodePool, lambda each: each.name, topic=EventTopic("NodePool", "node_pool"))
     variables = TableSchema(Variable, lambda each: each.key)
+    locks = TableSchema(Lock, lambda each: each.key, since=LOCK_LEVEL)
     policies = TableSchema(Policy, lambda each: each.name, watched_as="acl")
     tokens = TableSchema(
         Token,

@@ -21,6 +21,7 @@ from corral.server.leader.collector import Retention, keep_collecting
 from corral.server.leader.controller import Propose, propose_with_retry
 from corral.server.leader.drains import Drains
 from corral.server.leader.heartbeats import Heartbeats
+from corral.server.leader.locks import LockTimers
 from corral.server.leader.queue.blocked import BlockedEvals, BlockedStatistics
 from corral.server.leader.queue.report import queue_report
 from corral.server.leader.worker import Worker
@@ -93,6 +94,7 @@ class Leader:
         self.heartbeats = Heartbeats(state, propose, clock, heartbeat_ttl_s)
         self._alarms = Alarms(state, self._write, clock, faults)
         self._time_limits = TimeLimits(state, self._write, clock)
+        self._locks = LockTimers(state, self._write, clock)
         self._drains = Drains(state, self._write, clock, faults)
         self.worker = Worker(state, self.fleet, self.broker, self.blocked, propose, clock, random, metrics)
 
@@ -109,7 +111,7 @@ class Leader:
         if not only_scheduling:
             loops |= {"heartbeats": self.heartbeats.run, "collector": self._collect}
             loops |= {"alarms": self._alarms.run, "time limits": self._time_limits.run}
-            loops |= {"drains": self._drains.run, **more}
+            loops |= {"drains": self._drains.run, "locks": self._locks.run, **more}
         try:
             async with asyncio.TaskGroup() as group:
                 self._tasks = [group.create_task(asyncio.wait_for(self.blocked.enable(), None))]
@@ -156,6 +158,7 @@ class Leader:
         for deployment in effects.deployments:
             self._alarms.job_changed(deployment.job_key)
         self._time_limits.allocs_changed(effects.allocs)
+        self._locks.rows_changed(effects.rows)
         self._drains.on_effects(effects)
 
     def _follow_capacity(self, effects: Effects) -> None:

@@ -6,13 +6,14 @@ These commands may be refused.
 from msgspec.structs import replace
 
 from corral.fsm import commands as c
+from corral.fsm.levels import LOCK_LEVEL
 from corral.fsm.records.acl import Grant, Policy, Token
 from corral.fsm.records.job import VersionTag
 from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node_pool import NodePool
 from corral.fsm.records.policies import ReschedulePolicy
 from corral.fsm.records.scheduler_config import SchedulerConfig
-from corral.fsm.records.variable import Variable
+from corral.fsm.records.variable import Lock, Variable
 from support.generate import GPU_REQUESTS, random_job
 from support.machines import gpus, numa_job, numa_node
 
@@ -70,6 +71,15 @@ def _variable(random, state):
     stored = state.variables.get(variable.key)
     cas = stored.modify_index if stored else 0
     return random.choice([*[c.PutVariable(variable, cas)] * 3, c.DeleteVariable(variable.key, cas)])
+
+
+def _lock(random, state):
+    if state.feature_level < LOCK_LEVEL:
+        return None
+    variable, holder = Variable(path="locked", items={"at": f"{CLEAR}-{state.index}"}), random.choice("ab")
+    lock = Lock(*variable.key, holder, ttl=10**9, lock_delay=10**8)
+    acquire = c.AcquireLock(variable, lock, keeps_items=random.random() < 0.5)
+    return random.choice([acquire, acquire, c.RenewLock(lock.key, holder), c.ReleaseLock(lock.key, holder)])
 
 
 def _configure(random, state):
@@ -131,6 +141,7 @@ _MAKERS = {
     _pool: 2,
     _acl: 5,
     _variable: 4,
+    _lock: 2,
     _configure: 1,
     _numa_node: 3,
     _numa_job: 4,

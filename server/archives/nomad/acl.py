@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from corral.config.wording import quoted
 from corral.fsm.commands import Refused
-from corral.fsm.records.acl import DENY, JobAcl, Policy, Token
+from corral.fsm.records.acl import DENY, JobAcl, Policy, Role, Token
 from corral.fsm.records.base import Index, Nanoseconds, Record
 from corral.fsm.store.state import State
 from corral.jobspec.acl_rules import read_rules
 from corral.jobspec.decoding import Json
+from corral.server.archives.nomad.logins import LoginImporter
 from corral.server.archives.nomad.report import BadRecord, ImportReport, named
 from corral.server.archives.nomad.values import RecordReader, unix_ns
 
@@ -38,6 +39,9 @@ class _Role(Record, frozen=True):
     id: str
     name: str
     policies: tuple[_Link, ...] = ()
+    description: str = ""
+    create_index: Index = 0
+    modify_index: Index = 0
 
 
 class _NomadToken(Record, frozen=True):
@@ -63,9 +67,10 @@ class AclImporter:
 
     def __init__(self, report: ImportReport) -> None:
         self.bootstrap_index = 0
+        self.logins = LoginImporter(report)
         self._report = report
         self._policies: list[Policy] = []
-        self._roles: dict[str, _Role] = {}
+        self._roles: dict[str, Role] = {}
         self._tokens: list[_NomadToken] = []
         # Where a `deny` is lost, the policies that stood beside it would allow more than they did.
         self._lost_denials: set[str] = set()  # names of policies
@@ -96,11 +101,10 @@ class AclImporter:
         )
 
     def add_role(self, raw: Json) -> None:
-        role = _ROLE.read(raw)
-        self._roles[role.id] = role
-        names = ", ".join(quoted(each.name) for each in role.policies)
-        self._report.note(
-            named("role", role.name), f"corral has no roles, so its tokens now have its policies: {names}"
+        read = _ROLE.read(raw)
+        policies = tuple(each.name for each in read.policies)
+        self._roles[read.id] = Role(
+            read.id, read.name, policies, read.description, read.create_index, read.modify_index
         )
 
     def add_token(self, raw: Json) -> None:
@@ -118,28 +122,43 @@ class AclImporter:
             if policy.name == "anonymous":
                 self._report.note(subject, "gives its rights to every request that has no token, as in Nomad")
             state.policies.put(policy)
+        lost = {("policy", name) for name in self._lost_denials}
+        for role in self._roles.values():
+            if not self._lost_denials.isdisjoint(role.policies):
+                self._note_loss("role", role.name, role.policies)
+                lost.add(("role", role.name))
+                role = replace(role, policies=())
+            state.roles.put(role)
+        self.logins.finish(state, lost)
         for token in self._tokens:
             state.tokens.put(self._token(token))
         # A region that copies its ACLs from another has them without a bootstrap of its own.
         first_index = min((max(1, each.create_index) for each in self._tokens), default=0)
         state.bootstrap_index = self.bootstrap_index or first_index
 
+    def _note_loss(self, noun: str, name: str, policies: tuple[str, ...]) -> None:
+        self._report.note(
+            named(noun, name),
+            f"has lost its policies, {', '.join(map(quoted, policies))}, since one with a `deny` is left "
+            f"out. Mend that one, and update the {noun}",
+        )
+
     def _token(self, token: _NomadToken) -> Token:
-        roles = filter(None, (self._roles.get(link.id) for link in token.roles))
-        policies = tuple(dict.fromkeys([*token.policies, *(p.name for role in roles for p in role.policies)]))
-        if not self._lost_denials.isdisjoint(policies):
-            self._report.note(
-                named("token", token.accessor_id),
-                f"has lost its policies, {', '.join(map(quoted, policies))}, since one with a `deny` is left "
-                "out. Mend that one, and update the token",
-            )
-            policies = ()
+        policies, roles = (
+            token.policies,
+            [self._roles[each.id] for each in token.roles if each.id in self._roles],
+        )
+        given = tuple(dict.fromkeys([*policies, *(name for role in roles for name in role.policies)]))
+        if not self._lost_denials.isdisjoint(given):
+            self._note_loss("token", token.accessor_id, given)
+            policies, roles = (), []
         return Token(
             accessor_id=token.accessor_id,
             secret_id=token.secret_id,
             name=token.name,
             type="management" if token.type == "management" else "client",
             policies=policies,
+            roles=tuple(each.id for each in roles),
             is_global=token.is_global,
             ttl_ns=token.expiration_ttl,
             expiry_ns=max(1, unix_ns(token.expiration_time)) if token.expiration_time else 0,

@@ -10,7 +10,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from corral.fsm.handlers.allocs import LOST
-from corral.fsm.levels import FIRST_LEVEL, VOLUME_LEVEL
+from corral.fsm.levels import FIRST_LEVEL
 from corral.fsm.records.allocation import Allocation, Slot
 from corral.fsm.records.base import Index, Record
 from corral.fsm.records.evaluation import Evaluation
@@ -57,6 +57,7 @@ _NAMED_BY = {
     RecordKind.NODE: "Name",
     RecordKind.POLICY: "Name",
     RecordKind.ROLE: "Name",
+    RecordKind.AUTH_METHOD: "Name",
     RecordKind.TOKEN: "AccessorID",
     RecordKind.VARIABLE: "Path",
     RecordKind.ROOT_KEY: "KeyID",
@@ -161,6 +162,10 @@ class StateImporter:
                 self._acl.add_policy(raw)
             case RecordKind.ROLE:
                 self._acl.add_role(raw)
+            case RecordKind.AUTH_METHOD:
+                self._acl.logins.add_method(raw)
+            case RecordKind.BINDING_RULE:
+                self._acl.logins.add_rule(raw)
             case RecordKind.TOKEN:
                 self._acl.add_token(raw)
             case RecordKind.TABLE_INDEX if raw.get("Key") == "acl_token_bootstrap":
@@ -261,8 +266,8 @@ class StateImporter:
 def _level_needed(state: State) -> int:
     """Returns the feature level that a cluster must have, or an older server would drop a part of this."""
     jobs = chain(*state.job_versions.values(), (alloc.job for alloc in state.allocs.by_id.values()))
-    of_volumes = VOLUME_LEVEL if state.host_volumes or state.volume_claims else FIRST_LEVEL
-    return max({of_volumes, *(group.feature_level for job in jobs for group in job.task_groups)})
+    of_tables = (schema.since for name, schema in SCHEMAS.items() if state.table(name))
+    return max({FIRST_LEVEL, *of_tables, *(group.feature_level for job in jobs for group in job.task_groups)})
 
 
 def _subject(kind: RecordKind, raw: Json) -> str:

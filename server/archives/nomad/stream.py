@@ -28,6 +28,8 @@ class RecordKind(IntEnum):
     SCHEDULER_CONFIGURATION = 13
     VARIABLE = 22
     ROLE = 25
+    AUTH_METHOD = 26
+    BINDING_RULE = 27
     NODE_POOL = 28
     JOB_SOURCE = 29
     ROOT_KEY = 30
@@ -39,7 +41,7 @@ _BROUGHT = {kind.value: kind for kind in RecordKind}
 # Job summaries and scaling policies are worked out afresh. The others are Nomad's own bookkeeping:
 # its table of times, its cluster id, and the space that variables take.
 _NO_LOSS = (7, 16, 5, 14, 23)
-_LEFT_OUT = {21: "service registrations", 26: "ACL auth methods", 27: "ACL binding rules"}
+_LEFT_OUT = {21: "service registrations"}
 
 
 def read_records(contents: IO[bytes], report: ImportReport) -> Iterator[tuple[RecordKind, Json]]:

@@ -1,6 +1,7 @@
 """Roles, and one-time tokens."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -26,12 +27,20 @@ async def member(root):
     return caller
 
 
-async def test_a_change_of_a_role_takes_effect_at_once_and_ends_a_waiting_query(root, member):
+async def test_a_change_of_a_role_takes_effect_at_once_also_on_what_is_open(root, member):
     assert [await member.status("GET", each) for each in ("jobs", "nodes")] == [200, 403]
     waiting = await member.block("jobs")
 
-    await root.put(member.role_path, role("nodes", name="renamed"))
+    async with member.open("GET", "event/stream") as stream:
+        assert stream.status == 200
 
+        await root.put(member.role_path, role("nodes", name="renamed"))
+
+        await root.run_job()
+        await root.add_node()
+        while not (events := json.loads(await stream.content.readline()).get("Events")):
+            pass
+        assert {each["Topic"] for each in events} == {"Node"}
     assert (await waiting).status == 403
     assert [await member.status("GET", each) for each in ("jobs", "nodes")] == [403, 200]
     assert (await member.get("acl/token/self"))["Roles"][0]["Name"] == "renamed"

@@ -21,9 +21,10 @@ async def test_a_variable_from_creation_to_deletion(api):
 
     gone = await api.call("DELETE", "var/app/db")
     assert (gone.status, gone.text, gone.index) == (204, "", second["ModifyIndex"] + 1)
-    for method in ("GET", "DELETE"):
-        reply = await api.call(method, "var/app/db")
-        assert (reply.status, reply.text) == (404, "variable not found")
+    reply = await api.call("GET", "var/app/db")
+    assert (reply.status, reply.text) == (404, "variable not found")
+    again = await api.call("DELETE", "var/app/db")
+    assert (again.status, again.index) == (204, gone.index)
 
 
 async def test_a_failed_compare_and_set_shows_the_current_variable(api):
@@ -61,8 +62,11 @@ async def test_what_may_be_written(api):
         ("a?cas=-1", ITEMS, 400, "Invalid cas"),
         ("a?namespace=*", ITEMS, 400, "wildcard"),
         ("a?namespace=nowhere", ITEMS, 400, "nonexistent namespace"),
-        ("a?lock-acquire", ITEMS, 501, "locks"),
-        ("a", {**ITEMS, "Lock": {"TTL": "15s"}}, 501, "locks"),
+        ("a?lock-acquire", {"Lock": {"TTL": "1s"}}, 400, "between 10 seconds and 24 hours"),
+        ("a?lock-acquire&cas=0", ITEMS, 400, "CAS can't be used"),
+        ("a?lock-acquire&lock-renew", ITEMS, 400, "multiple lock operations"),
+        ("a?lock-renew", {}, 400, "Lock.ID"),
+        ("a", {**ITEMS, "Lock": {"TTL": "15s"}}, 400, "should not contain lock"),
     ]:
         reply = await api.call("PUT", f"var/{path}", body)
         assert (reply.status, text in reply.text) == (status, True), (path, reply.text[:200])

@@ -14,6 +14,7 @@ from corral.cli.main import main
 from support.agent_bench import shell
 from support.commands import FOREVER, QUICK, job_file, service
 from support.processes import PATIENCE_S
+from support.provider import Issuer
 
 
 def until(check):
@@ -341,6 +342,37 @@ def test_a_lesser_token(run, tmp_path):
     with pytest.raises(ApiError) as refusal:
         Client(token=token["SecretID"]).jobs.list()
     assert refusal.value.status == 403
+
+
+def test_logging_in_for_a_role_and_opening_the_page(run):
+    issuer, nobody = Issuer(), {"CORRAL_TOKEN": ""}
+    run("acl policy apply nodes -", stdin='node { policy = "read" }')
+    run("acl role apply ops --policy nodes")
+    run("acl role apply ops --policy nodes --description changed")
+    run("acl auth-method apply -", stdin=json.dumps(issuer.method() | {"Default": True}))
+    run("acl auth-method apply -", stdin=run("acl auth-method info ci"))
+    rule = run("acl binding-rule create -json ci role ops")["ID"]
+    assert run("acl role list").split()[3:] == ["ops", "nodes", "changed"]
+    assert "JWT" in run("acl auth-method list", **nobody)
+    assert rule in run("acl binding-rule list") and "ops" in run(f"acl binding-rule info {rule}")
+    assert "ops" in run("acl token create --role ops")
+
+    secret = run("login --jwt - -q", stdin=issuer.sign() + "\n", **nobody).strip()
+
+    run("node status", CORRAL_TOKEN=secret)
+    address, _, once = (
+        run("ui --authenticate --no-browser", CORRAL_TOKEN=secret).strip().partition("/ui/?ott=")
+    )
+    exchanged = Client(address).request("POST", "/v1/acl/token/onetime/exchange", {"OneTimeSecretID": once})
+    assert exchanged["Token"]["SecretID"] == secret
+    for each in (
+        f"binding-rule delete {rule}",
+        "auth-method delete ci",
+        "role delete ops",
+        "policy delete nodes",
+    ):
+        run(f"acl {each}")
+    run("node status", 1, CORRAL_TOKEN=secret)
 
 
 def test_looking_after_nodes_and_the_scheduler(run):

@@ -25,6 +25,7 @@ from support.nomad_archives import (
 )
 
 DEPLOYMENT, POLICY, TOKEN, SCHEDULER, VARIABLE, ROLE, ROOT_KEY, VOLUME = 10, 11, 12, 13, 22, 25, 30, 31
+AUTH_METHOD, BINDING_RULE = 26, 27
 READ = {"Name": "read", "Rules": 'namespace "*" { policy = "read" }'}
 KEY, WRAPPER, NONCE = b"k" * 32, b"w" * 32, b"n" * 12
 
@@ -98,6 +99,35 @@ def test_a_deny_that_cannot_be_read_takes_the_rights_beside_it_away():
 
     assert [state.tokens[each["AccessorID"]].policies for each in (both, one)] == [(), ("read",)]
     assert 'policy "odd" is left out' in report[0] and both["AccessorID"] in report[1]
+
+
+def test_nor_does_a_role_or_a_login_give_what_that_deny_withheld():
+    odd = {"Name": "odd", "Rules": 'namespace "prod" { policy = "deny" }\nfuture { a = 1 }'}
+    role = {"ID": "r", "Name": "both", "Policies": [{"Name": "read"}, {"Name": "odd"}]}
+    member = token(Policies=["read"], Roles=[{"ID": "r"}])
+    bound = [
+        ("a", "policy", "read"),
+        ("a", "role", "both"),
+        ("b", "role", "${value.x}"),
+        ("c", "policy", "read"),
+    ]
+    rules = [{"ID": m + kind, "AuthMethod": m, "BindType": kind, "BindName": name} for m, kind, name in bound]
+
+    state, report = imported((POLICY, READ, odd), (ROLE, role), (TOKEN, member), (BINDING_RULE, *rules))
+
+    assert state.roles["r"].policies == state.policy_names_of(state.tokens[member["AccessorID"]]) == ()
+    assert list(state.binding_rules) == ["cpolicy"] and state.feature_level == 2
+    assert sum("has lost its binding rules" in line for line in report) == 2
+
+
+def test_an_auth_method_with_a_client_assertion_is_left_out():
+    config = {"OIDCClientAssertion": {"KeySource": "private_key", "PrivateKey": {"PemKey": SECRET}}}
+
+    state, [line] = imported(
+        (AUTH_METHOD, {"Name": "m", "Type": "OIDC", "MaxTokenTTL": 10**12, "Config": config})
+    )
+
+    assert not state.auth_methods and 'auth method "m" is left out' in line and SECRET not in line
 
 
 def test_a_tasks_policy_is_not_widened_to_its_group():

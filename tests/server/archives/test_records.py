@@ -70,11 +70,10 @@ def test_all_that_corral_has_a_place_for_is_brought():
 def test_the_rest_is_counted_by_kind():
     core = evaluation(job(), Type="_core")
 
-    state, report = imported((21, {}, {}), (26, {"Config": SECRET}), (99, [1]), (EVAL, core), (7, {}))
+    state, report = imported((21, {}, {}), (99, [1]), (EVAL, core), (7, {}))
 
     assert len(state.evals) == 0
     assert report == [
-        "ACL auth methods: 1",
         "Nomad's internal evaluations: 1",
         "records of unknown type 99: 1",
         "service registrations: 2",

@@ -206,6 +206,6 @@ async def test_nomads_secrets_come_by_archive_and_by_copy(api, folder, monkeypat
     assert {key: api.server.opened(each).items for key, each in api.server.state.variables.items()} == stored
     assert {key: each.items for key, each in state.variables.items()} == stored
     token = state.tokens[json.loads(made)["AccessorID"]]
-    assert (token.secret_id, token.policies) == (json.loads(made)["SecretID"], ("read",))
+    assert (token.secret_id, state.policy_names_of(token)) == (json.loads(made)["SecretID"], ("read",))
     assert token.ttl_ns == token.expiry_ns - token.create_time == 3600 * 10**9
     assert state.bootstrap_index and state.policies["read"].job_acl.job_id == "web"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from corral.fsm.colocation import value_on
 from corral.fsm.commands import (
+    AcquireLock,
     AdvanceDrain,
     ApplyPlan,
     BeginEpoch,
@@ -310,7 +311,7 @@ def _comparison(state, command):
 def _as_sent(state, command):
     """The command with its secrets opened."""
     match command:
-        case PutVariable():
+        case PutVariable() | AcquireLock():
             return replace(command, variable=KEYRING.opened(state, command.variable))
         case BootstrapAcl() | CreateToken():
             return replace(command, token=KEYRING.opened(state, command.token))

@@ -15,6 +15,7 @@ SEEDS = range(30)
 TESTS = Path(__file__).parents[2]
 ADMINISTRATION = (
     "PutNamespace PutNodePool CreateToken PutPolicy PutVariable PurgeNode ScaleJob MarkOverdue Reseal"
+    " AcquireLock ExpireLock"
 )
 
 played = cache(play)
