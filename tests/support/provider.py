@@ -91,9 +91,13 @@ class Provider(Issuer):
 
 
 @asynccontextmanager
-async def running_provider():
+async def running_provider(tls=None):
     provider, app = Provider(), web.Application()
     app.router.add_route("*", "/{path:.*}", provider.answer)
-    async with TestServer(app, host="127.0.0.1") as server:
-        provider.url = f"http://127.0.0.1:{server.port}"
+    server = TestServer(app, host="127.0.0.1")
+    await server.start_server(ssl=tls)
+    try:
+        provider.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.port}"
         yield provider
+    finally:
+        await server.close()

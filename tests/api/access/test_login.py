@@ -1,6 +1,7 @@
 """Logging in with a JWT, and by OpenID Connect."""
 
 import asyncio
+import socket
 import time
 
 import aiohttp
@@ -16,6 +17,7 @@ from corral.fsm.records.base import MINUTE
 from corral.fsm.store import snapshot
 from corral.server.sealing import is_all_sealed
 from support.api import LOOPBACK, Api, eventually
+from support.certificates import Authority
 from support.cluster import Cluster
 from support.guarded import Caller
 from support.provider import CALLBACK, CLIENT_SECRET, Issuer, running_provider
@@ -200,6 +202,27 @@ async def test_a_broken_provider_is_named_and_not_asked_again_at_once(
         reply = await log_in(root, provider.sign())
         assert reply.status == 502 and provider.url in reply.text and cause in reply.text
     assert provider.asked == {"keys": 1}
+
+
+async def test_a_provider_is_trusted_only_under_the_methods_authority(root, tmp_path):
+    own, other = Authority(tmp_path / "own"), Authority(tmp_path / "other")
+    async with running_provider(own.tls().https.current) as provider:
+        for authorities, status in ([], 502), ([other], 502), ([other, own], 200):
+            pems = [each.ca.read_text() for each in authorities]
+            await trust(root, provider.method(OIDCDiscoveryURL=provider.url, DiscoveryCaPem=pems))
+
+            reply = await log_in(root, provider.sign())
+
+            assert (reply.status, "certificate verify failed" in reply.text) == (status, status == 502)
+
+
+async def test_a_silent_provider_is_given_up(root, monkeypatch):
+    monkeypatch.setattr(providers, "TIMEOUT_S", 0.05)
+    with socket.create_server((LOOPBACK, 0)) as silent:
+        issuer = Issuer()
+        await trust(root, issuer.method(JWKSURL=f"http://{LOOPBACK}:{silent.getsockname()[1]}"))
+
+        assert "did not answer" in (await log_in(root, issuer.sign())).text
 
 
 async def test_an_oidc_login_begins_on_one_server_and_ends_on_another(provider):
