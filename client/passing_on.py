@@ -13,7 +13,10 @@ from corral.web.replies import HttpError, cut_off
 
 PATIENCE_S = 5.0
 
-_PASSED_BACK = ("content-type", "cache-control", "retry-after", "allow", "x-nomad-", "x-content-type-options")
+_PASSED_BACK = (
+    *("content-type", "content-encoding", "vary", "cache-control", "retry-after", "allow"),
+    *("x-nomad-", "x-content-type-options"),
+)
 
 
 async def pass_on(
@@ -47,6 +50,8 @@ async def _relay(
 ) -> web.StreamResponse:
     method = "POST" if request.method == "PUT" else request.method  # aiohttp would repeat a PUT
     target = f"{url}/{request.rel_url.raw_path_qs.removeprefix('/')}"
+    takes_gzip = "gzip" in request.headers.get("Accept-Encoding", "")
+    headers = {**headers, "Accept-Encoding": "gzip" if takes_gzip else "identity"}
     reply = web.StreamResponse()
     try:
         async with servers.relay(

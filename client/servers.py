@@ -124,10 +124,16 @@ class Servers:
     def relay(
         self, method: str, url: str, headers: Mapping[str, str], body: aiohttp.StreamReader | None
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """Sends another's request, with one try and with none of the node's secrets."""
+        """Sends another's request, with one try and with none of the node's secrets. Nothing is unzipped."""
         timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT_S, sock_read=_RELAY_SILENCE_S)
         return self._http.request(
-            method, URL(url, encoded=True), data=body, headers=headers, timeout=timeout, allow_redirects=False
+            method,
+            URL(url, encoded=True),
+            data=body,
+            headers=headers,
+            timeout=timeout,
+            allow_redirects=False,
+            auto_decompress=False,
         )
 
     @property

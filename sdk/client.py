@@ -76,9 +76,9 @@ class Client:
         index = latest_index(self._transport, query) if after is None else after
         return events_after(self._transport, query, index)
 
-    def monitor(self, *, level: str = "info", node_id: str = "") -> Iterator[bytes]:
+    def monitor(self, *, level: str = "info", node_id: str = "", as_json: bool = False) -> Iterator[bytes]:
         """Gives the log of the server that answers, or of a node, from now on."""
-        query = {"log_level": level, "node_id": node_id}
+        query = {"log_level": level, "node_id": node_id, "log_json": str(as_json).lower()}
         with self._transport.stream("/v1/agent/monitor", query) as response:
             yield from (b64decode(frame["Data"]) for frame in frames_in(response) if frame.get("Data"))
 

@@ -29,6 +29,12 @@ class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self._loop.call_soon_threadsafe(self._add, self.format(record))
 
+    def own_up(self) -> str:
+        """Returns a line, in the format of the others, that says how many were dropped since the last."""
+        message, values = "%(dropped)d lines were dropped: the reader was too slow", {"dropped": self.dropped}
+        self.dropped = 0
+        return self.format(logging.LogRecord(__name__, logging.WARNING, "", 0, message, (values,), None))
+
     def _add(self, line: str) -> None:
         if self.waiting.full():
             self.dropped += 1
@@ -50,5 +56,5 @@ async def _frames(lines: _Lines) -> AsyncGenerator[StreamFrame, None]:
         with suppress(TimeoutError):
             text = await asyncio.wait_for(lines.waiting.get(), HEARTBEAT_S) + "\n"
         if lines.dropped and lines.waiting.empty():
-            text, lines.dropped = f"{text}[{lines.dropped} lines were dropped: the reader was too slow]\n", 0
+            text += lines.own_up() + "\n"
         yield StreamFrame(text.encode(errors="backslashreplace"))

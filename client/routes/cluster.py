@@ -16,7 +16,7 @@ from corral.web.router import Router
 
 
 def is_for_the_cluster(agent: RouteContext, request: web.BaseRequest, own: Router[Any, Any]) -> bool:
-    """Whether a request is for a route that only servers have, for another node, or for its allocation."""
+    """Whether a request is for a route that only servers have, a server, another node, or its allocation."""
     path = request.rel_url.raw_path
     if NODE_HEADER in request.headers or not path.startswith(("/v1/", "/.well-known/")):
         return False  # the first is from a server, which would only send it back
@@ -26,7 +26,7 @@ def is_for_the_cluster(agent: RouteContext, request: web.BaseRequest, own: Route
         return error.status == 404
     if ALLOC_ID.fullmatch(alloc_id) and "Upgrade" not in request.headers:
         return not (agent.allocations.running(alloc_id) or AllocDir(agent.data_dir, alloc_id).root.is_dir())
-    return request.query.get("node_id", "") not in ("", agent.node.id)
+    return bool(request.query.get("server_id")) or request.query.get("node_id", "") not in ("", agent.node.id)
 
 
 async def to_servers(agent: RouteContext, servers: Servers, request: web.BaseRequest) -> web.StreamResponse:

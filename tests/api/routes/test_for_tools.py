@@ -13,6 +13,7 @@ import pytest
 from corral.cli.dev.ports import free_addresses
 from corral.client.routes.app import serve_http
 from corral.fsm.records.base import HOUR
+from corral.web import monitor
 from support.agent_bench import NEVER_RESTART, shell
 from support.api import job_json
 from support.guarded import Caller
@@ -71,6 +72,41 @@ async def test_monitor_streams_the_log_at_the_level_that_is_asked_for(scene, of_
             text = b64decode(frame.get("Data", "")).decode()
 
     assert text.count("\n") == 1 and "DEBUG corral.example" in text
+
+
+async def test_monitor_in_json_has_an_object_on_each_line_also_for_those_that_were_dropped(
+    scene, monkeypatch
+):
+    monkeypatch.setattr(monitor, "MAX_WAITING_LINES", 2)
+    log, chunks = logging.getLogger("corral.example"), scene.client.monitor(as_json=True)
+    handlers = len(logging.root.handlers)
+    first = asyncio.create_task(asyncio.to_thread(next, chunks))
+    while len(logging.root.handlers) == handlers:
+        await asyncio.sleep(0.01)
+    for number in range(5):
+        log.info("line %(number)d", {"number": number})
+    text = await first
+    while b"dropped" not in text:
+        text += await asyncio.to_thread(next, chunks)
+    chunks.close()
+
+    lines = list(map(json.loads, text.splitlines()))
+    assert [each["message"] for each in lines if "number" in each] == ["line 0", "line 1"]
+    assert lines[-1]["dropped"] >= 3
+
+
+async def test_a_node_does_not_give_its_own_log_for_a_servers(scene):
+    async with at_node(scene, scene.root.secret).open("GET", "agent/monitor?server_id=nobody") as reply:
+        assert reply.status == 400
+        assert "ask its own address" in await reply.text()
+
+
+@pytest.mark.parametrize(("accepted", "unpack"), [("gzip", gzip.decompress), ("identity", bytes)])
+async def test_a_nodes_port_compresses_as_a_servers_does(scene, accepted, unpack):
+    url, headers = f"{scene.urls['agent']}/v1/openapi.json", {"Accept-Encoding": accepted}
+    async with scene.root.session.get(url, headers=headers, auto_decompress=False) as reply:
+        assert reply.headers.get("Content-Encoding", "identity") == accepted
+        assert json.loads(unpack(await reply.read()))["info"]["title"] == "corral"
 
 
 @pytest.mark.parametrize("path", ["job/slow?purge=true&", "job/slow?", "allocation/{}/stop?"])
