@@ -36,8 +36,14 @@ export async function send(method, path, parameters, body, secret = token.get())
 }
 
 export const query = (parameters) =>
-  new URLSearchParams(Object.entries(parameters)
-    .flatMap(([name, values]) => [values].flat().filter(Boolean).map((value) => [name, value]))).toString();
+  new URLSearchParams(
+    Object.entries(parameters).flatMap(([name, values]) =>
+      [values]
+        .flat()
+        .filter(Boolean)
+        .map((value) => [name, value]),
+    ),
+  ).toString();
 
 const patiently = (signal) => AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
 
@@ -60,7 +66,7 @@ export async function* textOf(response) {
 }
 
 export const describe = (error) =>
-  (error instanceof ApiError ? error.message : "The server does not answer.");
+  error instanceof ApiError ? error.message : "The server does not answer.";
 
 /** For a `catch`, where it is no fault that something is not there. */
 export function nullIfMissing(error) {

@@ -8,7 +8,8 @@ export function h(tag, attributes, ...children) {
   const element = SVG_TAGS.has(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name.startsWith("on")) element[name] = value;
-    else if (name === "vars") for (const pair of Object.entries(value ?? {})) element.style.setProperty(...pair);
+    else if (name === "vars")
+      for (const pair of Object.entries(value ?? {})) element.style.setProperty(...pair);
     else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...nodes(children));
@@ -18,7 +19,9 @@ export function h(tag, attributes, ...children) {
 const isShown = (value) => value !== null && value !== undefined && value !== false;
 
 const nodes = (children) =>
-  children.flat(Infinity).filter((each) => isShown(each) && each !== "")
+  children
+    .flat(Infinity)
+    .filter((each) => isShown(each) && each !== "")
     .map((each) => (each instanceof Node ? each : new Text(each)));
 
 /** Changes only what differs, so that focus, selection and scrolling outlive an update. */

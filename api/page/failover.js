@@ -33,17 +33,26 @@ export async function serverIsDown() {
   const there = () => `${url}/ui/${location.hash}`;
   const hasDraft = document.querySelector("[data-unsaved]") !== null;
   if (!token.get() && !hasDraft) return location.replace(there());
-  patch(banner,
+  patch(
+    banner,
     "This page's server does not answer. ",
-    h("a", { href: there(), onclick: ({ currentTarget }) => (currentTarget.href = there()) },
-      `Carry on with ${new URL(url).host}`),
+    h(
+      "a",
+      { href: there(), onclick: ({ currentTarget }) => (currentTarget.href = there()) },
+      `Carry on with ${new URL(url).host}`,
+    ),
     token.get() ? ", where you will have to sign in again." : ".",
-    hasDraft && " What you have begun here does not come along.");
+    hasDraft && " What you have begun here does not come along.",
+  );
 }
 
 /** Only a server of the same cluster that knows a leader says yes. */
 async function alive(url) {
-  const options = { signal: AbortSignal.timeout(PROBE_MS), credentials: "include", referrerPolicy: "no-referrer" };
+  const options = {
+    signal: AbortSignal.timeout(PROBE_MS),
+    credentials: "include",
+    referrerPolicy: "no-referrer",
+  };
   const { status } = await fetch(`${url}/ui/alive?${query({ cluster: known.ClusterID })}`, options);
   if (status !== 204) throw new Error(`${url} is not of this cluster`);
   return url;

@@ -2,7 +2,11 @@ import { h } from "./dom.js";
 
 const WHOLE = new Intl.NumberFormat("en");
 const ROUGH = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-const AGES = [[86_400, "d"], [3_600, "h"], [60, "min"]];
+const AGES = [
+  [86_400, "d"],
+  [3_600, "h"],
+  [60, "min"],
+];
 
 export const count = (value) => WHOLE.format(value ?? 0);
 export const plural = (value, noun, many = `${noun}s`) => `${count(value)} ${value === 1 ? noun : many}`;
@@ -22,20 +26,24 @@ export const rough = (value) => ROUGH.format(value);
 export function duration(nanoseconds) {
   const seconds = nanoseconds / 1e9;
   const [size, unit] = AGES.find(([least]) => seconds >= least) ?? [1, "s"];
-  return `${ROUGH.format(size > 60 ? seconds / size : Math.round(seconds / size))} ${unit}`;
+  return `${ROUGH.format(size > 60 && seconds < 10 * size ? seconds / size : Math.round(seconds / size))} ${unit}`;
 }
 
-/** Such as "5 min ago", or for what is to come, "in 5 min". */
-export function ago(nanoseconds, { isToCome = false } = {}) {
-  const date = new Date(nanoseconds / 1e6);
-  const seconds = ((isToCome ? -1 : 1) * (Date.now() - date)) / 1000;
+export function ago(nanoseconds) {
+  const seconds = Date.now() / 1e3 - nanoseconds / 1e9;
   const [size, unit] = AGES.find(([least]) => seconds >= least) ?? [];
-  const span = size && `${Math.floor(seconds / size)} ${unit}`;
-  const words = isToCome ? (span ? `in ${span}` : "within a minute") : span ? `${span} ago` : "just now";
+  return timeElement(nanoseconds, size ? `${Math.floor(seconds / size)} ${unit} ago` : "just now");
+}
+
+export function soon(nanoseconds) {
+  const left = nanoseconds - Date.now() * 1e6;
+  return timeElement(nanoseconds, left < 60e9 ? "within a minute" : `in ${duration(left)}`);
+}
+
+function timeElement(nanoseconds, words) {
+  const date = new Date(nanoseconds / 1e6);
   return h("time", { datetime: date.toISOString(), title: date.toLocaleString() }, words);
 }
-
-export const soon = (nanoseconds) => ago(nanoseconds, { isToCome: true });
 
 export const moment = (nanoseconds) => h("time", null, new Date(nanoseconds / 1e6).toLocaleString());
 
@@ -53,7 +61,8 @@ export function ranges(ids, most = Infinity) {
 /** Amounts of what a share is measured in, such as "2 GHz, 4 GiB, 1 GPU". */
 export const amounts = ({ CPU, MemoryMB, GPUs }) =>
   [CPU && megahertz(CPU), MemoryMB && megabytes(MemoryMB), GPUs && plural(GPUs, "GPU")]
-    .filter(Boolean).join(", ");
+    .filter(Boolean)
+    .join(", ");
 
 /** Names a device or its holder, with the share if that is not the whole device. */
 export const withFraction = (name, fraction) => (fraction < 1 ? `${name} (${fraction})` : name);

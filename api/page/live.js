@@ -63,9 +63,11 @@ export function live(view, { topics, load, draw, onGone, leastRestMs = REST_MS, 
 /** A part that is read once, and then only on `reload`. That suits reads which the audit log notes. */
 export function once(view, { load, draw }) {
   const element = h("div", { class: "stack" }, h("p", { class: "quiet" }, "Loading…"));
-  const reload = () => load(view.signal).then(
-    (data) => view.signal.aborted || element.replaceChildren(h("div", { class: "stack" }, draw(data))),
-    (error) => element.replaceChildren(problem(error)));
+  const reload = () =>
+    load(view.signal).then(
+      (data) => view.signal.aborted || element.replaceChildren(h("div", { class: "stack" }, draw(data))),
+      (error) => element.replaceChildren(problem(error)),
+    );
   reload();
   return { element, reload };
 }

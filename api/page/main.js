@@ -4,6 +4,7 @@ import { token } from "./api.js";
 import { h } from "./dom.js";
 import { currentPlace } from "./links.js";
 import { problem } from "./live.js";
+import { finishLogin } from "./login.js";
 import { heading } from "./parts/widgets.js";
 import { needsToken, runSession } from "./session.js";
 import { offerThemes } from "./theme.js";
@@ -51,7 +52,7 @@ const TABS = { allocations: "jobs", run: "jobs" }; // of the sections that have 
 const LINK_WORDS = { live: "Live", down: "Reconnecting…", polling: "Polling", none: "" };
 
 const [main, link, tokenLink] = ["main", "link", "token"].map((id) => document.getElementById(id));
-let access, session, shown;
+let access, session, shown, loginFault;
 
 function showLink(state) {
   document.body.dataset.link = state;
@@ -85,16 +86,20 @@ function showView() {
   for (const each of document.querySelectorAll(".top nav a")) {
     each.ariaCurrent = each.hash === `#/${TABS[section] ?? section}` ? "page" : null;
   }
-  const view = { signal: shown.signal, access, parameters, startSession };
-  const [build, given] = needsToken(access) ? [tokenView, []] : viewAt([section, ...ids]);
+  const view = { signal: shown.signal, access, parameters, startSession, loginFault };
+  const [build, given] = needsToken(access) || loginFault ? [tokenView, []] : viewAt([section, ...ids]);
   main.replaceChildren(h("div", { class: "stack" }, build(view, ...given.map(decoded))));
+  loginFault = null; // it has been told
   main.querySelector("[autofocus]")?.focus();
 }
 
 function viewAt(parts) {
   for (const [address, build] of Object.entries(VIEWS)) {
     const pattern = address.split("/");
-    if (pattern.length === parts.length && pattern.every((each, place) => each === "*" || each === parts[place])) {
+    if (
+      pattern.length === parts.length &&
+      pattern.every((each, place) => each === "*" || each === parts[place])
+    ) {
       return [build, parts.filter((_, place) => pattern[place] === "*")];
     }
   }
@@ -128,4 +133,5 @@ document.getElementById("skip").onclick = (event) => {
   main.focus();
 };
 offerThemes(document.getElementById("theme"));
+loginFault = await finishLogin();
 startSession();

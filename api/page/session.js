@@ -1,6 +1,6 @@
 // Keeps up with what the token allows, and with whether the server is there.
 
-import { getAccess, token } from "./api.js";
+import { get, getAccess, token } from "./api.js";
 import { followEvents } from "./events.js";
 import { serverIsDown, serverIsUp } from "./failover.js";
 import { sleep, visible } from "./time.js";
@@ -17,7 +17,7 @@ export async function runSession(signal, { onAccess, onLink, onFault }) {
   const onStream = (state) => onLink((link = state));
   while (!signal.aborted) {
     try {
-      const found = await getAccess(AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]));
+      const found = await askAccess(AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]));
       if (signal.aborted) return;
       serverIsUp(signal);
       if (identity(found) !== identity(access)) {
@@ -45,7 +45,15 @@ export async function runSession(signal, { onAccess, onLink, onFault }) {
   }
 }
 
-const identity = (access) => access?.Rights && JSON.stringify([access.ACLEnabled, access.TokenName, access.Rights]);
+/** A server that is behind may not know a new token yet, so its refusal counts only once it has caught up. */
+const askAccess = (signal) =>
+  getAccess(signal).catch((error) => {
+    if (error.status !== 403) throw error;
+    return get("ui/access", { namespace: "*" }, signal);
+  });
+
+const identity = (access) =>
+  access?.Rights && JSON.stringify([access.ACLEnabled, access.TokenName, access.Rights]);
 
 export const needsToken = ({ Jobs, Nodes, Events, Variables, Volumes }) =>
   !token.get() && !(Jobs || Nodes || Events || Variables || Volumes);

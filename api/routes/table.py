@@ -227,6 +227,7 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("GET", "/v1/event/stream", events.stream, Permission(may_follow_any, ("read-job",))),
     Route("GET", "/v1/ui/access", ui_access.access, FILTERED),
     Route("GET", "/v1/ui/access/variable", ui_access.access_to_variable, FILTERED),
+    Route("GET", "/v1/ui/access/submit", ui_access.namespaces_to_submit_in, FILTERED),
     Route("GET", "/v1/ui/cluster", ui_cluster.cluster, FILTERED),
     Route("GET", "/v1/ui/siblings", ui_cluster.siblings, OPEN),
     Route("GET", "/v1/ui/nodes", ui_nodes.nodes, NODE_READ),

@@ -53,8 +53,14 @@ def _files() -> dict[str, _File]:
     return files
 
 
-async def to_page(_call: Call) -> web.Response:
-    return web.Response(status=307, headers={"Location": "ui/"})
+async def to_page(call: Call) -> web.Response:
+    return _redirect(call, "ui/")
+
+
+def _redirect(call: Call, path: str, fragment: str = "") -> web.Response:
+    """Keeps the query, which may have a one-time token, or what an OIDC provider has answered."""
+    query = call.request.rel_url.raw_query_string
+    return web.Response(status=307, headers={"Location": f"{path}{query and '?'}{query}{fragment}"})
 
 
 async def page_file(call: Call) -> web.Response:
@@ -79,9 +85,7 @@ def _to_view(call: Call) -> web.Response:
     if (place := place_of(url.raw_path.removeprefix("/ui/"), call.namespace)) is None:
         raise HttpError(404, "The web page has no such file. It starts at /ui/")
     # Relative, so that it also holds behind a proxy that adds a prefix.
-    root = "../" * (url.raw_path.count("/") - 2) or "./"
-    query = f"?{url.raw_query_string}" if url.raw_query_string else ""
-    return web.Response(status=307, headers={"Location": f"{root}{query}#/{place}"})
+    return _redirect(call, "../" * (url.raw_path.count("/") - 2) or "./", f"#/{place}")
 
 
 async def alive(call: Call) -> web.Response:

@@ -12,9 +12,13 @@ export function allocationActions(view, row) {
   const isSteerable = row.May.includes("alloc-lifecycle") && LIVE.includes(row.Condition);
   const isReachable = !row.NoLogs;
   return [
-    isReachable && row.May.includes("read-fs") && buttonLink("Files", placeOf("allocations", row.ID, "files")),
-    isReachable && row.ClientStatus === "running" && row.MayExec.length > 0
-      && buttonLink("Terminal", placeOf("allocations", row.ID, "terminal")),
+    isReachable &&
+      row.May.includes("read-fs") &&
+      buttonLink("Files", placeOf("allocations", row.ID, "files")),
+    isReachable &&
+      row.ClientStatus === "running" &&
+      row.MayExec.length > 0 &&
+      buttonLink("Terminal", placeOf("allocations", row.ID, "terminal")),
     isSteerable && isReachable && button("Restart", () => confirm(view, restart(row))),
     isSteerable && button("Stop", () => confirm(view, stop(row)), "danger"),
   ];
@@ -25,7 +29,8 @@ function restart({ ID, Name, NodeName, Tasks }) {
   return {
     title: `Restart ${Name}?`,
     fields: Tasks.length > 1 && field("Task", task),
-    effect: () => `This stops ${task.value ? `the task ${task.value}` : "its running tasks"}, to start again in ` +
+    effect: () =>
+      `This stops ${task.value ? `the task ${task.value}` : "its running tasks"}, to start again in ` +
       `place on ${NodeName}.`,
     verb: "Restart",
     isDangerous: true,

@@ -41,9 +41,19 @@ export function confirm(view, { title, effect, fields, verb, isDangerous, run })
     dialog.remove();
   }
 
-  const dialog = h("dialog", { "aria-label": title, "aria-describedby": "effect", "data-unsaved": true, onclose },
-    h("form", { class: "stack", onsubmit, oninput: () => (words.textContent = effect()) },
-      h("h2", null, title), fields, words, complaint, h("div", { class: "controls" }, cancel, submit)));
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, "aria-describedby": "effect", "data-unsaved": true, onclose },
+    h(
+      "form",
+      { class: "stack", onsubmit, oninput: () => (words.textContent = effect()) },
+      h("h2", null, title),
+      fields,
+      words,
+      complaint,
+      h("div", { class: "controls" }, cancel, submit),
+    ),
+  );
   view.signal.addEventListener("abort", () => dialog.close(), { signal: closed.signal });
   document.body.append(dialog);
   dialog.showModal(); // which gives the focus to the first field, or else to Cancel

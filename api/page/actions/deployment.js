@@ -12,28 +12,39 @@ export function deploymentActions(view, job, { ID, Status, JobVersion, TaskGroup
   const groups = Object.values(TaskGroups);
   const canaries = sum(groups.map((group) => (group.Promoted ? 0 : group.DesiredCanaries)));
 
-  const promote = () => confirm(view, {
-    title: `Promote version ${JobVersion} of ${nameOf(job)}?`,
-    effect: () => `This accepts its ${plural(canaries, "canary", "canaries")}, and replaces the allocations of ` +
-      `older versions with version ${JobVersion}.`,
-    verb: "Promote",
-    async run() {
-      await send("PUT", `deployment/promote/${ID}`, {}, { All: true });
-      return `Promoted version ${JobVersion}.`;
-    },
-  });
+  const promote = () =>
+    confirm(view, {
+      title: `Promote version ${JobVersion} of ${nameOf(job)}?`,
+      effect: () =>
+        `This accepts its ${plural(canaries, "canary", "canaries")}, and replaces the allocations of ` +
+        `older versions with version ${JobVersion}.`,
+      verb: "Promote",
+      async run() {
+        await send("PUT", `deployment/promote/${ID}`, {}, { All: true });
+        return `Promoted version ${JobVersion}.`;
+      },
+    });
 
-  const fail = () => confirm(view, {
-    title: `Fail the deployment of ${nameOf(job)}?`,
-    effect: () => `This ends the rollout of version ${JobVersion}. ` + (groups.some((group) => group.AutoRevert)
-      ? "The job goes back to its last stable version, if it has one." : "The job is not reverted."),
-    verb: "Fail",
-    isDangerous: true,
-    async run() {
-      await send("PUT", `deployment/fail/${ID}`, {}, {});
-      return `Failed the deployment of version ${JobVersion}.`;
-    },
-  });
+  const fail = () =>
+    confirm(view, {
+      title: `Fail the deployment of ${nameOf(job)}?`,
+      effect: () =>
+        `This ends the rollout of version ${JobVersion}. ` +
+        (groups.some((group) => group.AutoRevert)
+          ? "The job goes back to its last stable version, if it has one."
+          : "The job is not reverted."),
+      verb: "Fail",
+      isDangerous: true,
+      async run() {
+        await send("PUT", `deployment/fail/${ID}`, {}, {});
+        return `Failed the deployment of version ${JobVersion}.`;
+      },
+    });
 
-  return h("div", { class: "controls" }, canaries > 0 && button("Promote", promote), button("Fail", fail, "danger"));
+  return h(
+    "div",
+    { class: "controls" },
+    canaries > 0 && button("Promote", promote),
+    button("Fail", fail, "danger"),
+  );
 }

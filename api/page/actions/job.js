@@ -26,10 +26,18 @@ export function jobActions(view, { job, summary, health, indexes }) {
     !job.Stop && [
       isTemplate && mayRun("dispatch-job") && offer("Dispatch", () => dispatch(job)),
       summary.NextLaunch && mayRun("dispatch-job", "submit-job") && offer("Launch now", () => launch(job)),
-      job.Type === "batch" && failed > 0 && mayRun("submit-job") && offer("Retry failed", () => retry(job, failed)),
-      job.Type === "service" && isWork && mayRun("scale-job", "submit-job") && offer("Scale", () => scale(job)),
-      running > 0 && running <= MOST_RESTARTED && may("alloc-lifecycle")
-        && offer("Restart", () => restart(job, running)),
+      job.Type === "batch" &&
+        failed > 0 &&
+        mayRun("submit-job") &&
+        offer("Retry failed", () => retry(job, failed)),
+      job.Type === "service" &&
+        isWork &&
+        mayRun("scale-job", "submit-job") &&
+        offer("Scale", () => scale(job)),
+      running > 0 &&
+        running <= MOST_RESTARTED &&
+        may("alloc-lifecycle") &&
+        offer("Restart", () => restart(job, running)),
     ],
     job.Stop && !job.ParentID && mayRun("submit-job") && offer("Start", () => start(job)),
     !job.ParentID && mayRun("submit-job") && buttonLink("Edit", place("edit")),
@@ -48,11 +56,16 @@ function failedIndexes(indexes, { Condition }) {
 function stop(job, { Summary }) {
   const purge = checkbox(job.Stop);
   const live = inStage(Summary, "Running") + inStage(Summary, "Starting");
-  const stopping = job.Periodic || (job.ParameterizedJob && !job.Dispatched)
-    ? "It launches nothing more. What it has launched runs on."
-    : `This stops its ${plural(live, "live allocation")}.`;
-  const keeping = () => (purge.checked
-    ? "The job and all its versions are deleted, which cannot be undone." : "The job can be started again.");
+  const stopping =
+    job.Periodic || (job.ParameterizedJob && !job.Dispatched)
+      ? "It launches nothing more. What it has launched runs on."
+      : live
+        ? `This stops its ${plural(live, "live allocation")}.`
+        : "Nothing of it runs, and nothing more will.";
+  const keeping = () =>
+    purge.checked
+      ? "The job and all its versions are deleted, which cannot be undone."
+      : "The job can be started again.";
   const verb = job.Stop ? "Purge" : "Stop";
   return {
     title: `${verb} ${nameOf(job)}?`,
@@ -88,15 +101,20 @@ const start = (job) => ({
 
 function scale(job) {
   const now = () => job.TaskGroups.find((each) => each.Name === group.value).Count;
-  const group = choice("Group", job.TaskGroups.map(({ Name }) => [Name, Name]));
+  const group = choice(
+    "Group",
+    job.TaskGroups.map(({ Name }) => [Name, Name]),
+  );
   const wanted = h("input", { type: "number", min: 0, required: true, value: now() });
   group.oninput = () => (wanted.value = now());
 
   function effect() {
     const change = wanted.valueAsNumber - now();
     if (!change) return `The group ${group.value} has a count of ${count(now())}.`;
-    return `The group ${group.value} goes from ${count(now())} to ${count(wanted.valueAsNumber)}. ` +
-      `This ${change > 0 ? "starts" : "stops"} ${plural(Math.abs(change), "allocation")}.`;
+    return (
+      `The group ${group.value} goes from ${count(now())} to ${count(wanted.valueAsNumber)}. ` +
+      `This ${change > 0 ? "starts" : "stops"} ${plural(Math.abs(change), "allocation")}.`
+    );
   }
 
   return {
@@ -114,12 +132,16 @@ function scale(job) {
 
 const restart = (job, running) => ({
   title: `Restart ${nameOf(job)}?`,
-  effect: () => `This restarts the tasks of its ${plural(running, "running allocation")} in place, one allocation ` +
+  effect: () =>
+    `This restarts the tasks of its ${plural(running, "running allocation")} in place, one allocation ` +
     "after another. It does not wait for any to be healthy, so the job may be down for a while.",
   verb: "Restart",
   isDangerous: true,
   async run(signal) {
-    const asked = { namespace: job.Namespace, filter: 'ClientStatus == "running" and DesiredStatus == "run"' };
+    const asked = {
+      namespace: job.Namespace,
+      filter: 'ClientStatus == "running" and DesiredStatus == "run"',
+    };
     const allocs = await get(`job/${segment(job.ID)}/allocations`, asked, signal);
     let done = 0;
     const progress = () => `Restarted ${count(done)} of ${plural(allocs.length, "allocation")}.`;
@@ -136,7 +158,8 @@ const restart = (job, running) => ({
 
 const retry = (job, failed) => ({
   title: `Retry ${nameOf(job)}?`,
-  effect: () => `This runs ${plural(failed, "failed index", "failed indexes")} again, and any that did not finish. ` +
+  effect: () =>
+    `This runs ${plural(failed, "failed index", "failed indexes")} again, and any that did not finish. ` +
     "What has succeeded does not run again.",
   verb: "Retry",
   async run() {
@@ -147,15 +170,18 @@ const retry = (job, failed) => ({
 
 export function revertButton(view, current, { Version, Stop }, may) {
   if (!may.includes("submit-job") || !may.includes("act-as") || current.ParentID) return null;
-  return button(`Revert to version ${Version}`, () => confirm(view, {
-    title: `Revert ${nameOf(current)}?`,
-    effect: () => `This puts a copy of version ${Version} in place of version ${current.Version}, as version ` +
-      `${current.Version + 1}. ${Stop ? "That stops the job." : "Allocations that differ from it are updated."}`,
-    verb: "Revert",
-    isDangerous: true,
-    async run() {
-      await sendTo(current, "/revert", { JobVersion: Version, EnforcePriorVersion: current.Version });
-      return `Reverted ${current.ID} to version ${Version}.`;
-    },
-  }));
+  return button(`Revert to version ${Version}`, () =>
+    confirm(view, {
+      title: `Revert ${nameOf(current)}?`,
+      effect: () =>
+        `This puts a copy of version ${Version} in place of version ${current.Version}, as version ` +
+        `${current.Version + 1}. ${Stop ? "That stops the job." : "Allocations that differ from it are updated."}`,
+      verb: "Revert",
+      isDangerous: true,
+      async run() {
+        await sendTo(current, "/revert", { JobVersion: Version, EnforcePriorVersion: current.Version });
+        return `Reverted ${current.ID} to version ${Version}.`;
+      },
+    }),
+  );
 }

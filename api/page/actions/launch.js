@@ -19,8 +19,14 @@ export function dispatch(job) {
     effect: () => "This makes one new job from it, with these values, and runs that.",
     verb: "Dispatch",
     async run() {
-      const Meta = Object.fromEntries(inputs.map(([key, input]) => [key, input.value]).filter(([, value]) => value));
-      const answer = await sendTo(job, "/dispatch", { Meta, Payload: base64(utf8(payload.value)), IdempotencyToken });
+      const Meta = Object.fromEntries(
+        inputs.map(([key, input]) => [key, input.value]).filter(([, value]) => value),
+      );
+      const answer = await sendTo(job, "/dispatch", {
+        Meta,
+        Payload: base64(utf8(payload.value)),
+        IdempotencyToken,
+      });
       return `Dispatched ${answer.DispatchedJobID}.`;
     },
   };

@@ -21,18 +21,25 @@ export function nodeActions(view, node) {
 }
 
 function drain({ ID, Name }) {
-  const deadline = choice("Deadline",
-    [...DEADLINES.map((each) => [each, duration(each)]), [NO_DEADLINE, "None"], [AT_ONCE, "At once"]]);
+  const deadline = choice("Deadline", [
+    ...DEADLINES.map((each) => [each, duration(each)]),
+    [NO_DEADLINE, "None"],
+    [AT_ONCE, "At once"],
+  ]);
   const keepsSystem = checkbox();
-  const fate = () => ({
-    [AT_ONCE]: "All its allocations are stopped at once, batch work too, and placed elsewhere if there is room.",
-    [NO_DEADLINE]: "Its services move to other nodes, and its batch work runs to its end.",
-  })[deadline.value] ?? "Its services move to other nodes. Whatever still runs after " +
-    `${duration(Number(deadline.value))} is stopped, batch work too.`;
+  const fate = () =>
+    ({
+      [AT_ONCE]:
+        "All its allocations are stopped at once, batch work too, and placed elsewhere if there is room.",
+      [NO_DEADLINE]: "Its services move to other nodes, and its batch work runs to its end.",
+    })[deadline.value] ??
+    "Its services move to other nodes. Whatever still runs after " +
+      `${duration(Number(deadline.value))} is stopped, batch work too.`;
   return {
     title: `Drain ${Name}?`,
     fields: [field("Deadline", deadline), tick("Leave system jobs running", keepsSystem)],
-    effect: () => `It takes no more work. ${fate()} System jobs ${keepsSystem.checked ? "stay" : "stop last"}.`,
+    effect: () =>
+      `It takes no more work. ${fate()} System jobs ${keepsSystem.checked ? "stay" : "stop last"}.`,
     verb: "Drain",
     isDangerous: true,
     async run() {
@@ -54,8 +61,10 @@ const endDrain = ({ ID, Name }) => ({
 });
 
 function flipEligibility({ ID, Name, SchedulingEligibility }) {
-  const [Eligibility, effect] = SchedulingEligibility === "eligible"
-    ? ["ineligible", "It takes no more work. What runs there stays."] : ["eligible", "It takes work again."];
+  const [Eligibility, effect] =
+    SchedulingEligibility === "eligible"
+      ? ["ineligible", "It takes no more work. What runs there stays."]
+      : ["eligible", "It takes work again."];
   return {
     title: `Make ${Name} ${Eligibility}?`,
     effect: () => effect,

@@ -10,9 +10,12 @@ function write(method, { Namespace, Path, ModifyIndex }, body) {
   return send(method, `var/${segment(Path)}`, asked, body).catch((error) => {
     if (error.status !== 409) throw error;
     // The answer is the variable itself, with its values, and not for showing.
-    throw new ApiError(409, ModifyIndex
-      ? "It is locked, or somebody has changed it since you opened it. Nothing was written. Open it again."
-      : "There is a variable at that path already. Nothing was written.");
+    throw new ApiError(
+      409,
+      ModifyIndex
+        ? "It is locked, or somebody has changed it since you opened it. Nothing was written. Open it again."
+        : "There is a variable at that path already. Nothing was written.",
+    );
   });
 }
 
@@ -23,7 +26,9 @@ export function saving(variable, before, Items, onSaved) {
     ["adds", has.filter((key) => !had.includes(key))],
     ["changes", has.filter((key) => had.includes(key) && before[key] !== Items[key])],
     ["removes", had.filter((key) => !has.includes(key))],
-  ].filter(([, keys]) => keys.length).map(([verb, keys]) => `${verb} ${keys.join(", ")}`);
+  ]
+    .filter(([, keys]) => keys.length)
+    .map(([verb, keys]) => `${verb} ${keys.join(", ")}`);
   return {
     title: `Save ${variable.Path} in ${variable.Namespace}?`,
     effect: () => (changes.length ? `This ${changes.join("; ")}. ${TEMPLATES}` : "This changes nothing."),

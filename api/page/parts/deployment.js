@@ -5,9 +5,15 @@ import { badge, bar, card, quiet, table } from "./widgets.js";
 const MOST_GROUPS = 50;
 
 export const deploymentCard = (deployment, actions) =>
-  card("Deployment",
-    h("p", null,
-      deploymentBadge(deployment), ` Version ${deployment.JobVersion}. `, quiet(deployment.StatusDescription)),
+  card(
+    "Deployment",
+    h(
+      "p",
+      null,
+      deploymentBadge(deployment),
+      ` Version ${deployment.JobVersion}. `,
+      quiet(deployment.StatusDescription),
+    ),
     table("Deployment", Object.entries(deployment.TaskGroups).slice(0, MOST_GROUPS), {
       Group: ([name]) => name,
       Healthy: ([, group]) => progress(group),
@@ -15,7 +21,8 @@ export const deploymentCard = (deployment, actions) =>
       "#Unhealthy": ([, group]) => count(group.UnhealthyAllocs),
       Canaries: ([, group]) => canaries(group),
     }),
-    actions);
+    actions,
+  );
 
 /** One that had nothing to place has proved nothing, so it is not green. */
 export function deploymentBadge({ Status, TaskGroups }) {
@@ -24,10 +31,18 @@ export function deploymentBadge({ Status, TaskGroups }) {
 }
 
 const progress = ({ HealthyAllocs, UnhealthyAllocs, DesiredTotal }) =>
-  h("div", { class: "measured" },
-    bar([[HealthyAllocs, "good"], [UnhealthyAllocs, "bad"]],
-      Math.max(DesiredTotal, HealthyAllocs + UnhealthyAllocs)),
-    `${count(HealthyAllocs)} of ${count(DesiredTotal)}`);
+  h(
+    "div",
+    { class: "measured" },
+    bar(
+      [
+        [HealthyAllocs, "good"],
+        [UnhealthyAllocs, "bad"],
+      ],
+      Math.max(DesiredTotal, HealthyAllocs + UnhealthyAllocs),
+    ),
+    `${count(HealthyAllocs)} of ${count(DesiredTotal)}`,
+  );
 
 function canaries({ DesiredCanaries, PlacedCanaries, Promoted }) {
   if (!DesiredCanaries) return quiet("none");

@@ -8,21 +8,35 @@ import { badge, quiet, table } from "./widgets.js";
 export function failuresCard({ Restarting, Failed, Failing }) {
   const more = Restarting + Failed - Failing.length;
   const title = "Failing tasks";
-  return h("section", { class: "card alarm bad", "aria-label": title, "data-key": title },
+  return h(
+    "section",
+    { class: "card alarm bad", "aria-label": title, "data-key": title },
     h("h2", null, title),
-    h("p", { class: "reason" }, [
-      Restarting && `${plural(Restarting, "allocation")} needed a restart.`,
-      Failed && `${plural(Failed, "allocation")} ${Failed === 1 ? "has" : "have"} failed.`,
-    ].filter(Boolean).join(" ")),
-    table(title, Failing, {
-      Allocation: (row) => [allocLink(row.ID, row.ID.slice(0, 8)), quiet(" ", row.Name)],
-      Task: (row) => row.Failure.Task,
-      Status: (row) => badge(row.Condition),
-      "#Restarts": (row) => count(row.Failure.Restarts),
-      Cause: (row) => h("span", { class: "cause" }, cause(row.Failure)),
-      When: (row) => quiet(ago(row.Failure.Time)),
-    }, (row) => row.ID),
-    more > 0 && h("p", { class: "quiet" }, `And ${count(more)} more.`));
+    h(
+      "p",
+      { class: "reason" },
+      [
+        Restarting && `${plural(Restarting, "allocation")} needed a restart.`,
+        Failed && `${plural(Failed, "allocation")} ${Failed === 1 ? "has" : "have"} failed.`,
+      ]
+        .filter(Boolean)
+        .join(" "),
+    ),
+    table(
+      title,
+      Failing,
+      {
+        Allocation: (row) => [allocLink(row.ID, row.ID.slice(0, 8)), quiet(" ", row.Name)],
+        Task: (row) => row.Failure.Task,
+        Status: (row) => badge(row.Condition),
+        "#Restarts": (row) => count(row.Failure.Restarts),
+        Cause: (row) => h("span", { class: "cause" }, cause(row.Failure)),
+        When: (row) => quiet(ago(row.Failure.Time)),
+      },
+      (row) => row.ID,
+    ),
+    more > 0 && h("p", { class: "quiet" }, `And ${count(more)} more.`),
+  );
 }
 
 export function cause({ Event, Message, ExitCode }) {

@@ -1,13 +1,26 @@
 // A job in one line.
 
 import { h } from "../dom.js";
-import { count, soon, sum } from "../format.js";
+import { count, plural, soon, sum } from "../format.js";
 import { bar, quiet, toneOf } from "./widgets.js";
 
 export const STAGES = ["Running", "Starting", "Queued", "Complete", "Failed", "Lost", "Unknown"];
 export const JOB_CONDITIONS = [
-  "failing", "failed", "degraded", "rolled-back", "unplaced", "queued", "held", "starting", "deploying", "running",
-  "succeeded", "scheduled", "parameterized", "disabled", "stopped",
+  "failing",
+  "failed",
+  "degraded",
+  "rolled-back",
+  "unplaced",
+  "queued",
+  "held",
+  "starting",
+  "deploying",
+  "running",
+  "succeeded",
+  "scheduled",
+  "parameterized",
+  "disabled",
+  "stopped",
 ];
 
 export const inStage = (groups, stage) => sum(Object.values(groups ?? {}).map((group) => group[stage]));
@@ -16,17 +29,38 @@ export const inStage = (groups, stage) => sum(Object.values(groups ?? {}).map((g
 export const activity = (row) => (row.Summary ? stages(row.Summary) : launches(row));
 
 function stages(groups) {
-  const parts = STAGES.map((stage) => [inStage(groups, stage), stage.toLowerCase()])
-    .filter(([amount]) => amount);
-  return h("div", { class: "measured" },
-    bar(parts.map(([amount, word]) => [amount, toneOf(word)]), sum(parts.map(([amount]) => amount))),
-    quiet(parts.map(([amount, word]) => `${count(amount)} ${word}`).join(", ") || "none"));
+  const parts = STAGES.map((stage) => [inStage(groups, stage), stage.toLowerCase()]).filter(
+    ([amount]) => amount,
+  );
+  return h(
+    "div",
+    { class: "measured" },
+    bar(
+      parts.map(([amount, word]) => [amount, word === "starting" ? "plain" : toneOf(word)]),
+      sum(parts.map(([amount]) => amount)),
+    ),
+    quiet(parts.map(([amount, word]) => inWords(amount, word)).join(", ") || "none"),
+  );
 }
+
+// Failures add up over retries, so they are not called allocations or indexes.
+const inWords = (amount, word) =>
+  word === "failed" ? plural(amount, "failed attempt") : `${count(amount)} ${word}`;
 
 function launches({ Outcomes = [], NextLaunch }) {
   const failed = Outcomes.filter((each) => each === "failed").length;
   const past = Outcomes.length > 0 && `${failed} of the last ${Outcomes.length} failed`;
-  return (past || NextLaunch) && h("div", { class: "measured" },
-    past && bar(Outcomes.toReversed().map((each) => [1, toneOf(each)]), Outcomes.length),
-    quiet(past, NextLaunch && [past ? ", next " : "next ", soon(NextLaunch)]));
+  return (
+    (past || NextLaunch) &&
+    h(
+      "div",
+      { class: "measured" },
+      past &&
+        bar(
+          Outcomes.toReversed().map((each) => [1, toneOf(each)]),
+          Outcomes.length,
+        ),
+      quiet(past, NextLaunch && [past ? ", next " : "next ", soon(NextLaunch)]),
+    )
+  );
 }

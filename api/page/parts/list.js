@@ -14,7 +14,18 @@ const TYPING_MS = 200;
  * `nothing` stands in for an empty list. Gives the `controls`, the `element`, and `show`, which sets filters.
  */
 export function list(view, options) {
-  const { noun, path, ask = (same) => same, onRows, topics, statuses, hint, allMeans, draw, nothing } = options;
+  const {
+    noun,
+    path,
+    ask = (same) => same,
+    onRows,
+    topics,
+    statuses,
+    hint,
+    allMeans,
+    draw,
+    nothing,
+  } = options;
   const given = (name) => view.parameters.get(name) ?? "";
   const filters = { search: given("search"), status: given("status"), all: given("all") };
   let tokens = view.parameters.getAll("page"); // of each page after the first, up to this one
@@ -36,10 +47,13 @@ export function list(view, options) {
   });
 
   const pager = (trail, next) =>
-    h("nav", { class: "pager", "aria-label": `Pages of ${noun}`, "data-key": "pager" },
+    h(
+      "nav",
+      { class: "pager", "aria-label": `Pages of ${noun}`, "data-key": "pager" },
       turn("Previous", trail.length > 0 && trail.slice(0, -1)),
       quiet(`Page ${trail.length + 1}`),
-      turn("Next", next && [...trail, next]));
+      turn("Next", next && [...trail, next]),
+    );
 
   // A button that was really disabled would drop the keyboard's focus on the last page.
   const turn = (words, to) =>
@@ -63,19 +77,32 @@ export function list(view, options) {
   }
 
   const search = h("input", {
-    type: "search", "aria-label": `Search ${noun}`, maxlength: 255, value: filters.search, placeholder: hint, oninput,
+    type: "search",
+    "aria-label": `Search ${noun}`,
+    maxlength: 255,
+    value: filters.search,
+    placeholder: hint,
+    oninput,
   });
   const choices = [["", "Any status"], ...(statuses ?? []).map((each) => [each, each])];
   const status = choice(`Status of ${noun}`, choices, filters.status, () => filter({ status: status.value }));
-  const all = h("input",
-    { type: "checkbox", checked: filters.all !== "", onchange: () => filter({ all: all.checked ? "true" : "" }) });
+  const all = h("input", {
+    type: "checkbox",
+    checked: filters.all !== "",
+    onchange: () => filter({ all: all.checked ? "true" : "" }),
+  });
 
   function show(wanted) {
     filter({ search: "", status: "", all: "", ...wanted });
     [search.value, status.value, all.checked] = [filters.search, filters.status, filters.all !== ""];
   }
 
-  const controls = h("div", { class: "controls" },
-    hint && search, statuses && status, allMeans && h("label", { class: "tick" }, all, allMeans));
+  const controls = h(
+    "div",
+    { class: "controls" },
+    hint && search,
+    statuses && status,
+    allMeans && h("label", { class: "tick" }, all, allMeans),
+  );
   return { controls, element, show };
 }

@@ -33,12 +33,22 @@ export function logsCard(view, moreControls) {
   const output = h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Log output" });
   const status = h("p", { class: "quiet", role: "status" });
   const chosen = {}; // by the reader, and kept from one allocation to the next
-  const choose = (name) => ({ target }) => {
-    asked[name] = chosen[name] = target.value;
-    restart();
-  };
+  const choose =
+    (name) =>
+    ({ target }) => {
+      asked[name] = chosen[name] = target.value;
+      restart();
+    };
   const taskChoice = choice("Task", [], null, choose("task"));
-  const typeChoice = choice("Stream", [["stdout", "stdout"], ["stderr", "stderr"]], null, choose("type"));
+  const typeChoice = choice(
+    "Stream",
+    [
+      ["stdout", "stdout"],
+      ["stderr", "stderr"],
+    ],
+    null,
+    choose("type"),
+  );
   let path, asked, reading;
 
   async function follow() {
@@ -78,7 +88,11 @@ export function logsCard(view, moreControls) {
       task: [chosen.task, failingTask, tasks[0]].find((each) => tasks.includes(each)),
       type: chosen.type ?? (failingTask ? null : "stdout"),
     };
-    offer(taskChoice, tasks.map((each) => [each, each]), asked.task);
+    offer(
+      taskChoice,
+      tasks.map((each) => [each, each]),
+      asked.task,
+    );
     typeChoice.value = asked.type ?? "stderr";
     output.hidden = taskChoice.hidden = typeChoice.hidden = false;
     restart();
@@ -94,11 +108,18 @@ export function logsCard(view, moreControls) {
 
   // A hidden tab gives its connection back.
   document.addEventListener("visibilitychange", follow, { signal: view.signal });
-  const element = h("section", { class: "card", "aria-label": "Logs" },
-    h("div", { class: "apart" },
-      h("h2", null, "Logs"), h("div", { class: "controls" }, moreControls, taskChoice, typeChoice)),
+  const element = h(
+    "section",
+    { class: "card", "aria-label": "Logs" },
+    h(
+      "div",
+      { class: "apart" },
+      h("h2", null, "Logs"),
+      h("div", { class: "controls" }, moreControls, taskChoice, typeChoice),
+    ),
     output,
-    status);
+    status,
+  );
   return { element, output, watch, explain };
 }
 

@@ -17,22 +17,34 @@ const VERBS = {
 
 export function planInWords(job, { Annotations, Diff, FailedTGAllocs, JobModifyIndex }) {
   const groups = Object.values(Annotations.DesiredTGUpdates ?? {});
-  const steps = Object.entries(VERBS).map(([name, verb]) => [name, verb, sum(groups.map((group) => group[name]))])
+  const steps = Object.entries(VERBS)
+    .map(([name, verb]) => [name, verb, sum(groups.map((group) => group[name]))])
     .filter(([, , amount]) => amount)
-    .map(([name, verb, amount]) =>
-      `${verb} ${name === "Canary" ? plural(amount, "canary", "canaries") : plural(amount, "allocation")}`);
-  const version = !JobModifyIndex ? "This makes a new job."
-    : Diff.Type === "None" ? `This leaves ${job.ID} as it is.` : `This makes a new version of ${job.ID}.`;
+    .map(
+      ([name, verb, amount]) =>
+        `${verb} ${name === "Canary" ? plural(amount, "canary", "canaries") : plural(amount, "allocation")}`,
+    );
+  const version = !JobModifyIndex
+    ? "This makes a new job."
+    : Diff.Type === "None"
+      ? `This leaves ${job.ID} as it is.`
+      : `This makes a new version of ${job.ID}.`;
   return [
     version,
-    steps.length ? `To begin with, it ${new Intl.ListFormat("en").format(steps)}.` : "No allocation changes now.",
+    steps.length
+      ? `To begin with, it ${new Intl.ListFormat("en").format(steps)}.`
+      : "No allocation changes now.",
     Object.keys(FailedTGAllocs ?? {}).length > 0 && "Some of it finds no room, and will wait.",
-  ].filter(Boolean).join(" ");
+  ]
+    .filter(Boolean)
+    .join(" ");
 }
 
 export const planCard = (job, plan, action) =>
-  card("Plan",
+  card(
+    "Plan",
     h("p", { class: "reason" }, planInWords(job, plan)),
     plan.Warnings !== "" && notice("warn lines", "warnings", plan.Warnings),
     diffList(plan.Diff),
-    h("div", { class: "controls" }, action));
+    h("div", { class: "controls" }, action),
+  );

@@ -19,8 +19,13 @@ const MEASURES = [
 export function useCard(view, allocId) {
   const charts = h("div", { class: "charts" });
   const status = h("p", { class: "quiet" });
-  const element = h("section", { class: "card", "aria-label": "Use", hidden: true },
-    h("h2", null, "Use"), charts, status);
+  const element = h(
+    "section",
+    { class: "card", "aria-label": "Use", hidden: true },
+    h("h2", null, "Use"),
+    charts,
+    status,
+  );
   let [reserved, reading, samples] = [null, null, []];
 
   async function sample(signal) {
@@ -29,9 +34,14 @@ export function useCard(view, allocId) {
         const { Tasks } = await get(`client/allocation/${segment(allocId)}/stats`, {}, signal);
         const ms = performance.now();
         samples = [...samples.filter((each) => ms - each.ms < MOST_SPAN_MS), { ms, tasks: Tasks }];
-        patch(charts, Object.keys(Tasks).map((task) =>
-          MEASURES.map((measure) => chart(task, reserved[task], samples, measure))));
-        status.textContent = "Since this view was opened, for up to five minutes. The dashed line is what is reserved.";
+        patch(
+          charts,
+          Object.keys(Tasks).map((task) =>
+            MEASURES.map((measure) => chart(task, reserved[task], samples, measure)),
+          ),
+        );
+        status.textContent =
+          "Since this view was opened, for up to five minutes. The dashed line is what is reserved.";
       } catch (error) {
         if (!signal.aborted) status.textContent = describe(error);
       }
@@ -54,7 +64,8 @@ export function useCard(view, allocId) {
 }
 
 function chart(task, held, samples, [label, usedOf, reservedOf, format]) {
-  const points = samples.filter(({ tasks }) => tasks[task])
+  const points = samples
+    .filter(({ tasks }) => tasks[task])
     .map(({ ms, tasks }) => [ms, usedOf(tasks[task].ResourceUsage)]);
   const [[firstMs], [lastMs, now]] = [points[0], points.at(-1)];
   const [reserved, peak] = [reservedOf(held), Math.max(...points.map(([, value]) => value))];
@@ -63,11 +74,21 @@ function chart(task, held, samples, [label, usedOf, reservedOf, format]) {
   const y = (value) => (100 * (1 - value / top)).toFixed(2);
   const line = `M${points.map(([ms, value]) => `${x(ms)} ${y(value)}`).join("L")}`;
   const title = `${label} of ${task}`;
-  return h("figure", { class: "chart", "aria-label": title, "data-key": title },
-    h("figcaption", { class: "apart" }, title,
-      h("span", null, h("strong", null, format(now)), quiet(` of ${format(reserved)}, peak ${format(peak)}`))),
-    h("svg", { class: "accent", viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },
+  return h(
+    "figure",
+    { class: "chart", "aria-label": title, "data-key": title },
+    h(
+      "figcaption",
+      { class: "apart" },
+      title,
+      h("span", null, h("strong", null, format(now)), quiet(` of ${format(reserved)}, peak ${format(peak)}`)),
+    ),
+    h(
+      "svg",
+      { class: "accent", viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },
       h("path", { class: "area", d: `${line}V100H${x(firstMs)}z` }),
       h("path", { class: "reserved", d: `M0 ${y(reserved)}H100` }),
-      h("path", { class: "line", d: line })));
+      h("path", { class: "line", d: line }),
+    ),
+  );
 }

@@ -16,9 +16,10 @@ export function allocationView(view, id) {
 
   function followLogs(row) {
     const obstacle = whyNoLogs(row, row.May);
-    // A task that begins to fail is turned to, unless the reader is at the log.
     const wanted = obstacle ?? `task ${row.Failure?.Task ?? ""}`;
-    const isKept = !obstacle && showing?.startsWith("task") && (!row.Failure || logs.element.contains(document.activeElement));
+    // A task that begins to fail is turned to, unless that would take away what somebody may be reading.
+    const isInUse = logs.output.textContent !== "" || logs.element.contains(document.activeElement);
+    const isKept = !obstacle && showing?.startsWith("task") && (!row.Failure || isInUse);
     logs.element.hidden = false;
     if (wanted === showing || isKept) return;
     showing = wanted;
@@ -44,7 +45,8 @@ export function allocationView(view, id) {
         actions: allocationActions(view, row),
       }),
       row.Failure && failureNotice(row.Failure),
-      alloc.FailingServices && notice("bad", "checks", `A check fails for: ${alloc.FailingServices.join(", ")}`),
+      alloc.FailingServices &&
+        notice("bad", "checks", `A check fails for: ${alloc.FailingServices.join(", ")}`),
       h("div", { class: "card", "data-key": "facts" }, about(alloc, view.access)),
       row.Tasks.map((name) => taskCard(name, held[name], alloc.TaskStates?.[name], row)),
     ];
@@ -52,13 +54,21 @@ export function allocationView(view, id) {
 
   logs.element.hidden = true;
   const load = (signal) => Promise.all([get(path, {}, signal), get(`ui/${path}`, {}, signal)]);
-  return [live(view, { topics: ["Allocation", "Node"], load, draw, onGone }).element, logs.element, use.element];
+  return [
+    live(view, { topics: ["Allocation", "Node"], load, draw, onGone }).element,
+    logs.element,
+    use.element,
+  ];
 }
 
 const failureNotice = (failure) =>
-  notice("bad", "failure",
-    failure.Task && h("strong", null, `Task ${failure.Task}: `), cause(failure),
-    failure.Restarts > 0 && ` (${plural(failure.Restarts, "restart")})`);
+  notice(
+    "bad",
+    "failure",
+    failure.Task && h("strong", null, `Task ${failure.Task}: `),
+    cause(failure),
+    failure.Restarts > 0 && ` (${plural(failure.Restarts, "restart")})`,
+  );
 
 const about = (alloc, access) =>
   facts({
@@ -66,10 +76,11 @@ const about = (alloc, access) =>
     Node: access.Nodes ? nodeLink(alloc.NodeID, alloc.NodeName) : alloc.NodeName,
     "Job version": alloc.Job.Version,
     Created: ago(alloc.CreateTime),
-    Ports: alloc.AllocatedResources.Shared.Ports
-      ?.map((port) => `${port.Label} ${port.HostIP}:${port.Value}`).join(", "),
-    Replaces: alloc.PreviousAllocation &&
-      allocLink(alloc.PreviousAllocation, alloc.PreviousAllocation.slice(0, 8)),
+    Ports: alloc.AllocatedResources.Shared.Ports?.map(
+      (port) => `${port.Label} ${port.HostIP}:${port.Value}`,
+    ).join(", "),
+    Replaces:
+      alloc.PreviousAllocation && allocLink(alloc.PreviousAllocation, alloc.PreviousAllocation.slice(0, 8)),
     "Replaced by": alloc.NextAllocation && allocLink(alloc.NextAllocation, alloc.NextAllocation.slice(0, 8)),
     Note: alloc.DesiredDescription || alloc.ClientDescription,
   });
@@ -82,7 +93,8 @@ function stateOf(name, state, { Condition, Failure }) {
 }
 
 const taskCard = (name, held, state, row) =>
-  card(`Task ${name}`,
+  card(
+    `Task ${name}`,
     facts({
       State: badge(stateOf(name, state, row)),
       Restarts: state?.Restarts,
@@ -90,13 +102,15 @@ const taskCard = (name, held, state, row) =>
       Cores: ranges(held.Cpu.ReservedCores ?? []),
       Memory: megabytes(held.Memory.MemoryMB),
       "NUMA nodes": ranges(held.NUMA?.Nodes ?? []),
-      Devices: held.Devices?.flatMap((each) => each.DeviceIDs.map((id) => withFraction(id, each.Fraction)))
-        .join(", "),
+      Devices: held.Devices?.flatMap((each) =>
+        each.DeviceIDs.map((id) => withFraction(id, each.Fraction)),
+      ).join(", "),
     }),
     state?.Events.length
       ? table(`Events of ${name}`, state.Events.toReversed(), {
-        Event: (event) => event.Type,
-        Time: (event) => moment(event.Time),
-        Message: (event) => event.DisplayMessage || event.Message,
-      })
-      : empty("No events yet."));
+          Event: (event) => event.Type,
+          Time: (event) => moment(event.Time),
+          Message: (event) => event.DisplayMessage || event.Message,
+        })
+      : empty("No events yet."),
+  );

@@ -44,12 +44,17 @@ export function filesView(view, id) {
     const onclick = () => save().catch((error) => (complaint.textContent = describe(error)));
     const isText = !text.includes("\0");
     return [
-      isText ? h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Content" }, text)
+      isText
+        ? h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Content" }, text)
         : empty("This is not text."),
-      h("div", { class: "apart" },
+      h(
+        "div",
+        { class: "apart" },
         quiet(isText && size > MOST_SHOWN_BYTES && `The first ${bytes(MOST_SHOWN_BYTES)} of `, bytes(size)),
-        size <= MOST_SAVED_BYTES ? button("Download", onclick)
-          : quiet("Too large to download here. Use ", h("code", null, "corral alloc fs"), ".")),
+        size <= MOST_SAVED_BYTES
+          ? button("Download", onclick)
+          : quiet("Too large to download here. Use ", h("code", null, "corral alloc fs"), "."),
+      ),
       complaint,
     ];
   }
@@ -62,12 +67,25 @@ export function filesView(view, id) {
     view.signal.addEventListener("abort", () => URL.revokeObjectURL(href));
   }
 
-  const { element, reload } = once(view, { load, draw: (found) => (found.entries ? folder(found.entries) : file(found)) });
+  const { element, reload } = once(view, {
+    load,
+    draw: (found) => (found.entries ? folder(found.entries) : file(found)),
+  });
   return [
-    heading("Files", { above: ["Allocation ", allocLink(id, id.slice(0, 8))], actions: button("Read again", reload) }),
-    h("div", { class: "card" },
-      h("nav", { class: "cause", "aria-label": "Path" },
-        link([], "top"), names.map((name, place) => [" / ", link(names.slice(0, place + 1), name)])),
-      element),
+    heading("Files", {
+      above: ["Allocation ", allocLink(id, id.slice(0, 8))],
+      actions: button("Read again", reload),
+    }),
+    h(
+      "div",
+      { class: "card" },
+      h(
+        "nav",
+        { class: "cause", "aria-label": "Path" },
+        link([], "top"),
+        names.map((name, place) => [" / ", link(names.slice(0, place + 1), name)]),
+      ),
+      element,
+    ),
   ];
 }

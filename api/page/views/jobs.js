@@ -17,15 +17,21 @@ export function jobsView(view) {
     hint: "Search by name or namespace",
     allMeans: "With launches",
     nothing: ["No jobs yet. Start one with ", h("code", null, "corral job run FILE"), "."],
-    draw: (rows) => table("Jobs", rows, {
-      Name: (job) => [jobLink(job.Namespace, job.ID), job.Name !== job.ID && quiet(" ", job.Name)],
-      Namespace: (job) => job.Namespace,
-      Status: (job) => h("span", { title: job.Reason || null }, badge(job.Condition)),
-      Type: (job) => job.Type,
-      Activity: activity,
-      "#Priority": (job) => job.Priority,
-      Submitted: (job) => quiet(ago(job.SubmitTime)),
-    }, (job) => `${job.Namespace}/${job.ID}`),
+    draw: (rows) =>
+      table(
+        "Jobs",
+        rows,
+        {
+          Name: (job) => [jobLink(job.Namespace, job.ID), job.Name !== job.ID && quiet(" ", job.Name)],
+          Namespace: (job) => job.Namespace,
+          Status: (job) => h("span", { title: job.Reason || null }, badge(job.Condition)),
+          Type: (job) => job.Type,
+          Activity: activity,
+          "#Priority": (job) => job.Priority,
+          Submitted: (job) => quiet(ago(job.SubmitTime)),
+        },
+        (job) => `${job.Namespace}/${job.ID}`,
+      ),
   });
   return [
     heading("Jobs", { actions: view.access.SubmitsJobs && buttonLink("Run a job", "#/run") }),

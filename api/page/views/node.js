@@ -15,7 +15,12 @@ export function nodeView(view, id) {
     load: (signal) => Promise.all([get(path, {}, signal), get(`ui/${path}`, {}, signal)]),
     draw: ([node, usage]) => [
       heading(node.Name, { above: "Node", beside: badge(usage.Condition), actions: nodeActions(view, node) }),
-      h("div", { class: "card", "data-key": "facts" }, about(node), usage.Condition !== "down" && meters(usage)),
+      h(
+        "div",
+        { class: "card", "data-key": "facts" },
+        about(node),
+        usage.Condition !== "down" && meters(usage),
+      ),
       numaCard(node, usage),
       pairs("Host volumes", volumePaths(node)),
       pairs("Attributes", node.Attributes),
@@ -26,8 +31,12 @@ export function nodeView(view, id) {
 }
 
 const volumePaths = ({ HostVolumes }) =>
-  Object.fromEntries(Object.entries(HostVolumes ?? {})
-    .map(([name, { Path, ReadOnly }]) => [name, ReadOnly ? `${Path} (read-only)` : Path]));
+  Object.fromEntries(
+    Object.entries(HostVolumes ?? {}).map(([name, { Path, ReadOnly }]) => [
+      name,
+      ReadOnly ? `${Path} (read-only)` : Path,
+    ]),
+  );
 
 const about = (node) =>
   facts({
@@ -36,6 +45,8 @@ const about = (node) =>
     Datacenter: node.Datacenter,
     Pool: node.NodePool,
     Class: node.NodeClass,
-    Drivers: Object.keys(node.Drivers ?? {}).filter((name) => node.Drivers[name].Healthy).join(", "),
+    Drivers: Object.keys(node.Drivers ?? {})
+      .filter((name) => node.Drivers[name].Healthy)
+      .join(", "),
     Note: node.LastDrain?.Meta?.trouble || node.StatusDescription,
   });

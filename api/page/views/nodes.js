@@ -14,25 +14,34 @@ export function nodesView(view) {
     statuses: ["ready", "draining", "ineligible", "overdue", "initializing", "disconnected", "down"],
     hint: "Search by name, id, pool or class",
     nothing: ["No nodes yet. Start one with ", h("code", null, "corral client"), "."],
-    draw: (rows) => table("Nodes", rows, {
-      Name: (node) => nodeLink(node.ID, node.Name),
-      Status: (node) => badge(node.Condition),
-      Datacenter: (node) => node.Datacenter,
-      Pool: (node) => node.NodePool,
-      Class: (node) => node.NodeClass,
-      "#NUMA nodes": (node) => node.NUMANodes,
-      CPU: (node) => usage(node, "CPU", `${count(node.Total.Cores)} cores`),
-      Memory: (node) => usage(node, "MemoryMB", megabytes(node.Total.MemoryMB)),
-      "#Devices": ({ Used, Total }) =>
-        (Total.Devices ? `${Used.Devices} of ${Total.Devices}` : quiet("none")),
-    }, (node) => node.ID),
+    draw: (rows) =>
+      table(
+        "Nodes",
+        rows,
+        {
+          Name: (node) => nodeLink(node.ID, node.Name),
+          Status: (node) => badge(node.Condition),
+          Datacenter: (node) => node.Datacenter,
+          Pool: (node) => node.NodePool,
+          Class: (node) => node.NodeClass,
+          "#NUMA nodes": (node) => node.NUMANodes,
+          CPU: (node) => usage(node, "CPU", `${count(node.Total.Cores)} cores`),
+          Memory: (node) => usage(node, "MemoryMB", megabytes(node.Total.MemoryMB)),
+          "#Devices": ({ Used, Total }) =>
+            Total.Devices ? `${Used.Devices} of ${Total.Devices}` : quiet("none"),
+        },
+        (node) => node.ID,
+      ),
   });
-  return [h("div", { class: "apart" }, heading("Nodes"), controls), h("div", { class: "card" }, element)];
+  return [heading("Nodes"), h("div", { class: "card" }, controls, element)];
 }
 
 function usage({ Used, Total, Condition }, key, size) {
   if (Condition === "down") return quiet(`${size}, unavailable`);
-  return h("div", { class: "measured" },
+  return h(
+    "div",
+    { class: "measured" },
     usageBar(Used[key], Total[key]),
-    quiet(`${percent(Used[key], Total[key])} of ${size}`));
+    quiet(`${percent(Used[key], Total[key])} of ${size}`),
+  );
 }

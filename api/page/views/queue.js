@@ -18,15 +18,24 @@ const REASONS = {
   limit: "its team to be under its limit",
   "no-room": "a node that has room",
 };
-const RESOURCES = [["CPU", "CPU", megahertz], ["MemoryMB", "Memory", megabytes], ["GPUs", "GPUs", rough]];
+const RESOURCES = [
+  ["CPU", "CPU", megahertz],
+  ["MemoryMB", "Memory", megabytes],
+  ["GPUs", "GPUs", rough],
+];
 
 export function queueView(view) {
   if (!view.access.ReadsJobs) return [heading("Queue"), problem({ status: 403 })];
   const queue = live(view, {
     topics: ["Job", "Allocation", "Evaluation", "Node"],
     leastRestMs: REST_MS,
-    load: (signal) => Promise.all(["queue", "ui/running"].map((path) => get(path, { namespace: "*" }, signal))),
-    draw: ([report, running]) => [timelineCard(running, report.Entries), waitingCard(report), sharesCard(report.Teams)],
+    load: (signal) =>
+      Promise.all(["queue", "ui/running"].map((path) => get(path, { namespace: "*" }, signal))),
+    draw: ([report, running]) => [
+      timelineCard(running, report.Entries),
+      waitingCard(report),
+      sharesCard(report.Teams),
+    ],
   });
   const since = () => new Date(Date.now() - (USAGE_DAYS - 1) * 86_400_000).toISOString().slice(0, 10);
   const usage = live(view, {
@@ -39,56 +48,92 @@ export function queueView(view) {
 }
 
 const waitingCard = ({ Entries, WaitingJobs }) =>
-  card("Waiting", Entries.length === 0 ? empty("No job waits.") : [
-    table("Waiting", Entries.slice(0, MOST_ROWS), {
-      Job: (each) => jobLink(each.Namespace, each.JobID),
-      "#Place": (each) => count(each.Place),
-      Team: (each) => each.Namespace,
-      "#Allocations": (each) => count(each.Queued),
-      "Next asks for": (each) => amounts(each.Asks),
-      "Waits for": (each) => REASONS[each.Reason],
-      Since: (each) => quiet(ago(each.WaitingSince)),
-      Starts: ({ EstimatedStart, IsStartFirm }) =>
-        (EstimatedStart ? [!IsStartFirm && "perhaps ", soon(EstimatedStart)] : quiet("no telling")),
-    }, (each) => `${each.Namespace}/${each.JobID}`),
-    andMore(WaitingJobs - Math.min(MOST_ROWS, Entries.length)),
-  ]);
+  card(
+    "Waiting",
+    Entries.length === 0
+      ? empty("No job waits.")
+      : [
+          table(
+            "Waiting",
+            Entries.slice(0, MOST_ROWS),
+            {
+              Job: (each) => jobLink(each.Namespace, each.JobID),
+              "#Place": (each) => count(each.Place),
+              Team: (each) => each.Namespace,
+              "#Allocations": (each) => count(each.Queued),
+              "Next asks for": (each) => amounts(each.Asks),
+              "Waits for": (each) => REASONS[each.Reason],
+              Since: (each) => quiet(ago(each.WaitingSince)),
+              Starts: ({ EstimatedStart, IsStartFirm }) =>
+                EstimatedStart ? [!IsStartFirm && "perhaps ", soon(EstimatedStart)] : quiet("no telling"),
+            },
+            (each) => `${each.Namespace}/${each.JobID}`,
+          ),
+          andMore(WaitingJobs - Math.min(MOST_ROWS, Entries.length)),
+        ],
+  );
 
 function sharesCard(teams) {
   const shown = teams.toSorted((a, b) => b.Use - a.Use).slice(0, MOST_ROWS);
-  const isNamed = (key) => shown.some(({ Held, Share }) => Held[key] || Share.Guaranteed?.[key] || Share.Limit?.[key]);
-  const columns = RESOURCES.filter(([key]) => isNamed(key))
-    .map(([key, label, format]) => [`${label} held`, (team) => holding(team, key, format)]);
-  return card("Shares",
-    table("Shares", shown, {
-      Team: (team) => team.Namespace,
-      "#Weight": (team) => team.Share.Weight,
-      ...Object.fromEntries(columns),
-      "#Waiting jobs": (team) => count(team.WaitingJobs),
-    }, (team) => team.Namespace),
-    andMore(teams.length - MOST_ROWS));
+  const isNamed = (key) =>
+    shown.some(({ Held, Share }) => Held[key] || Share.Guaranteed?.[key] || Share.Limit?.[key]);
+  const columns = RESOURCES.filter(([key]) => isNamed(key)).map(([key, label, format]) => [
+    `${label} held`,
+    (team) => holding(team, key, format),
+  ]);
+  return card(
+    "Shares",
+    table(
+      "Shares",
+      shown,
+      {
+        Team: (team) => team.Namespace,
+        "#Weight": (team) => team.Share.Weight,
+        ...Object.fromEntries(columns),
+        "#Waiting jobs": (team) => count(team.WaitingJobs),
+      },
+      (team) => team.Namespace,
+    ),
+    andMore(teams.length - MOST_ROWS),
+  );
 }
 
 function holding({ Held, Share }, key, format) {
   const [guaranteed, limit] = [Share.Guaranteed?.[key], Share.Limit?.[key]];
-  const bounds = [guaranteed > 0 && `${format(guaranteed)} guaranteed`, limit >= 0 && `limit ${format(limit)}`]
-    .filter(Boolean);
+  const bounds = [
+    guaranteed > 0 && `${format(guaranteed)} guaranteed`,
+    limit >= 0 && `limit ${format(limit)}`,
+  ].filter(Boolean);
   return [
-    h("div", { class: "measured" },
-      format(Held[key]), (limit || guaranteed) > 0 && usageBar(Held[key], Math.max(Held[key], limit || guaranteed))),
+    h(
+      "div",
+      { class: "measured" },
+      format(Held[key]),
+      (limit || guaranteed) > 0 && usageBar(Held[key], Math.max(Held[key], limit || guaranteed)),
+    ),
     bounds.length > 0 && quiet(bounds.join(", ")),
   ];
 }
 
 const usageCard = (lines) =>
-  card(`Use in the last ${USAGE_DAYS} days`, lines.length === 0 ? empty("Nothing has run.") : [
-    table("Use", lines.toSorted((a, b) => b.CPUHours - a.CPUHours).slice(0, MOST_ROWS), {
-      Team: (each) => each.Namespace,
-      "#Allocations": (each) => count(each.Allocations),
-      "#CPU hours": (each) => rough(each.CPUHours),
-      "#GPU hours": (each) => rough(each.GPUHours),
-      "#Mean wait": (each) => duration(each.Waits && (1e9 * each.WaitedSeconds) / each.Waits),
-      "#Longest wait": (each) => duration(1e9 * each.LongestWaitSeconds),
-    }, (each) => each.Namespace),
-    andMore(lines.length - MOST_ROWS),
-  ]);
+  card(
+    `Use in the last ${USAGE_DAYS} days`,
+    lines.length === 0
+      ? empty("Nothing has run.")
+      : [
+          table(
+            "Use",
+            lines.toSorted((a, b) => b.CPUHours - a.CPUHours).slice(0, MOST_ROWS),
+            {
+              Team: (each) => each.Namespace,
+              "#Allocations": (each) => count(each.Allocations),
+              "#CPU hours": (each) => rough(each.CPUHours),
+              "#GPU hours": (each) => rough(each.GPUHours),
+              "#Mean wait": (each) => duration(each.Waits && (1e9 * each.WaitedSeconds) / each.Waits),
+              "#Longest wait": (each) => duration(1e9 * each.LongestWaitSeconds),
+            },
+            (each) => each.Namespace,
+          ),
+          andMore(lines.length - MOST_ROWS),
+        ],
+  );

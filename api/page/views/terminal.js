@@ -1,6 +1,6 @@
+import { confirm } from "../actions/confirm.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { confirm } from "../actions/confirm.js";
 import { allocLink, segment } from "../links.js";
 import { once, problem } from "../live.js";
 import { field, textInput } from "../parts/fields.js";
@@ -15,7 +15,10 @@ export function terminalView(view, id) {
 }
 
 function terminalCard(view, { ID, Name, NodeName, MayExec }) {
-  const task = choice("Task", MayExec.map((each) => [each, each]));
+  const task = choice(
+    "Task",
+    MayExec.map((each) => [each, each]),
+  );
   const command = textInput({ value: "/bin/sh", required: true, pattern: ".*\\S.*" });
   const screen = h("div", { class: "screen", hidden: true, role: "region", "aria-label": "Terminal" });
   const status = h("p", { class: "quiet", role: "status" });
@@ -29,28 +32,38 @@ function terminalCard(view, { ID, Name, NodeName, MayExec }) {
     const asked = { task: task.value, command: command.value.trim().split(/\s+/) };
     screen.hidden = false;
     screen.dataset.unsaved = "";
-    status.textContent = "Connected. Shift+Tab leaves the terminal, and leaving this view ends the command.";
+    status.textContent = "Shift+Tab leaves the terminal, and leaving this view ends the command.";
     attach(screen, ID, asked, signal).then((ending) => {
       if (signal.aborted) return;
       delete screen.dataset.unsaved;
       status.textContent = ending;
     });
-    return `Started ${asked.command[0]}.`;
+    return "";
   }
 
   function onsubmit(event) {
     event.preventDefault();
     confirm(view, {
       title: `Open a terminal in ${Name}?`,
-      effect: () => `This runs ${command.value} beside the task ${task.value} on ${NodeName}, with the task's ` +
+      effect: () =>
+        `This runs ${command.value} beside the task ${task.value} on ${NodeName}, with the task's ` +
         "files, secrets and user.",
       verb: "Open",
       run,
     });
   }
 
-  return h("div", { class: "card" },
-    h("form", { class: "controls fields", onsubmit },
-      field("Task", task), field("Command", command), h("button", { class: "primary" }, "Connect")),
-    screen, status);
+  return h(
+    "div",
+    { class: "card" },
+    h(
+      "form",
+      { class: "controls fields", onsubmit },
+      field("Task", task),
+      field("Command", command),
+      h("button", { class: "primary" }, "Connect"),
+    ),
+    screen,
+    status,
+  );
 }

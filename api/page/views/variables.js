@@ -18,14 +18,22 @@ export function variablesView(view) {
     pollMs: POLL_MS,
     hint: "The start of a path",
     nothing: "No variables.",
-    draw: (rows) => table("Variables", rows, {
-      Path: (each) => h("a", { href: placeOf("variables", each.Namespace, each.Path) }, each.Path),
-      Namespace: (each) => each.Namespace,
-      Changed: (each) => quiet(ago(each.ModifyTime)),
-    }, (each) => `${each.Namespace}/${each.Path}`),
+    draw: (rows) =>
+      table(
+        "Variables",
+        rows,
+        {
+          Path: (each) => h("a", { href: placeOf("variables", each.Namespace, each.Path) }, each.Path),
+          Namespace: (each) => each.Namespace,
+          Changed: (each) => quiet(ago(each.ModifyTime)),
+        },
+        (each) => `${each.Namespace}/${each.Path}`,
+      ),
   });
   return [
-    heading("Variables", { actions: view.access.WritesVariables && buttonLink("New variable", "#/variables/new") }),
+    heading("Variables", {
+      actions: view.access.WritesVariables && buttonLink("New variable", "#/variables/new"),
+    }),
     h("div", { class: "card" }, controls, element),
   ];
 }

@@ -19,33 +19,51 @@ export function volumesView(view) {
     ask: () => ({ type: "host", namespace: "*", per_page: PER_PAGE }),
     topics: TOPICS,
     nothing: ["No volumes yet. Make one with ", h("code", null, "corral volume create"), "."],
-    draw: (rows) => table("Volumes", rows, {
-      Name: (each) => h("a", { href: placeOf("volumes", each.Namespace, each.ID) }, each.Name),
-      Namespace: (each) => each.Namespace,
-      Status: (each) => badge(each.State),
-      Node: (each) => nodeOf(each, view.access),
-      Pool: (each) => each.NodePool,
-      Made: (each) => quiet(ago(each.CreateTime)),
-    }, (each) => each.ID),
+    draw: (rows) =>
+      table(
+        "Volumes",
+        rows,
+        {
+          Name: (each) => h("a", { href: placeOf("volumes", each.Namespace, each.ID) }, each.Name),
+          Namespace: (each) => each.Namespace,
+          Status: (each) => badge(each.State),
+          Node: (each) => nodeOf(each, view.access),
+          Pool: (each) => each.NodePool,
+          Made: (each) => quiet(ago(each.CreateTime)),
+        },
+        (each) => each.ID,
+      ),
   });
   return [
     heading("Volumes"),
-    h("div", { class: "card" }, element, quiet("Those that a node's settings declare are in that node's view.")),
+    h(
+      "div",
+      { class: "card" },
+      element,
+      quiet("Those that a node's settings declare are in that node's view."),
+    ),
   ];
 }
 
 export function volumeView(view, namespace, id) {
   const draw = (volume) => [
     heading(volume.Name, { above: ["Volume in ", namespace], beside: badge(volume.State) }),
-    h("div", { class: "card", "data-key": "facts" }, facts({
-      ID: h("code", null, volume.ID),
-      Node: nodeOf(volume, view.access),
-      Path: volume.HostPath && h("code", null, volume.HostPath),
-      Plugin: volume.PluginID,
-      Access: volume.RequestedCapabilities?.map((each) => each.AccessMode).join(", "),
-      Made: ago(volume.CreateTime),
-    })),
-    card("Used by", volume.Allocations ? users(volume.Allocations) : empty("No allocation that you may see.")),
+    h(
+      "div",
+      { class: "card", "data-key": "facts" },
+      facts({
+        ID: h("code", null, volume.ID),
+        Node: nodeOf(volume, view.access),
+        Path: volume.HostPath && h("code", null, volume.HostPath),
+        Plugin: volume.PluginID,
+        Access: volume.RequestedCapabilities?.map((each) => each.AccessMode).join(", "),
+        Made: ago(volume.CreateTime),
+      }),
+    ),
+    card(
+      "Used by",
+      volume.Allocations ? users(volume.Allocations) : empty("No allocation that you may see."),
+    ),
     pairs("Parameters", volume.Parameters),
   ];
   const load = (signal) => get(`volume/host/${segment(id)}`, { namespace }, signal);
@@ -53,11 +71,16 @@ export function volumeView(view, namespace, id) {
 }
 
 const users = (allocs) => [
-  table("Used by", allocs.slice(0, PER_PAGE), {
-    Allocation: (each) => allocLink(each.ID, each.Name),
-    Job: (each) => jobLink(each.Namespace, each.JobID),
-    Node: (each) => each.NodeName,
-    Placed: (each) => quiet(ago(each.CreateTime)),
-  }, (each) => each.ID),
+  table(
+    "Used by",
+    allocs.slice(0, PER_PAGE),
+    {
+      Allocation: (each) => allocLink(each.ID, each.Name),
+      Job: (each) => jobLink(each.Namespace, each.JobID),
+      Node: (each) => each.NodeName,
+      Placed: (each) => quiet(ago(each.CreateTime)),
+    },
+    (each) => each.ID,
+  ),
   andMore(allocs.length - PER_PAGE),
 ];

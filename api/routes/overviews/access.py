@@ -23,7 +23,9 @@ _OF_A_VARIABLE = "list", "read", "write", "destroy"
 async def access(call: Call) -> web.Response:
     """Says what the caller may do in some namespace. `Rights` changes whenever any of its rights do."""
     rights = call.rights
-    given = repr((rights.is_management, rights.unix_user, rights.grants))
+    # Sorted, so that servers behind one name agree on it.
+    grants = sorted((each.scope, each.name, each.path, sorted(each.capabilities)) for each in rights.grants)
+    given = repr((rights.is_management, rights.unix_user, grants))
     return json_reply(
         {
             "ACLEnabled": call.access.acl,
@@ -47,6 +49,11 @@ async def access_to_variable(call: Call) -> web.Response:
     """Lists what the caller may do with the variable at `?path`, whether or not there is one."""
     key = call.namespace, call.text("path")
     return json_reply([each for each in _OF_A_VARIABLE if call.rights.allows_variable(key, each)])
+
+
+async def namespaces_to_submit_in(call: Call) -> web.Response:
+    names = call.server.state.namespaces
+    return json_reply([each for each in names if call.rights.allows("namespace", "submit-job", name=each)])
 
 
 def capabilities_on(call: Call, job: Job) -> list[str]:

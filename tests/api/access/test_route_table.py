@@ -49,7 +49,7 @@ TABLE = {
     KNOWN: """
         GET namespaces node/pools vars acl/token/self acl/policies acl/policy/self ui/access ui/cluster
         GET acl/roles
-        GET ui/access/variable
+        GET ui/access/variable ui/access/submit
         PUT search search/fuzzy""",
     CLIENTS: "PUT acl/token/onetime",
     "joiner": """

@@ -226,6 +226,44 @@ async def test_logs_are_suggested_from_the_newest_failing_then_running_then_any(
         assert (await health())[1] == 0
 
 
+async def test_an_index_is_judged_by_its_last_attempt_also_once_its_job_is_stopped(api):
+    node = await api.add_node(memory_mb=1000)
+    later = {"Attempts": 1, "Interval": 10**13, "Unlimited": False, "Delay": 10**12}
+    task = {"Resources": {"MemoryMB": 500}}
+    await api.run_job(Type="batch", count=5, group={"ReschedulePolicy": later}, task=task)
+
+    async def conditions():
+        answer = await api.get("ui/job/web/indexes")
+        names = {letter: name for name, letter in answer["Letters"].items()}
+        return [names[each] for each in answer["Groups"][0]["Indexes"]]
+
+    assert await conditions() == ["running", "running", "waiting", "waiting", "waiting"]
+    second, first = await api.ids("ui/job/web/allocations")
+    await api.report(node, first, "complete")
+    await api.report(node, second, "failed")
+    await eventually(lambda: len(api.server.state.allocs) == 4)
+    assert await conditions() == ["succeeded", "retrying", "running", "running", "waiting"]
+
+    await api.settled((await api.call("DELETE", "job/web")).json["EvalID"])
+    assert await conditions() == ["succeeded", "failed", "skipped", "skipped", "skipped"]
+
+
+async def test_of_an_indexs_failed_attempts_only_the_last_counts_and_none_once_it_has_succeeded(api):
+    node = await api.add_node()
+    at_once = {"Attempts": 2, "Interval": 10**12, "Unlimited": False, "Delay": 0}
+    await api.run_job(Type="batch", count=2, group={"ReschedulePolicy": at_once})
+    failures = []
+    for status, allocs in ("failed", 3), ("failed", 4), ("complete", 4):
+        [alloc_id] = await api.ids("ui/job/web/allocations?search=%5B0%5D")
+        await api.report(node, alloc_id, status)
+        await eventually(lambda allocs=allocs: len(api.server.state.allocs) == allocs)
+        failures.append((await api.get("ui/job/web/health"))["Failed"])
+
+    assert failures == [1, 1, 0]
+    assert (await api.get("job/web/summary"))["Condition"] != "failing"
+    assert len(await api.get("ui/job/web/allocations?all=true")) == 4
+
+
 async def test_a_brief_stream_names_each_topic_of_a_write_once(api):
     await api.add_node()
     index = (await api.run_job(count=20))["ModifyIndex"]

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from urllib.parse import urlencode
 
 import pytest
 from aiohttp import web
@@ -10,6 +11,7 @@ from playwright.async_api import expect
 
 from support.browser import needs_chromium, open_tab
 from support.page_site import ONE_TRY, QUICKLY_HEALTHY, YEARLY
+from support.provider import running_provider
 
 pytestmark = [needs_chromium, pytest.mark.asyncio(loop_scope="module")]
 
@@ -70,8 +72,10 @@ async def test_only_what_the_token_allows_is_offered(team):
 
 
 async def test_a_job_is_written_planned_run_and_edited(team):
-    async with team.tab("jobs", expected_errors=["400", "409"]) as tab:
+    only_read = 'namespace "default" { policy = "read" }'
+    async with team.tab("jobs", more=only_read, expected_errors=["400", "409"]) as tab:
         await tab.link("Run a job").click()
+        await expect(tab.main.get_by_role("option")).to_have_text([team.name])
         await tab.field("Job file").fill(JOB_FILE)
         await tab.button("Plan").click()
         await expect(tab.main.locator(".notice.bad")).to_contain_text("word")
@@ -355,3 +359,43 @@ async def test_a_page_of_another_origin_causes_no_write_even_with_a_token(team):
 
     assert outcomes == ["refused", "refused"]
     assert await running_alloc(team) == alloc_id
+
+
+async def test_a_one_time_token_signs_in_once_and_leaves_the_address(team):
+    await team.run("web", count=0)
+    ott = (await team.root.put("acl/token/onetime", None))["OneTimeToken"]["OneTimeSecretID"]
+    link = f"{team.root.url}/ui/jobs/web@{team.name}?ott={ott}"
+    async with open_tab(team.browser, team.root.url) as tab:
+        await tab.page.goto(link)
+        await expect(tab.status).to_have_text("stopped")
+        assert tab.page.url == f"{team.root.url}/ui/#/jobs/{team.name}/web"
+
+    async with open_tab(team.browser, team.root.url, expected_errors=["403"]) as tab:
+        await tab.page.goto(link)
+        await expect(tab.page.get_by_role("alert")).to_contain_text("one-time token has been used")
+
+
+async def test_single_sign_on_returns_to_the_view_but_only_in_the_tab_that_began_it(team):
+    await team.run("web", count=0)
+    await team.allow('policy = "read"')
+    root, callback = team.root, f"{team.root.url}/ui/settings/tokens"
+    async with (
+        running_provider() as provider,
+        open_tab(team.browser, root.url, other_origins=[provider.url]) as tab,
+    ):
+        await root.put("acl/auth-method", provider.oidc_method(AllowedRedirectURIs=[callback]))
+        await root.put("acl/binding-rule", {"AuthMethod": "sso", "BindType": "policy", "BindName": team.name})
+        provider.overrides["authorization"] = lambda: web.Response(text="Who are you?")
+        await tab.go(f"jobs/{team.name}/web")
+        await tab.button("Sign in with sso").click()
+        await tab.page.wait_for_url(lambda url: url.startswith(f"{provider.url}/authorization?"))
+        approved = f"{callback}?{urlencode(provider.approve(tab.page.url))}"
+
+        async with open_tab(team.browser, root.url) as stranger:
+            await stranger.page.goto(approved)
+            await expect(stranger.field("Token's secret")).to_be_visible()
+            assert stranger.asked_for("acl/oidc") == []
+
+        await tab.page.goto(approved)
+        await expect(tab.status).to_have_text("stopped")
+        assert tab.page.url == f"{root.url}/ui/#/jobs/{team.name}/web"

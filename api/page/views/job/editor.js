@@ -12,15 +12,28 @@ import { button, choice, heading, notice } from "../../parts/widgets.js";
 
 // What the servers add to a job, and nobody edits.
 const STAMPS = [
-  "Status", "StatusDescription", "Outcome", "Awaited", "Stable", "Version", "VersionTag", "Rollback", "SubmitTime",
-  "Submitter", "CreateIndex", "ModifyIndex", "JobModifyIndex", "NomadTokenID", "NeedsNewVersion",
+  "Status",
+  "StatusDescription",
+  "Outcome",
+  "Awaited",
+  "Stable",
+  "Version",
+  "VersionTag",
+  "Rollback",
+  "SubmitTime",
+  "Submitter",
+  "CreateIndex",
+  "ModifyIndex",
+  "JobModifyIndex",
+  "NomadTokenID",
+  "NeedsNewVersion",
 ];
 
 export function newJobView(view) {
   if (!view.access.SubmitsJobs) return [heading("Run a job"), problem({ status: 403 })];
   const { element } = once(view, {
-    load: (signal) => get("namespaces", {}, signal),
-    draw: (namespaces) => editor(view, { namespaces: namespaces.map((each) => each.Name) }),
+    load: (signal) => get("ui/access/submit", {}, signal),
+    draw: (namespaces) => editor(view, { namespaces }),
   });
   return [heading("Run a job"), element];
 }
@@ -36,7 +49,8 @@ export function editView(view, namespace, id) {
 
   return [
     heading(`Edit ${id}`, { above: ["Job ", jobLink(namespace, id), " in ", namespace] }),
-    view.access.SubmitsJobs ? once(view, { load, draw: (opened) => editor(view, opened) }).element
+    view.access.SubmitsJobs
+      ? once(view, { load, draw: (opened) => editor(view, opened) }).element
       : problem({ status: 403 }),
   ];
 }
@@ -48,16 +62,25 @@ function asJson(job) {
 
 /** Writes the values of `-var` as a file of variables would have them. */
 function variablesOf({ Variables, VariableFlags }) {
-  const literal = (value) => (/^[[{]/.test(value) ? value : JSON.stringify(value).replace(/([$%])\{/g, "$1$1{"));
+  const literal = (value) =>
+    /^[[{]/.test(value) ? value : JSON.stringify(value).replace(/([$%])\{/g, "$1$1{");
   const flags = Object.entries(VariableFlags ?? {}).map(([name, value]) => `${name} = ${literal(value)}`);
   return [Variables, ...flags].filter(Boolean).join("\n");
 }
 
 /** `job` is the one that is edited. For a new one there are `namespaces` to choose from. */
 function editor(view, { job: opened, namespaces = [opened.Namespace], source = "", variables = "" }) {
-  const text = textArea(source, 22, { required: true, wrap: "off", placeholder: "A job file, in HCL or JSON" });
+  const text = textArea(source, 22, {
+    required: true,
+    wrap: "off",
+    placeholder: "A job file, in HCL or JSON",
+  });
   const values = textArea(variables, 3, { wrap: "off", placeholder: 'name = "value"' });
-  const namespace = choice("Namespace", namespaces.map((each) => [each, each]), "default");
+  const namespace = choice(
+    "Namespace",
+    namespaces.map((each) => [each, each]),
+    "default",
+  );
   const outcome = h("div", { class: "stack", "aria-live": "polite" });
   let edits = 0;
 
@@ -85,17 +108,28 @@ function editor(view, { job: opened, namespaces = [opened.Namespace], source = "
     const answer = await sendTo(job, "/plan", { Job: job, Diff: true });
     const isOvertaken = opened?.ID === job.ID && opened.JobModifyIndex !== answer.JobModifyIndex;
     return [
-      isOvertaken && notice("warn", "overtaken",
-        "The job has changed since you opened it here. To run this undoes that change, as the plan shows."),
-      planCard(job, answer, button("Run", () => confirm(view, running(job, file, answer)), "primary")),
+      isOvertaken &&
+        notice(
+          "warn",
+          "overtaken",
+          "The job has changed since you opened it here. To run this undoes that change, as the plan shows.",
+        ),
+      planCard(
+        job,
+        answer,
+        button("Run", () => confirm(view, running(job, file, answer)), "primary"),
+      ),
     ];
   }
 
-  const form = h("form", { class: "card", onsubmit, oninput },
+  const form = h(
+    "form",
+    { class: "card", onsubmit, oninput },
     !opened && field("Namespace, unless the file names one", namespace),
     field("Job file", text),
     field("Values of its variables", values),
-    h("div", { class: "controls" }, h("button", { class: "primary" }, "Plan")));
+    h("div", { class: "controls" }, h("button", { class: "primary" }, "Plan")),
+  );
   return [form, outcome];
 }
 

@@ -12,11 +12,12 @@ import { badge, heading, notice, quiet } from "../../parts/widgets.js";
 
 export function historyView(view, namespace, id) {
   const path = `job/${segment(id)}`;
-  const load = (signal) => Promise.all([
-    get(`${path}/versions`, { namespace, diffs: true }, signal),
-    get(`${path}/deployments`, { namespace }, signal),
-    get(`ui/${path}/health`, { namespace }, signal),
-  ]);
+  const load = (signal) =>
+    Promise.all([
+      get(`${path}/versions`, { namespace, diffs: true }, signal),
+      get(`${path}/deployments`, { namespace }, signal),
+      get(`ui/${path}/health`, { namespace }, signal),
+    ]);
 
   function draw([{ Versions, Diffs }, deployments, { May }]) {
     const [current] = Versions;
@@ -24,20 +25,47 @@ export function historyView(view, namespace, id) {
       const title = `Version ${version.Version}`;
       const own = deployments.filter((each) => each.JobVersion === version.Version);
       const undoing = Versions.find((each) => each.Rollback?.FromVersion === version.Version);
-      return h("section", { class: "card", "aria-label": title, "data-key": title },
-        h("div", { class: "heading" },
+      return h(
+        "section",
+        { class: "card", "aria-label": title, "data-key": title },
+        h(
+          "div",
+          { class: "heading" },
           h("h2", null, title),
           h("span", null, marks(version, current, undoing).map(badge)),
-          quiet(ago(version.SubmitTime), version.Submitter && !version.Rollback && ` by ${version.Submitter}`),
-          h("div", { class: "controls actions" }, version !== current && revertButton(view, current, version, May))),
-        version.VersionTag && h("p", null, "Tagged ", h("strong", null, version.VersionTag.Name), " ",
-          quiet(version.VersionTag.Description)),
-        version.Rollback && h("p", null,
-          `A copy of version ${version.Rollback.ToVersion}, made when version ${version.Rollback.FromVersion} failed.`),
-        undoing && notice("bad", "cause", undoing.Rollback.Cause),
-        own.map((each) => h("p", null, "Deployment ", deploymentBadge(each), " ", quiet(each.StatusDescription))),
-        Diffs?.[place] ? diffList(Diffs[place])
-          : quiet(version.Version ? "The oldest version that is kept." : "The first version."));
+          quiet(
+            ago(version.SubmitTime),
+            version.Submitter && !version.Rollback && ` by ${version.Submitter}`,
+          ),
+          h(
+            "div",
+            { class: "controls actions" },
+            version !== current && revertButton(view, current, version, May),
+          ),
+        ),
+        version.VersionTag &&
+          h(
+            "p",
+            null,
+            "Tagged ",
+            h("strong", null, version.VersionTag.Name),
+            " ",
+            quiet(version.VersionTag.Description),
+          ),
+        version.Rollback &&
+          h(
+            "p",
+            null,
+            `A copy of version ${version.Rollback.ToVersion}, made when version ${version.Rollback.FromVersion} failed.`,
+          ),
+        undoing && !own.length && notice("bad", "cause", undoing.Rollback.Cause),
+        own.map((each) =>
+          h("p", null, "Deployment ", deploymentBadge(each), " ", quiet(each.StatusDescription)),
+        ),
+        Diffs?.[place]
+          ? diffList(Diffs[place])
+          : quiet(version.Version ? "The oldest version that is kept." : "The first version."),
+      );
     });
   }
 
@@ -48,5 +76,9 @@ export function historyView(view, namespace, id) {
 }
 
 const marks = (version, current, undoing) =>
-  [version === current && "current", version.Stable && "stable", version.Stop && "stopped", undoing && "rolled-back"]
-    .filter(Boolean);
+  [
+    version === current && "current",
+    version.Stable && "stable",
+    version.Stop && "stopped",
+    undoing && "rolled-back",
+  ].filter(Boolean);

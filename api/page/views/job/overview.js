@@ -31,9 +31,16 @@ export function jobView(view, namespace, id) {
 
   async function load(signal) {
     const read = (part) => get(part, { namespace }, signal);
-    const [job, summary, deployment, health] =
-      await Promise.all([path, `${path}/summary`, `${path}/deployment`, `ui/${path}/health`].map(read));
-    return { job, summary, deployment, health, indexes: hasIndexes(job) && await read(`ui/${path}/indexes`) };
+    const [job, summary, deployment, health] = await Promise.all(
+      [path, `${path}/summary`, `${path}/deployment`, `ui/${path}/health`].map(read),
+    );
+    return {
+      job,
+      summary,
+      deployment,
+      health,
+      indexes: hasIndexes(job) && (await read(`ui/${path}/indexes`)),
+    };
   }
 
   function dropParts() {
@@ -54,11 +61,16 @@ export function jobView(view, namespace, id) {
     parts.update(data);
     const isFailing = health.Failing.length > 0 && ["failing", "failed"].includes(summary.Condition);
     return [
-      heading(id, { above: ["Job in ", namespace], beside: badge(summary.Condition), actions: jobActions(view, data) }),
+      heading(id, {
+        above: ["Job in ", namespace],
+        beside: badge(summary.Condition),
+        actions: jobActions(view, data),
+      }),
       reasonNotice(summary),
       summary.Rollback && rollbackNotice(job, summary.Rollback),
       h("div", { class: "card", "data-key": "facts" }, about(job)),
       job.NeedsNewVersion?.length > 0 && newVersionCard(job.NeedsNewVersion),
+      data.indexes && indexesCard(data.indexes, parts.showIndex),
       isFailing && failuresCard(health),
     ];
   }
@@ -71,7 +83,8 @@ function ofParent(view, first) {
   const top = h("div", { class: "stack" });
   return {
     elements: [top, launchesCard(view, first)],
-    update: ({ job, summary }) => patch(top, job.Periodic && scheduleCard(job, summary), pairs("Meta", job.Meta)),
+    update: ({ job, summary }) =>
+      patch(top, job.Periodic && scheduleCard(job, summary), pairs("Meta", job.Meta)),
   };
 }
 
@@ -102,25 +115,38 @@ function ofWork(view, first) {
     }
     logs.advise(health);
     // One that has gone well says nothing of how the job is now. The history has it.
-    const isOfNote = deployment?.JobVersion === job.Version && !["successful", "cancelled"].includes(deployment.Status);
-    patch(progress,
-      indexes ? indexesCard(indexes, showIndex) : h("div", { class: "columns" },
-        groupsCard(job, summary),
-        isOfNote && deploymentCard(deployment, deploymentActions(view, job, deployment, health.May))),
-      pairs("Meta", job.Meta));
+    const isOfNote =
+      deployment?.JobVersion === job.Version && !["successful", "cancelled"].includes(deployment.Status);
+    patch(
+      progress,
+      !indexes &&
+        h(
+          "div",
+          { class: "columns" },
+          groupsCard(job, summary),
+          isOfNote && deploymentCard(deployment, deploymentActions(view, job, deployment, health.May)),
+        ),
+      pairs("Meta", job.Meta),
+    );
   }
 
-  return { elements: [explanation.element, progress, logs.element, allocations.element], update };
+  return { elements: [explanation.element, progress, logs.element, allocations.element], update, showIndex };
 }
 
 /** A rollback has a notice of its own, which stays whatever the condition. */
 const reasonNotice = ({ Condition, Reason }) =>
-  Reason !== "" && !["rolled-back", "deploying"].includes(Condition) && notice(toneOf(Condition), "reason", Reason);
+  Reason !== "" &&
+  !["rolled-back", "deploying"].includes(Condition) &&
+  notice(toneOf(Condition), "reason", Reason);
 
 const rollbackNotice = (job, { FromVersion, ToVersion, Cause }) =>
-  notice("warn", "rollback",
-    h("strong", null, `Version ${FromVersion} failed, and was rolled back to version ${ToVersion}.`), ` ${Cause} `,
-    h("a", { href: placeOf("jobs", job.Namespace, job.ID, "history") }, "See what it changed"));
+  notice(
+    "warn",
+    "rollback",
+    h("strong", null, `Version ${FromVersion} failed, and was rolled back to version ${ToVersion}.`),
+    ` ${Cause} `,
+    h("a", { href: placeOf("jobs", job.Namespace, job.ID, "history") }, "See what it changed"),
+  );
 
 const about = (job) =>
   facts({
@@ -136,11 +162,21 @@ const about = (job) =>
 
 function newVersionCard(reasons) {
   const title = "Needs a new version";
-  return h("section", { class: "card alarm bad", "aria-label": title, "data-key": title },
+  return h(
+    "section",
+    { class: "card alarm bad", "aria-label": title, "data-key": title },
     h("h2", null, title),
-    h("p", { class: "reason" },
-      "This version does not run as written, and would be refused if it were submitted."),
-    h("ul", null, reasons.map((reason) => h("li", { class: "cause" }, reason))));
+    h(
+      "p",
+      { class: "reason" },
+      "This version does not run as written, and would be refused if it were submitted.",
+    ),
+    h(
+      "ul",
+      null,
+      reasons.map((reason) => h("li", { class: "cause" }, reason)),
+    ),
+  );
 }
 
 function groupsCard({ TaskGroups }, { Summary }) {
@@ -148,11 +184,14 @@ function groupsCard({ TaskGroups }, { Summary }) {
     const amount = Summary[group.Name]?.[stage];
     return amount ? count(amount) : h("span", { class: "quiet zero" }, 0);
   };
-  return card("Groups",
+  const stages = STAGES.filter((stage) => !["Lost", "Unknown"].includes(stage) || inStage(Summary, stage));
+  return card(
+    "Groups",
     table("Groups", TaskGroups.slice(0, MOST_GROUPS), {
       Group: (group) => group.Name,
       "#Count": (group) => count(group.Count),
-      ...Object.fromEntries(STAGES.map((stage) => [`#${stage}`, inGroup(stage)])),
+      ...Object.fromEntries(stages.map((stage) => [`#${stage}`, inGroup(stage)])),
     }),
-    andMore(TaskGroups.length - MOST_GROUPS));
+    andMore(TaskGroups.length - MOST_GROUPS),
+  );
 }
