@@ -3,25 +3,18 @@
 import { h } from "../dom.js";
 import { ago, count, plural } from "../format.js";
 import { allocLink } from "../links.js";
-import { badge, quiet, table } from "./widgets.js";
+import { alarm, badge, quiet, table } from "./widgets.js";
 
 export function failuresCard({ Restarting, Failed, Failing }) {
   const more = Restarting + Failed - Failing.length;
   const title = "Failing tasks";
-  return h(
-    "section",
-    { class: "card alarm bad", "aria-label": title, "data-key": title },
-    h("h2", null, title),
-    h(
-      "p",
-      { class: "reason" },
-      [
-        Restarting && `${plural(Restarting, "allocation")} needed a restart.`,
-        Failed && `${plural(Failed, "allocation")} ${Failed === 1 ? "has" : "have"} failed.`,
-      ]
-        .filter(Boolean)
-        .join(" "),
-    ),
+  const gist = [
+    Restarting && `${plural(Restarting, "allocation")} needed a restart.`,
+    Failed && `${plural(Failed, "allocation")} ${Failed === 1 ? "has" : "have"} failed.`,
+  ];
+  return alarm(
+    title,
+    gist.filter(Boolean).join(" "),
     table(
       title,
       Failing,

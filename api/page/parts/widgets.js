@@ -69,6 +69,16 @@ export function heading(title, { above, beside, actions } = {}) {
 export const card = (title, ...content) =>
   h("section", { class: "card", "aria-label": title, "data-key": title }, h("h2", null, title), content);
 
+/** A card for what is wrong, with the gist first. */
+export const alarm = (title, gist, ...content) =>
+  h(
+    "section",
+    { class: "card alarm bad", "aria-label": title, "data-key": title },
+    h("h2", null, title),
+    h("p", { class: "reason" }, gist),
+    content,
+  );
+
 /** From an object of labels and values. Those with no value are left out. */
 export const facts = (values, kind = "facts") =>
   h(

@@ -36,6 +36,9 @@ async def test_the_page_is_served_under_a_strict_policy_and_nothing_else_is(api)
 
     assert (page.url.path, page.content_type) == ("/ui/", "text/html")
     assert (await get("/ui")).url.path == "/ui/"
+    assert (
+        await get("/?ott=secret")
+    ).url.path_qs == "/ui/?ott=secret"  # as `nomad ui -authenticate` opens it
     assert policy.startswith("default-src 'none'")
     assert "unsafe" not in policy
     assert (await get("/ui/", **{"If-None-Match": page.headers["ETag"]})).status == 304

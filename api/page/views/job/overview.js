@@ -13,7 +13,18 @@ import { indexesCard } from "../../parts/indexes.js";
 import { jobLogsCard } from "../../parts/job-logs.js";
 import { STAGES, inStage } from "../../parts/job-summary.js";
 import { launchesCard, scheduleCard } from "../../parts/launches.js";
-import { andMore, badge, card, facts, heading, notice, pairs, table, toneOf } from "../../parts/widgets.js";
+import {
+  alarm,
+  andMore,
+  badge,
+  card,
+  facts,
+  heading,
+  notice,
+  pairs,
+  table,
+  toneOf,
+} from "../../parts/widgets.js";
 
 const TOPICS = ["Job", "Allocation", "Evaluation", "Deployment", "Node"];
 const MOST_GROUPS = 50;
@@ -160,24 +171,16 @@ const about = (job) =>
     Parent: job.ParentID && jobLink(job.Namespace, job.ParentID),
   });
 
-function newVersionCard(reasons) {
-  const title = "Needs a new version";
-  return h(
-    "section",
-    { class: "card alarm bad", "aria-label": title, "data-key": title },
-    h("h2", null, title),
-    h(
-      "p",
-      { class: "reason" },
-      "This version does not run as written, and would be refused if it were submitted.",
-    ),
+const newVersionCard = (reasons) =>
+  alarm(
+    "Needs a new version",
+    "This version does not run as written, and would be refused if it were submitted.",
     h(
       "ul",
       null,
       reasons.map((reason) => h("li", { class: "cause" }, reason)),
     ),
   );
-}
 
 function groupsCard({ TaskGroups }, { Summary }) {
   const inGroup = (stage) => (group) => {
