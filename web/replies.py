@@ -42,6 +42,10 @@ def text_reply(status: int, text: str, headers: Mapping[str, str] | None = None)
     return web.Response(status=status, body=body, headers=headers, content_type="text/plain", charset="utf-8")
 
 
+def status_of(error: HttpError | Refused) -> int:
+    return error.status if isinstance(error, HttpError) else _STATUS[error.kind]
+
+
 def error_reply(request: web.BaseRequest, error: HttpError | Refused) -> web.Response:
     """Turns a refusal into its status code and message."""
     if isinstance(error, HttpError):

@@ -27,7 +27,7 @@ class Auditor:
         else:
             call.has_audit_line = True
         now_ns = self._server.clock.time_ns()
-        entry = entry_of(request, call, status, now_ns)
+        entry = entry_of(self._server.state, request, call, status, now_ns)
         self._log.write(entry, now_ns / SECOND, is_stranger=status >= 400 and "Caller" not in entry)
 
     def _is_on(self) -> bool:

@@ -4,6 +4,7 @@ A line is made only of parts that are named here. So no token, body, variable's 
 can reach it, whatever a later route is sent.
 """
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -17,12 +18,14 @@ from corral.fsm.records.base import SECOND, Record, wire_name
 from corral.fsm.records.job import Job
 from corral.fsm.records.secret import digest_of
 from corral.fsm.records.variable import Lock
+from corral.fsm.store.state import State
 from corral.jobspec.decoding import Json
 from corral.web.headers import FORWARDED_HEADER, REHEARSAL_HEADER, REPEATED_REHEARSAL
 
 FORBIDDEN, UNANSWERED = 403, 499
 MAX_TEXT_CHARS = 500
 
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _PUTS_THAT_READ = ("/v1/search", "/v1/jobs/parse", "/v1/validate/job", "/v1/acl/oidc/auth-url")
 _PRIVATE_READS = ("/v1/var/", "/v1/operator/snapshot", "/v1/acl/token/", "/v1/client/fs/")
 _GETS_THAT_ACT = ("/exec", "/action", "/gc")
@@ -56,6 +59,8 @@ def is_audited(call: Call, route_path: str, status: int) -> bool:
         return True
     if call.request.headers.get(REHEARSAL_HEADER) == REPEATED_REHEARSAL:
         return False
+    if call.is_rehearsal and not call.permission.takes_token:  # which anyone can send, and no node acts on
+        return False
     if call.request.method != "GET":
         if any((type(each), status) in _ROUTINE_OF_LOCKS for each in call.subjects):
             return False
@@ -68,7 +73,7 @@ def is_audited(call: Call, route_path: str, status: int) -> bool:
     return route_path.endswith(_GETS_THAT_ACT) or (is_private and not is_a_template)
 
 
-def entry_of(request: web.BaseRequest, call: Call | None, status: int, now_ns: int) -> Json:
+def entry_of(state: State, request: web.BaseRequest, call: Call | None, status: int, now_ns: int) -> Json:
     """Describes a request. It has no `call` if it was refused before its route was known."""
     entry = {
         "Time": datetime.fromtimestamp(now_ns / SECOND, UTC),
@@ -77,12 +82,12 @@ def entry_of(request: web.BaseRequest, call: Call | None, status: int, now_ns: i
         "ForwardedFor": _text(request.headers.get(FORWARDED_HEADER, "")),
         "ThroughNode": REHEARSAL_HEADER in request.headers,
         "Method": request.method,
-        "Path": _text(_path(request, call)),
+        "Path": _text(request.path if call else "/".join(request.path.split("/")[:3])),
         "Query": {name: _text(request.query[name]) for name in _PARAMETERS if name in request.query},
-        "Objects": call and [dict(_names_in(each)) for each in call.subjects],
+        "Objects": call and _objects(call),
         "Status": status,
     }
-    return {name: value for name, value in entry.items() if value}
+    return {name: _without_secrets(state, value) for name, value in entry.items() if value}
 
 
 def _caller(call: Call) -> Json | None:
@@ -98,12 +103,24 @@ def _caller(call: Call) -> Json | None:
     return {"NodeID": rights.node_id} if rights.node_id else None
 
 
-def _path(request: web.BaseRequest, call: Call | None) -> str:
-    """Leaves out an id that is a token's secret, which is easily pasted in place of its accessor."""
-    if call is None:
-        return "/".join(request.path.split("/")[:3])
-    is_secret = call.id and call.server.state.token_with(digest_of(call.id))
-    return request.path.replace(call.id, "(a secret)") if is_secret else request.path
+def _objects(call: Call) -> list[Json]:
+    """Names what a request is about. An allocation gets its job, as its id alone is soon forgotten."""
+    objects = [dict(_names_in(each)) for each in call.subjects]
+    if (alloc := call.server.state.allocs.get(call.id)) is None:
+        return objects
+    own = {"Namespace": alloc.job.namespace, "JobID": _text(alloc.job.id), "ID": alloc.id}
+    return [own | each for each in objects or [{}]]
+
+
+def _without_secrets(state: State, value: object) -> object:
+    """Hides each token's secret, which is easily pasted in place of its accessor or of another id."""
+    if isinstance(value, str):
+        return _UUID.sub(
+            lambda found: "(a secret)" if state.token_with(digest_of(found[0])) else found[0], value
+        )
+    if isinstance(value, dict):
+        return {name: _without_secrets(state, each) for name, each in value.items()}
+    return [_without_secrets(state, each) for each in value] if isinstance(value, list | tuple) else value
 
 
 def _names_in(subject: msgspec.Struct) -> Iterator[tuple[str, object]]:

@@ -2,8 +2,8 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlencode
 
 import aiohttp
@@ -11,6 +11,7 @@ from aiohttp import web
 
 from corral.api.access.identity import denied
 from corral.api.access.rights import Rights
+from corral.api.audit.entries import UNANSWERED
 from corral.api.call import Call, Permission
 from corral.api.reads import NotFound, Reading
 from corral.api.routes.client import found, reachable
@@ -33,7 +34,7 @@ from corral.web.exec_socket import (
     until_one_ends,
 )
 from corral.web.relay import NodeLink, describe_node
-from corral.web.replies import HttpError
+from corral.web.replies import HttpError, status_of
 
 log = logging.getLogger(__name__)
 
@@ -120,15 +121,10 @@ async def _run(call: Call, alloc_id: str, command: Callable[[Allocation, Task], 
         return alloc, reachable(state, alloc.node_id)
 
     caller = ExecSocket(call)
-    async with caller.closing():
+    async with caller.closing(), _auditing_failure(call):
         call.handshake_secret = await caller.handshake()
-        try:
-            call.authorize()
-            alloc, node = await found(call, find)
-        except Refused:
-            if caller.websocket.prepared:  # so the reply's own status will not show it
-                call.tell_audit(403)
-            raise
+        call.authorize()
+        alloc, node = await found(call, find)
         task = _named(alloc.task_group.tasks, call.text("task"))
         query = {"task": task.name, "command": command(alloc, task), "tty": str(call.flag("tty")).lower()}
         if node.agent_level == FIRST_LEVEL:
@@ -142,6 +138,19 @@ async def _run(call: Call, alloc_id: str, command: Callable[[Allocation, Task], 
             await caller.accept()
             await until_one_ends(_pass_output(link, remote, caller), _pass_input(caller, remote))
     return caller.websocket
+
+
+@asynccontextmanager
+async def _auditing_failure(call: Call) -> AsyncIterator[None]:
+    """Audits why a command did not start. After a handshake the reply's own status is 101 all the same."""
+    try:
+        yield
+    except (HttpError, Refused) as error:
+        call.tell_audit(status_of(error))
+        raise
+    except ConnectionError:
+        call.tell_audit(UNANSWERED)
+        raise
 
 
 def _named(tasks: Sequence[Task], name: str) -> Task:

@@ -5,6 +5,7 @@ import stat
 from contextlib import closing
 
 from corral.api.audit import log
+from corral.web.headers import REHEARSAL_HEADER
 from support.api import job_json
 from support.guarded import Caller
 from support.processes import Cluster
@@ -71,6 +72,27 @@ async def test_no_secret_is_written(root):
     assert token["AccessorID"] in text and '"Path": "db"' in text
     for secret in ("hunter2", root.secret, token["SecretID"], node["SecretID"]):
         assert secret not in text
+
+
+async def test_a_secret_that_is_pasted_in_place_of_an_id_is_hidden(root):
+    secret = (await root.put("acl/token", {"Type": "management"}))["SecretID"]
+    root.audited()
+
+    await root.call("DELETE", f"acl/token/{secret}")
+    await root.call("PUT", "acl/token", {"AccessorID": secret, "Type": "management"})
+    await root.call("PUT", "acl/token", {"Name": f"like {secret}", "Policies": [secret]})
+    await root.call("DELETE", f"var/tokens/{secret}?namespace={secret}")
+
+    lines = root.audited()
+    assert len(lines) == 4 and secret not in json.dumps(lines)
+    assert lines[0]["Objects"] == [{"Action": "DeleteToken", "AccessorID": "(a secret)"}]
+
+
+async def test_a_stranger_gets_no_line_by_only_asking_whether_an_open_route_is_open(root):
+    root.audited()
+
+    assert await Caller(root, "", **{REHEARSAL_HEADER: "true"}).status("PUT", "acl/login") == 204
+    assert root.audited() == []
 
 
 def test_strangers_cannot_flood_it_and_its_size_is_bounded(tmp_path, monkeypatch):

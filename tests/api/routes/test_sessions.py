@@ -201,15 +201,20 @@ async def test_each_command_and_each_refused_one_is_audited_without_its_argument
 
     assert (started["Caller"]["Name"], started["Query"]["task"]) == ("Bootstrap Token", "t")
     assert started["Path"] == f"/v1/client/allocation/{scene.alloc}/exec"
+    assert started["Objects"][0]["JobID"] == refused["Objects"][0]["JobID"] == "web"
     assert '"sh"' in json.dumps(started) and "hunter2" not in json.dumps(started)
     assert (refused["Caller"]["AccessorID"], refused["Status"]) == (reader.accessor, 403)
 
 
-async def test_a_token_that_is_refused_in_the_handshake_is_audited(scene):
+@pytest.mark.parametrize(
+    ("first", "task", "status"),
+    [({"auth_token": "wrong"}, "t", 403), ({"version": 2}, "t", 400), ({}, "typo", 400)],
+)
+async def test_a_command_that_fails_after_the_upgrade_is_not_audited_as_started(scene, first, task, status):
     scene.root.audited()
 
-    async with scene.open("true", secret="", ws_handshake="true") as session:
-        await session.send_json({"version": 1, "auth_token": "wrong"})
+    async with scene.open("true", secret="", task=task, ws_handshake="true") as session:
+        await session.send_json({"version": 1, "auth_token": scene.root.secret} | first)
         await session.receive()
 
-    assert [each["Status"] for each in scene.root.audited()] == [403]
+    assert [each["Status"] for each in scene.root.audited()] == [status]
