@@ -20,7 +20,14 @@ def submitter_of(call: Call) -> str:
     if state.feature_level < SHARE_LEVEL:
         return ""
     if token := rights.token:
-        return token.unix_user or token.name or f"token {token.accessor_id[:8]}"
+        method = state.auth_methods.get(token.auth_method)
+        shares_its_name = method is not None and "value." not in method.token_name_format
+        return (
+            token.unix_user
+            or (shares_its_name and token.subject)
+            or token.name
+            or f"token {token.accessor_id[:8]}"
+        )
     if rights.workload:
         alloc = state.allocs.get(rights.workload.alloc_id)
         return rights.unix_user or (alloc.job.submitter if alloc else "")

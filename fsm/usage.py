@@ -15,14 +15,17 @@ _EXIT_CODES = range(256)
 
 
 def usage_of(alloc: Allocation, node: Capacity | None, now_ns: int) -> UsageRecord:
-    """Counts what an allocation has held, from its placement to its end or to now, by the servers' clock."""
+    """Counts what an allocation has held, from its placement to its end or to now, by the servers' clock.
+
+    One that is lost counts until it was lost, even while its node may yet return with it.
+    """
     start_s = alloc.create_time / SECOND
-    end_s = max(start_s, (alloc.end_time if alloc.is_settled and alloc.end_time else now_ns) / SECOND)
+    end_s = max(start_s, (alloc.end_time if alloc.ended and alloc.end_time else now_ns) / SECOND)
     first_day, last_day = int(start_s // DAY_S), int(end_s // DAY_S)
     first_s = min(end_s, (first_day + 1) * DAY_S) - start_s
     last_s = end_s - last_day * DAY_S if last_day > first_day else 0.0
     cores, gpus = _cores(alloc, node), Holding.of(alloc.resources)[-1] / WHOLE_GPU
-    job, tasks = alloc.job, alloc.task_states().values() if alloc.is_settled else ()
+    job, tasks = alloc.job, alloc.task_states().values() if alloc.ended else ()
     # A later try has also waited out its delay, and an update in place brings a later submission.
     has_waited = (
         job.type == "batch" and not alloc.previous_allocation and job.submit_time <= alloc.create_time
@@ -30,7 +33,7 @@ def usage_of(alloc: Allocation, node: Capacity | None, now_ns: int) -> UsageReco
     waited_s = (alloc.create_time - job.submit_time) / SECOND if has_waited else 0.0
     return UsageRecord(
         job.namespace,
-        job.parent_id or job.id,
+        job.root_id,
         job.submitter,
         first_day,
         last_day,
@@ -62,7 +65,7 @@ def _peak_memory_mb(task: TaskState) -> int:
 
 
 def _ending(alloc: Allocation, tasks: Collection[TaskState]) -> str:
-    if not alloc.is_settled:
+    if not alloc.ended:
         return RUNNING
     if alloc.is_out_of_time:
         return "out-of-time"

@@ -61,7 +61,7 @@ def give_up(txn: Transaction, alloc: Allocation, *, is_disconnected: bool = Fals
         client_description="" if alloc.is_unknown or alloc.is_held_back else alloc.client_description,
         is_disconnected=is_disconnected,
         alloc_modify_index=txn.index,
-        end_time=txn.now_ns,
+        end_time=alloc.end_time if alloc.is_disconnected and alloc.ended else txn.now_ns,
     )
 
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from corral.fsm.levels import USAGE_LEVEL
 from corral.fsm.records.usage import UsageRecord
+from corral.fsm.resources.fit import Capacity
 from corral.fsm.store.schema import Table
 from corral.fsm.store.transaction import Transaction
 from corral.fsm.usage import usage_of
@@ -17,8 +18,10 @@ def record_usage(txn: Transaction) -> None:
     if not txn.settled_allocs or txn.state.feature_level < USAGE_LEVEL:
         return
     state, jobs, teams = txn.state, txn.state.job_usage, txn.state.team_usage
+    gone = {node.id: Capacity.of(node) for node in txn.effects.deleted_nodes}
     for alloc in txn.settled_allocs:
-        _add(txn, jobs, usage_of(alloc, state.capacity.get(alloc.node_id), txn.now_ns))
+        node = state.capacity.get(alloc.node_id) or gone.get(alloc.node_id)
+        _add(txn, jobs, usage_of(alloc, node, txn.now_ns))
     while len(jobs) > MAX_JOB_RECORDS:
         key, oldest = jobs.peekitem(0)
         txn.delete(jobs, key)

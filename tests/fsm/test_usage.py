@@ -5,12 +5,25 @@ from random import Random
 
 import pytest
 
-from corral.fsm.commands import AllocReport, PurgeNode, ReportAllocs, SetNodeStatus, StopJob
+from corral.fsm.commands import (
+    AllocReport,
+    Collect,
+    Cutoffs,
+    DispatchJob,
+    LaunchPeriodic,
+    PurgeNode,
+    RegisterJob,
+    ReportAllocs,
+    SetNodeStatus,
+    StopJob,
+)
 from corral.fsm.handlers import usage
 from corral.fsm.levels import LEVEL_ATTRIBUTE, USAGE_LEVEL
 from corral.fsm.records.allocation import OUT_OF_TIME, TaskEvent, TaskState, pack_task_states
 from corral.fsm.records.base import HOUR, SECOND
-from corral.fsm.records.usage import DAY_S
+from corral.fsm.records.job import Parameterized, Periodic
+from corral.fsm.records.usage import DAY_S, Held
+from corral.fsm.usage import usage_of
 from support.builders import SECRET, batch_group, batch_job, make_node
 from support.generate import random_change
 from support.machine import Machine
@@ -103,15 +116,37 @@ def test_work_of_a_purged_job_is_recorded_when_its_node_says_that_it_has_stopped
     assert [each.endings for each in machine.state.job_usage.values()] == [{"stopped": 1}]
 
 
-def test_work_on_a_silent_node_is_recorded_once_it_cannot_come_back():
-    machine = upgraded(make_node("a", attributes={LEVEL_ATTRIBUTE: "2"}))
-    machine.run(batch_job(batch_group()))
-    machine.report(machine.live()[0], "running")
+@pytest.mark.parametrize("is_purged", [True, False], ids=["purged", "collected"])
+def test_work_on_a_silent_node_counts_until_it_was_lost_and_is_recorded_once_it_cannot_come_back(is_purged):
+    machine, _ = at_midnight(make_node("a", cpu=4000, cores=4, attributes={LEVEL_ATTRIBUTE: "2"}))
+    machine.run(batch_job(batch_group(cpu=500)))
+    [alloc] = machine.live()
+    machine.report(alloc, "running")
+    machine.now_ns += 2 * HOUR
     machine.do(SetNodeStatus("a", "down"))
-    assert not machine.state.job_usage
+    machine.now_ns += 30 * HOUR
+    state, cutoffs = machine.state, Cutoffs(*[machine.now_ns] * 3)
+    meanwhile = usage_of(state.allocs[alloc.id], state.capacity["a"], machine.now_ns)
+    assert not state.job_usage
 
-    machine.do(PurgeNode("a"))
-    assert [each.endings for each in machine.state.job_usage.values()] == [{"lost": 1}]
+    machine.do(PurgeNode("a") if is_purged else Collect(cutoffs, alloc_ids=(alloc.id,), node_ids=("a",)))
+
+    assert not state.nodes
+    [record] = state.job_usage.values()
+    for each in meanwhile, record:
+        assert (each.endings, each.cores) == ({"lost": 1}, Held(0.5, 3600, 0))
+
+
+def test_the_launches_of_a_dispatch_count_for_the_job_that_was_submitted():
+    machine = upgraded(make_node("a"))
+    job = batch_job(batch_group(), periodic=Periodic(spec="@daily"), parameterized_job=Parameterized())
+    machine.do(RegisterJob(job))
+    dispatched = machine.do(DispatchJob(("default", "web"))).job_id
+    launched = machine.do(LaunchPeriodic(("default", dispatched), None)).job_id
+    machine.schedule()
+    machine.report(machine.live(launched)[0], "complete")
+
+    assert [each.job_id for each in machine.state.job_usage.values()] == ["web"]
 
 
 def test_nothing_is_recorded_while_a_server_of_the_last_release_would_not():
@@ -142,12 +177,10 @@ def test_every_allocation_is_recorded_once_whatever_happens(seed):
     machine, random, settled = upgraded(seed=seed), Random(seed), {}
     for _ in range(200):
         machine.do(random_change(random, machine.state))
-        settled |= {a.id: a.job.parent_id or a.job.id for a in machine.effects.allocs if a.is_settled}
+        settled |= {a.id: a.job.root_id for a in machine.effects.allocs if a.is_settled}
         machine.now_ns += SECOND
         machine.schedule()
-        settled |= {
-            a.id: a.job.parent_id or a.job.id for a in machine.state.allocs.by_id.values() if a.is_settled
-        }
+        settled |= {a.id: a.job.root_id for a in machine.state.allocs.by_id.values() if a.is_settled}
 
     recorded = Counter()
     for record in machine.state.job_usage.values():

@@ -16,7 +16,7 @@ from corral.fsm.handlers import acl
 from corral.fsm.records.base import MINUTE
 from corral.fsm.store import snapshot
 from corral.server.sealing import is_all_sealed
-from support.api import LOOPBACK, Api, eventually
+from support.api import LOOPBACK, Api, eventually, job_json
 from support.certificates import Authority
 from support.cluster import Cluster
 from support.guarded import Caller
@@ -55,6 +55,18 @@ async def complete(api, callback, **changes):
 
 async def approved(api, provider, **claims):
     return provider.approve((await api.put("acl/oidc/auth-url", BEGIN))["AuthURL"], **claims)
+
+
+@pytest.mark.parametrize(("name_format", "submitter"), [("", "u-17"), ("${value.email}", "ada@lab")])
+async def test_a_job_is_submitted_by_the_user_and_not_by_the_method(root, name_format, submitter):
+    issuer = Issuer()
+    method = issuer.method(ClaimMappings={"email": "email"}) | {"TokenNameFormat": name_format}
+    await trust(root, method, BindType="management", BindName="")
+    token = (await log_in(root, issuer.sign(sub="u-17", email="ada@lab"))).json
+
+    await Caller(root, token["SecretID"]).put("jobs", {"Job": job_json()})
+
+    assert (await root.get("job/web"))["Submitter"] == submitter
 
 
 async def test_a_jwt_gives_a_token_that_works_and_the_audit_log_names_its_user(root):
