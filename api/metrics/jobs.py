@@ -49,7 +49,7 @@ def _add_job(scrape: Scrape, census: Census, key: JobKey, room: int) -> int:
     children = census.children.get(key)
     if (entry := census.entries.get(key)) and entry.root_id == key[1]:
         (own := Tally()).add(entry, 1)
-        scrape.add(CONDITION, 1, labels, condition=entry.condition)
+        scrape.add(CONDITION, 1, labels, condition=entry.condition, type=entry.type)
         groups += _add_tally(scrape, own, labels, room)
     if children:
         for condition, count in children.conditions.items():

@@ -91,11 +91,16 @@ groups:
   - name: corral-jobs
     rules:
       - alert: CorralJobUnhealthy
-        expr: max by (namespace, exported_job) (corral_job_condition{condition=~"failing|degraded|unplaced"})
+        # Batch work is meant to queue, but a service that does is down.
+        expr: >
+          max by (namespace, exported_job) (
+            corral_job_condition{condition=~"failing|degraded|unplaced"}
+            or corral_job_condition{condition="queued", type=~"service|system"}
+          )
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Job {{ $labels.exported_job }} in {{ $labels.namespace }} is failing, degraded or unplaced"
+          summary: "Job {{ $labels.exported_job }} in {{ $labels.namespace }} is failing, or not all of it runs"
           description: "`corral job status` gives the reason."
 
       - alert: CorralJobRolledBack

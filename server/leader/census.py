@@ -42,6 +42,7 @@ class Entry(NamedTuple):
     """One job, as it was last judged."""
 
     root_id: str
+    type: str
     node_pool: str
     status: JobStatus
     condition: JobCondition
@@ -132,6 +133,7 @@ class Census:
             found = (alloc_condition(state.allocs[each], now_ns) for each in suspects)
             new = Entry(
                 job.root_id,
+                job.type,
                 job.node_pool,
                 summary.status,
                 job_condition(state, job, now_ns).name,

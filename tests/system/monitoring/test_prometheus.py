@@ -180,14 +180,16 @@ async def work_goes_wrong(cluster, prometheus):
         job("web", "exit 42", Update={"AutoRevert": True, "ProgressDeadline": 0}, group=FOR_GOOD),
         job("crash", "exit 1", group=restarts),
         job("huge", "true", memory_mb=10**7, Type="batch"),
+        job("homeless", "true", memory_mb=10**7),
         job("greedy", hog(200), memory_mb=32, Type="batch", group=FOR_GOOD),
         job("tight", hog(186), memory_mb=200),
         job("template", "exit 3", Type="batch", group=FOR_GOOD, ParameterizedJob={}),
     ):
         await cluster.call("PUT", "/v1/jobs", each)
     await cluster.call("PUT", "/v1/job/template/dispatch", {})
-    return await prometheus.fires(
+    fired = await prometheus.fires(
         ("CorralJobRolledBack", "web"),
+        ("CorralJobUnhealthy", "homeless"),
         ("CorralJobUnhealthy", "crash"),
         ("CorralJobQueuedLong", "huge"),
         ("CorralTaskOutOfMemory", "greedy"),
@@ -195,6 +197,8 @@ async def work_goes_wrong(cluster, prometheus):
         ("CorralBatchJobFailed", "template"),
         ("CorralTaskNearMemoryLimit", "tight"),
     )
+    assert ("CorralJobUnhealthy", "huge") not in await prometheus.firing()
+    return fired
 
 
 async def panels_have_data(prometheus):
