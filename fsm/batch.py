@@ -5,8 +5,7 @@ while it says "done" or "failed for good". Scheduler and apply share these rules
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 from corral.config.wording import duration_text
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import MINUTE, SECOND
-from corral.fsm.records.job import Job, JobOutcome, SuccessPolicy, TaskGroup
+from corral.fsm.records.job import Job, JobOutcome, TaskGroup
 from corral.fsm.records.task import Task
 from corral.fsm.reschedule import reschedule_delay
 
@@ -41,12 +40,12 @@ def latest_by_group(job: Job, allocs: Iterable[Allocation]) -> dict[str, Latest]
         if alloc.job.create_index == job.create_index and alloc.index < counts.get(alloc.group, 0):
             # A promoted canary is older than what it displaced, if that had to be placed again meanwhile.
             before = latest[alloc.group].get(alloc.index)
-            if not alloc.is_canary and (before is None or _takes_over(alloc, before)):
+            if not alloc.is_canary and (before is None or takes_over(alloc, before)):
                 latest[alloc.group][alloc.index] = alloc
     return dict(latest)
 
 
-def _takes_over(alloc: Allocation, before: Allocation) -> bool:
+def takes_over(alloc: Allocation, before: Allocation) -> bool:
     if alloc.create_index <= before.kept_index:
         return False
     return not before.live and (alloc.live or alloc.job.version >= before.job.version)
@@ -105,53 +104,6 @@ def _counts_for(job: Job, alloc: Allocation) -> bool:
     return alloc.desired_status == "run" and alloc.job.job_modify_index == job.job_modify_index
 
 
-def may_run(job: Job, group: TaskGroup, latest: Latest) -> list[int]:
-    """Returns the lowest unfinished indexes. One that waits to be tried again keeps its place.
-
-    Those that a user retries wait for a free place, so that they stop none that has begun.
-    """
-    unfinished = (
-        index
-        for index in range(group.count)
-        if not has_succeeded(job, alloc := latest.get(index)) and not is_given_up(job, group, alloc)
-    )
-    if not any(awaits_retry(job, alloc) for alloc in latest.values()):
-        return list(islice(unfinished, group.width))
-    in_turn = sorted(unfinished, key=lambda index: index not in latest or awaits_retry(job, latest[index]))
-    return sorted(in_turn[: group.width])
-
-
-def judge(job: Job, allocs: Iterable[Allocation]) -> BatchResult | None:
-    latest, policy = latest_by_group(job, allocs), job.success_policy or SuccessPolicy()
-    combine = any if policy.operator == "any" else all
-    done, given_up, is_over = [], {}, True
-    for group in job.task_groups:
-        last_words = latest[group.name].values()
-        successes = sum(has_succeeded(job, each) for each in last_words)
-        failures = [each for each in last_words if is_given_up(job, group, each)]
-        is_over = is_over and successes + len(failures) == group.count
-        if failures:
-            given_up[group.name] = failures[0]
-        elif successes == group.count:
-            done.append(group.name)
-
-    filled = [group.name for group in job.task_groups if group.count]
-    if not filled:
-        return BatchResult("succeeded", "It has nothing to run")
-    targets = [name for name in policy.groups if name in filled] or filled  # an empty group proves nothing
-    if combine(name in done for name in targets):
-        return BatchResult(
-            "succeeded", f"Every index of {_groups([n for n in targets if n in done])} succeeded"
-        )
-    # Unless the job says otherwise, its other indexes go on, as in Nomad.
-    cannot_succeed = not combine(name not in given_up for name in targets)
-    if given_up and (is_over or job.is_gang or (job.success_policy and cannot_succeed)):
-        first = next(iter(given_up.values()))
-        fate = "is not tried again" if is_final_timeout(first.task_group, first) else "has no attempts left"
-        return BatchResult("failed", f"{describe_failure(first)}, and {fate}")
-    return None
-
-
 def describe_failure(alloc: Allocation) -> str:
     if alloc.is_out_of_time:
         limit = duration_text(alloc.task_group.max_run_duration or 0)
@@ -165,7 +117,3 @@ def describe_failure(alloc: Allocation) -> str:
 
 def host_name(job_id: str, group: str, index: int | str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "-", f"{job_id}-{group}-{index}")
-
-
-def _groups(names: Sequence[str]) -> str:
-    return ("group " if len(names) == 1 else "groups ") + ", ".join(f'"{name}"' for name in names)

@@ -36,6 +36,13 @@ def is_retired(alloc: Allocation, versions: Sequence[Job]) -> bool:
     return False
 
 
+def is_unproven(alloc: Allocation | None, job: Job) -> bool:
+    """Whether it uses up some of `MaxParallel`."""
+    if alloc is None or alloc.job.job_modify_index != job.job_modify_index:
+        return False
+    return alloc.broke or (alloc.live and not alloc.healthy)
+
+
 def _as_started(job: Job, group: TaskGroup) -> object:
     """Returns what a running allocation has taken in from its job.
 

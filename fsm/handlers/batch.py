@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from corral.fsm.batch import BatchResult, describe_failure, is_final_timeout, is_given_up, judge
+from corral.fsm.batch import BatchResult, describe_failure, is_final_timeout, is_given_up, latest_by_group
 from corral.fsm.commands import ExpireJob, Receipt
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import SECOND
-from corral.fsm.records.job import Job
+from corral.fsm.records.job import Job, SuccessPolicy
+from corral.fsm.store.state import State
 from corral.fsm.store.transaction import Transaction
 
 _WITH_GANG = "alloc is stopped with its gang"
@@ -67,10 +68,39 @@ def _may_decide(txn: Transaction, alloc: Allocation) -> bool:
 
 
 def settle(txn: Transaction, job: Job) -> None:
-    """Gives the job its outcome, if it has earned one. This looks at all of its allocations."""
+    """Gives the current version of a job its outcome, if it has earned one."""
     run = txn.state.summaries[job.key].run
-    if not (run.outcome or run.awaited) and (verdict := judge(job, txn.state.allocs_of_job(job.key))):
+    if not (run.outcome or run.awaited) and (verdict := _judge(txn.state, job)):
         conclude(txn, job, verdict)
+
+
+def _judge(state: State, job: Job) -> BatchResult | None:
+    rosters, policy = state.roster_of(job.key).groups, job.success_policy or SuccessPolicy()
+    combine = any if policy.operator == "any" else all
+    given_up = [name for name, each in rosters.items() if each.given_up]
+    done = {name for name, each in rosters.items() if not (each.unfinished or each.given_up)}
+    is_over = not any(each.unfinished for each in rosters.values())
+
+    filled = [group.name for group in job.task_groups if group.count]
+    if not filled:
+        return BatchResult("succeeded", "It has nothing to run")
+    targets = [name for name in policy.groups if name in filled] or filled  # an empty group proves nothing
+    if combine(name in done for name in targets):
+        return BatchResult(
+            "succeeded", f"Every index of {_groups([n for n in targets if n in done])} succeeded"
+        )
+    # Unless the job says otherwise, its other indexes go on, as in Nomad.
+    cannot_succeed = not combine(name not in given_up for name in targets)
+    if given_up and (is_over or job.is_gang or (job.success_policy and cannot_succeed)):
+        in_order = latest_by_group(job, state.allocs_of_job(job.key))[given_up[0]]
+        first = next(each for index, each in in_order.items() if index in rosters[given_up[0]].given_up)
+        fate = "is not tried again" if is_final_timeout(first.task_group, first) else "has no attempts left"
+        return BatchResult("failed", f"{describe_failure(first)}, and {fate}")
+    return None
+
+
+def _groups(names: Sequence[str]) -> str:
+    return ("group " if len(names) == 1 else "groups ") + ", ".join(f'"{name}"' for name in names)
 
 
 def expire_job(txn: Transaction, command: ExpireJob) -> Receipt:

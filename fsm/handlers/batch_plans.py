@@ -1,8 +1,9 @@
 """What apply asks of a plan for a batch job, beyond fit, and what it tells a gang's members."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from corral.fsm.batch import host_name, latest_by_group, may_run
+from corral.fsm.batch import host_name
 from corral.fsm.commands import ApplyPlan
 from corral.fsm.records.job import Job
 from corral.fsm.records.resources import DEFAULT_HOST_NETWORK
@@ -17,16 +18,18 @@ def batch_violations(state: State, plan: ApplyPlan, job: Job) -> Iterator[str]:
         yield f'job "{job.id}" waits for other jobs'
     if not job.is_gang and all(group.width == group.count for group in job.task_groups):
         return
-    latest, members = latest_by_group(job, state.allocs_of_job(job.key)), members_after(state, plan, job)
-    placed = {each.group: each.indexes for each in plan.placements}
+    rosters, placed = state.roster_of(job.key).groups, {each.group: each.indexes for each in plan.placements}
+    stopped = Counter(alloc.group for alloc in map(state.allocs.__getitem__, plan.stops) if alloc.live)
+    members = members_after(state, plan, job) if job.is_gang else {}
     for group in job.task_groups:
-        allowed = set(may_run(job, group, latest[group.name]))
-        if not allowed.issuperset(placed.get(group.name, ())):
-            yield f'it places an index of group "{group.name}" that is done, or whose turn has not come'
-        if group.name in placed and len(members[group.name]) > group.width:
-            yield f'it runs more of group "{group.name}" than its parallelism'
-        if job.is_gang and members[group.name].keys() != allowed:
-            yield f'it leaves group "{group.name}" of the gang incomplete'
+        name, indexes = group.name, placed.get(group.name, ())
+        if not rosters[name].may_all_run(indexes):
+            yield f'it places an index of group "{name}" that is done, or whose turn has not come'
+        added = sum(len(each.indexes) for each in plan.placements if each.group == name)
+        if name in placed and len(state.live_slots(job.key, name)) - stopped[name] + added > group.width:
+            yield f'it runs more of group "{name}" than its parallelism'
+        if job.is_gang and sorted(members[name]) != rosters[name].may_run():
+            yield f'it leaves group "{name}" of the gang incomplete'
 
 
 def host_file(state: State, plan: ApplyPlan, job: Job) -> str:

@@ -127,7 +127,7 @@ def _check_colocation(state: State, plan: ApplyPlan, job: Job, granted: list[Gra
             by_rule.setdefault(version.colocate, (version, set()))[1].update(node_ids)
     for rule, (version, used) in by_rule.items():
         value, *others = {value_on(version, state.nodes[each]) for each in used}
-        bound = bound_values(version, state.allocs_of_job(job.key), state.nodes)
+        bound = bound_values(version, state.running_allocs_of_job(job.key), state.nodes)
         if value is None or others or (bound and value not in bound):
             raise _stale(f"it does not keep the job within one value of {rule.attribute}")
 

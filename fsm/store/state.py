@@ -39,6 +39,7 @@ from corral.fsm.resources.holdings import Holding, Holdings
 from corral.fsm.services import ServiceKey, ServiceRegistration, failing_services, registrations_of
 from corral.fsm.store.containers import Groups, Ledger
 from corral.fsm.store.requests import RecentRequests
+from corral.fsm.store.roster import Roster
 from corral.fsm.store.schema import SCHEMAS, EventTopic, Table, TableSchema
 from corral.fsm.store.service_changes import ServiceChanges
 
@@ -174,6 +175,7 @@ class State:
         self._allocs_by_job: Groups[JobKey, str] = Groups()
         self._open_by_node: Groups[str, str] = Groups()
         self._settled_by_node: Groups[str, str] = Groups()
+        self._rosters: dict[JobKey, Roster] = {}  # of some jobs, since that was last asked for
         self._live: dict[JobKey, dict[str, dict[Slot, str]]] = {}  # group -> slot -> allocation id
 
         first: dict[str, Any] = {"create_index": FIRST_INDEX, "modify_index": FIRST_INDEX}
@@ -278,6 +280,29 @@ class State:
         """Returns those of a node's allocations that no earlier command has settled, oldest first."""
         return list(map(self.allocs.by_id.__getitem__, self._open_by_node[node_id]))
 
+    def running_allocs_of_job(self, key: JobKey) -> list[Allocation]:
+        """Returns those that may run, without a look at the job's past."""
+        live = (each for slots in self._live.get(key, {}).values() for each in slots.values())
+        found = map(self.allocs.by_id.__getitem__, dict.fromkeys(chain(live, self.disconnected[key])))
+        return [each for each in found if each.may_run]
+
+    def roster_of(self, key: JobKey) -> Roster:
+        """Returns the roster of a job that is no system job. It is kept while many changes are to come."""
+        versions = self.job_versions[key]
+        deployment = self.deployment_of(job := versions[0])
+        # Until the version has proved itself, or one from long ago might be placed again.
+        drops_retired = deployment is not None and deployment.status != "successful"
+        if (roster := self._rosters.get(key)) is None or roster.drops_retired != drops_retired:
+            roster = Roster(versions, self.allocs_of_job(key), drops_retired=drops_retired)
+            self.drop_roster(key)
+            is_busy = deployment.active if deployment else job.type == "batch"
+            if is_busy and key in self._allocs_by_job and self.summaries[key].status != "dead":
+                self._rosters[key] = roster
+        return roster
+
+    def drop_roster(self, key: JobKey) -> None:
+        self._rosters.pop(key, None)
+
     def has_live_alloc(self, key: JobKey) -> bool:
         return key in self._live
 
@@ -303,12 +328,15 @@ class State:
         self.system_jobs.discard(key)
 
     def _unindex_job(self, key: JobKey) -> None:
+        self.drop_roster(key)
         if job := self.job(key):
             self._children_by_token.discard(_token_of(job), job.id)
             for each in job.after:
                 self.dependants.discard((job.namespace, each.job), key)
 
     def put_deployment(self, deployment: Deployment) -> None:
+        if not deployment.active:
+            self.drop_roster(deployment.job_key)
         if self.deployments.get(deployment.id) is None:
             self.deployments.add([deployment])
             self._deployments_by_job.add(deployment.job_key, deployment.id)
@@ -351,6 +379,9 @@ class State:
         self._allocs_by_job.extend(first.job.key, ids)
         by_node = self._settled_by_node if first.is_settled else self._open_by_node
         by_node.add_each([each.node_id for each in allocs], ids)
+        if roster := self._rosters.get(first.job.key):
+            for alloc in allocs:
+                roster.follow(None, alloc)
         if first.holds_room:
             for alloc in allocs:
                 usage[alloc.node_id].add(alloc.resources)
@@ -378,6 +409,8 @@ class State:
         """
         self.allocs.update(new)
         self._index_suspect(new)
+        if roster := self._rosters.get(new.job.key):
+            roster.follow(old, new)
         was_live, is_live = old.live, new.live
         if (was_live or old.is_disconnected) and not (is_live or new.is_disconnected):
             self.usage[old.node_id].remove(old.resources)
@@ -456,6 +489,8 @@ class State:
             self._open_by_node.discard(alloc.node_id, alloc.id)
             self._settled_by_node.discard(alloc.node_id, alloc.id)
             self.suspects.discard(alloc.job.key, alloc.id)
+            if roster := self._rosters.get(alloc.job.key):
+                roster.follow(alloc, None)
 
     def set_aside(self, settled: Iterable[Allocation]) -> None:
         """Takes allocations that have ended for good out of the way of those that have not."""
@@ -493,6 +528,7 @@ class State:
     def recount(self, allocs: Sequence[Allocation]) -> None:
         """Derives afresh what is live in the jobs of these allocations, and what is in use on their nodes."""
         for key, job in {alloc.job.key: alloc.job for alloc in allocs}.items():
+            self.drop_roster(key)
             self._live.pop(key, None)
             live = list(filter(_IS_LIVE, self.allocs_of_job(key)))
             self.holdings.add(

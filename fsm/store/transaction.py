@@ -331,6 +331,8 @@ class Transaction:
             if change:
                 groups[name] = replace(groups[name], **{count: getattr(groups[name], count) + change})
         status = self.state.job_status(job)
+        if status == "dead":
+            self.state.drop_roster(job.key)
         if old.status != status or groups != old.summary:
             status_index = old.status_index if old.status == status else self.index
             self._change_summary(

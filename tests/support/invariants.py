@@ -6,6 +6,7 @@ from random import Random
 import msgspec
 
 from corral.fsm.records.evaluation import Evaluation
+from corral.fsm.store.roster import GroupRoster, Roster
 from corral.fsm.store.schema import SCHEMAS
 from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.place.placer import finish_now
@@ -53,7 +54,26 @@ def contents(state):
             for each in (state.disconnected, state.held_back, state.suspects)
         ],
         "live": [state.has_live_alloc(key) for key in keys],
+        "stale rosters": stale_rosters(state),  # a restored state has none
     }
+
+
+def stale_rosters(state):
+    """The jobs whose roster, which has followed their allocations, differs from one that is made afresh."""
+
+    def seen(roster):
+        groups = {
+            name: [each.latest, sorted(v.version for v in each.outdated_versions)]
+            + [sorted(getattr(each, kind)) for kind in GroupRoster.__annotations__]
+            for name, each in roster.groups.items()
+        }
+        nodes = {name: dict(counts) for name, counts in roster.live_by_node.items() if counts}
+        return roster.job, groups, nodes, sorted(roster.others, key=lambda alloc: alloc.id)
+
+    def afresh(key, roster):
+        return Roster(state.job_versions[key], state.allocs_of_job(key), drops_retired=roster.drops_retired)
+
+    return [key for key, roster in state._rosters.items() if seen(roster) != seen(afresh(key, roster))]
 
 
 def records(state):

@@ -14,8 +14,9 @@ def virtual_time(test):
         errors = []
         with asyncio.Runner(loop_factory=VirtualLoop) as runner:
             runner.get_loop().set_exception_handler(lambda _loop, context: errors.append(context))
-            runner.run(test(*args, **kwargs))
+            result = runner.run(test(*args, **kwargs))
         if errors:
             raise errors[0].get("exception") or AssertionError(errors[0]["message"])
+        return result
 
     return run

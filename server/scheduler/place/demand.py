@@ -164,5 +164,7 @@ def _group_demand(state: State, job: Job, group: TaskGroup, queued: int) -> Grou
 
 
 def _outdated(state: State, job: Job, group: str) -> list[AllocatedResources]:
+    if job.type == "batch" and state.has_live_alloc(job.key):
+        return [alloc.resources for alloc in state.roster_of(job.key).behind(group)]
     live = map(state.allocs.__getitem__, state.live_slots(job.key, group).values())
     return [alloc.resources for alloc in live if alloc.job is not job or alloc.migrate]

@@ -88,7 +88,7 @@ class _Search:
     def __init__(self, state: State, job: Job, wanted: Mapping[str, int]) -> None:
         self._state, self._job, self._wanted = state, job, wanted
         self._asks = {each.name: Ask.of(job, each) for each in job.task_groups if each.name in wanted}
-        self._home = home_of(job, state.allocs_of_job(job.key), state.nodes) if job.colocate else None
+        self._home = home_of(job, state.running_allocs_of_job(job.key), state.nodes) if job.colocate else None
         self._now: dict[str, Usage] = {}
         self._then: dict[str, Usage] = {}  # with the first `_gone` tenants taken off
         self._tenants: list[Tenant] = []

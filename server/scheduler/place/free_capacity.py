@@ -228,7 +228,7 @@ class FreeCapacity:
         group = job.group(name) if job else None
         if job is None or group is None:
             return []
-        allocs = self._state.allocs_of_job(key)
+        allocs = self._state.running_allocs_of_job(key)
         occupancy = occupancy_of(self._fleet.nodes, (each for each in allocs if each.live))
         colocation = (
             Colocation(job.colocate, home_of(job, allocs, self._state.nodes)) if job.colocate else None

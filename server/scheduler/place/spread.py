@@ -86,6 +86,14 @@ class _Colocated(SpreadRule):
         return (0.0 if value else self._away) - ORDER_PENALTY * self._places.get(value, len(self._places))
 
 
+def occupancy_from(nodes: NodeTable, by_node: Mapping[str, Mapping[str, int]]) -> Occupancy:
+    """Turns each group's counts by node id into counts by row."""
+    occupancy: dict[str, Counter[int]] = defaultdict(Counter)
+    for name, counts in by_node.items():
+        dict.update(occupancy[name], zip(map(nodes.row_of.__getitem__, counts), counts.values(), strict=True))
+    return occupancy
+
+
 def occupancy_of(nodes: NodeTable, allocs: Iterable[Allocation]) -> Occupancy:
     occupancy: dict[str, Counter[int]] = defaultdict(Counter)
     for alloc in allocs:

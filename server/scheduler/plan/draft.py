@@ -169,7 +169,7 @@ class PlanDraft:
 
     def colocation_of(self, job: Job) -> Colocation | None:
         if job.colocate and job.colocate not in self.colocations:
-            home = home_of(job, self.state.allocs_of_job(job.key), self.state.nodes)
+            home = home_of(job, self.state.running_allocs_of_job(job.key), self.state.nodes)
             self.colocations[job.colocate] = Colocation(job.colocate, home)
         return self.colocations[job.colocate] if job.colocate else None
 

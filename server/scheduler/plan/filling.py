@@ -1,7 +1,7 @@
 """Finds a place for each vacancy of a group."""
 
-from collections.abc import Generator, Sequence
-from itertools import groupby, repeat, takewhile
+from collections.abc import Collection, Generator, Iterable
+from itertools import groupby, islice, repeat, takewhile
 
 import numpy as np
 from msgspec.structs import replace
@@ -26,7 +26,7 @@ def fill(
     draft: PlanDraft,
     placer: Placer,
     placements: PlacementsDraft,
-    vacancies: Sequence[Vacancy],
+    vacancies: Collection[Vacancy],
     most: int | None = None,
 ) -> Generator[None, None, list[Vacancy]]:
     """Fills up to `most` of the vacancies, and returns those that it filled."""
@@ -66,7 +66,7 @@ def _fill_alike(
     draft: PlanDraft,
     placer: Placer,
     placements: PlacementsDraft,
-    vacancies: Sequence[Vacancy],
+    vacancies: Collection[Vacancy],
     most: int | None = None,
 ) -> Generator[None, None, list[Vacancy]]:
     """Does the same for vacancies that one placer serves."""
@@ -76,13 +76,13 @@ def _fill_alike(
     spending, each, filled = draft.spending, draft.holding_of(placer), []
     if left >= MANY and not placements.keeps_scores:
         filled = _fill_fresh(
-            placer, placements, vacancies[: spending.affordable(each, min(left, draft.changes_left))]
+            placer, placements, islice(vacancies, spending.affordable(each, min(left, draft.changes_left)))
         )
         spending.spend(each, len(filled))
     left -= len(filled)
     row_of, is_full, obstacle = draft.fleet.nodes.row_of, False, ""
     preemptor = preemptor_for(draft, placer)
-    for vacancy in vacancies[len(filled) :]:
+    for vacancy in islice(vacancies, len(filled), None):
         index, succession, failed, leaving = vacancy
         if not left or not draft.may_change():
             break
@@ -128,7 +128,7 @@ def _fill_alike(
     return filled
 
 
-def _fill_fresh(placer: Placer, placements: PlacementsDraft, vacancies: Sequence[Vacancy]) -> list[Vacancy]:
+def _fill_fresh(placer: Placer, placements: PlacementsDraft, vacancies: Iterable[Vacancy]) -> list[Vacancy]:
     """Fills at once the first vacancies that take over from no other allocation, and returns them."""
     fresh = list(takewhile(lambda each: each.succession is None, vacancies))
     rows, assignments = placer.place_many(len(fresh))

@@ -4,26 +4,29 @@ from collections import Counter
 from collections.abc import Generator, Iterable
 from functools import partial
 from random import Random
+from typing import cast
 
 from msgspec.structs import replace
 
 from corral.fsm.colocation import home_of
-from corral.fsm.commands import ApplyPlan, Followup, Succession
+from corral.fsm.commands import ApplyPlan, Followup
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job
 from corral.fsm.resources.scope import is_in_scope
+from corral.fsm.store.roster import Roster
 from corral.fsm.store.state import State
-from corral.fsm.updates import updates_in_place
+from corral.fsm.updates import is_unproven, updates_in_place
 from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.place.demand import demand_for
 from corral.server.scheduler.place.gang import GangFailure, first_colocation, place_gang
 from corral.server.scheduler.place.placer import Placer
-from corral.server.scheduler.place.spread import occupancy_of
+from corral.server.scheduler.place.spread import occupancy_from, occupancy_of
 from corral.server.scheduler.plan.allowance import Allowance
 from corral.server.scheduler.plan.draft import (
     JOB_STOPPED,
+    MAX_CHANGES,
     NOT_NEEDED,
     REPLACED,
     RESCHEDULED,
@@ -32,8 +35,7 @@ from corral.server.scheduler.plan.draft import (
 )
 from corral.server.scheduler.plan.filling import fill
 from corral.server.scheduler.plan.preemptor import GangEvictions
-from corral.server.scheduler.plan.reconcile import GroupChanges, JobChanges, Vacancy, reconcile
-from corral.server.scheduler.plan.rollout import is_unproven
+from corral.server.scheduler.plan.reconcile import GroupChanges, JobChanges, reconcile
 from corral.server.scheduler.plan.system import plan_system
 
 # Failed allocations that are due this close together share a follow-up evaluation.
@@ -74,34 +76,41 @@ def make_plan(
 
 
 def _plan(draft: PlanDraft, job: Job | None) -> Steps:
-    state = draft.state
-    allocs = state.allocs_of_job(draft.evaluation.job_key)
+    state, key = draft.state, draft.evaluation.job_key
     draft.fleet.refresh()
     if job is None or job.stop or not job.schedulable:
-        draft.stop((each for each in allocs if each.may_run), JOB_STOPPED)
-    elif (run := state.summaries[job.key].run).outcome:
-        draft.stop(
-            (each for each in allocs if each.may_run), f"alloc not needed as the job has {run.outcome}"
-        )
+        draft.stop(state.running_allocs_of_job(key), JOB_STOPPED)
+    elif (run := state.summaries[key].run).outcome:
+        draft.stop(state.running_allocs_of_job(key), f"alloc not needed as the job has {run.outcome}")
     elif run.is_held:  # it leaves no blocked evaluation: the command that releases it makes a new one
-        draft.stop((each for each in allocs if each.may_run), REPLACED)
+        draft.stop(state.running_allocs_of_job(key), REPLACED)
     elif job.is_system:
-        yield from plan_system(draft, job, allocs)
+        yield from plan_system(draft, job, state.allocs_of_job(key))
     else:
-        if job.type == "service":
-            allocs = [
-                replace(each, migrate=True) if _is_out_of_scope(state, job, each) else each for each in allocs
-            ]
-        versions, deployment = state.job_versions[job.key], state.deployment_of(job)
-        changes = reconcile(versions, run, deployment, allocs, state.nodes, draft.now_ns, draft.spending.most)
-        live = [alloc for alloc in allocs if alloc.live]
+        roster, most_new = _roster_of(state, job), int(min(draft.spending.most, MAX_CHANGES))
+        changes = reconcile(roster, run, state.deployment_of(job), state.nodes, draft.now_ns, most_new)
         if not job.is_gang:
-            yield from _plan_groups(draft, job, changes, live)
-        elif not any(alloc.is_unknown for alloc in allocs):  # or that member's place is not free
-            yield from _plan_gang(draft, job, changes, live)
+            yield from _plan_groups(draft, job, changes, roster)
+        elif not any(alloc.is_unknown for alloc in state.allocs_of_job(key)):  # or its place is not free
+            yield from _plan_gang(draft, job, changes, _live(state, job))
         draft.postponed = changes.postponed
     if draft.postponed:
         _follow_up(draft)
+
+
+def _live(state: State, job: Job) -> list[Allocation]:
+    return [alloc for alloc in state.running_allocs_of_job(job.key) if alloc.live]
+
+
+def _roster_of(state: State, job: Job) -> Roster:
+    """Returns the job's roster, in which a service's allocations that are out of scope migrate."""
+    roster = state.roster_of(job.key)
+    strayed = roster.strayed_nodes(state.nodes, state.table_index["nodes"]) if job.type == "service" else ()
+    there = (alloc for node_id in strayed for alloc in state.open_allocs_on_node(node_id))
+    if not (moving := {a.id for a in there if a.job.key == job.key and _is_out_of_scope(state, job, a)}):
+        return roster
+    allocs = (replace(a, migrate=True) if a.id in moving else a for a in state.allocs_of_job(job.key))
+    return Roster(state.job_versions[job.key], allocs, drops_retired=roster.drops_retired)
 
 
 def _is_out_of_scope(state: State, job: Job, alloc: Allocation) -> bool:
@@ -111,15 +120,19 @@ def _is_out_of_scope(state: State, job: Job, alloc: Allocation) -> bool:
     return not is_in_scope(alloc.job, node)  # or else it is the job that has changed, and is rolled out
 
 
-def _plan_groups(draft: PlanDraft, job: Job, changes: JobChanges, live: list[Allocation]) -> Steps:
+def _plan_groups(draft: PlanDraft, job: Job, changes: JobChanges, roster: Roster) -> Steps:
+    draft.occupancy = occupancy_from(draft.fleet.nodes, roster.live_by_node)  # before any pause
+    live = _live(draft.state, job) if any(each.canaries for each in changes.groups) else []
     if (colocation := draft.colocation_of(job)) and colocation.value is None:
         wanted = {g.group.name: len(g.vacancies) + g.unlisted + len(g.outdated) for g in changes.groups}
         first = first_colocation(draft.fleet, draft.token, job, wanted, partial(draft.placer, job))
         draft.colocations[colocation.rule] = yield from first
     draft.stop(changes.unwanted, NOT_NEEDED)
-    draft.occupancy = occupancy_of(
-        draft.fleet.nodes, (alloc for alloc in live if alloc.id not in draft.stops)
-    )
+    stopped = occupancy_of(draft.fleet.nodes, (each for each in changes.unwanted if each.id in draft.stops))
+    for name, rows in stopped.items():
+        draft.occupancy[name].subtract(rows)
+        for row in (row for row in rows if draft.occupancy[name][row] <= 0):
+            del draft.occupancy[name][row]
     for number, each in enumerate(changes.groups):
         if number:
             yield
@@ -145,20 +158,27 @@ def _plan_groups(draft: PlanDraft, job: Job, changes: JobChanges, live: list[All
 def _displaced(draft: PlanDraft, job: Job, group: str, live: list[Allocation]) -> Counter[int]:
     """Counts by row the group's allocations that the deployment is going to replace."""
     own = [each for each in live if each.group == group and each.id not in draft.stops]
-    in_place = _in_place(job, group, own)
+    in_place = _in_place(job, group, (each.job for each in own))
     return Counter(draft.fleet.nodes.row_of[a.node_id] for a in own if not in_place[a.job.job_modify_index])
 
 
 def _update_and_fill(draft: PlanDraft, placer: Placer, changes: GroupChanges) -> Steps:
     """Updates in place, replaces, and fills vacancies. What is replaced runs on until that has a place."""
     job, placements = placer.job, PlacementsDraft(draft, placer)
-    in_place, restarts, unproven = _in_place(job, changes.group.name, changes.outdated.values()), [], 0
-    for index, alloc in changes.outdated.items():
-        if not (in_place[alloc.job.job_modify_index] and placer.allows_staying(alloc)):
-            restarts.append(Vacancy(index, Succession(alloc.id), leaving=alloc))
-        elif draft.may_change():
-            draft.update(alloc)
-            unproven += not alloc.healthy
+    in_place, restarts, unproven = (
+        _in_place(job, changes.group.name, changes.older_versions),
+        changes.outdated,
+        0,
+    )
+    if any(in_place.values()):
+        restarts = []
+        for vacancy in changes.outdated:
+            alloc = cast(Allocation, vacancy.leaving)
+            if not (in_place.get(alloc.job.job_modify_index) and placer.allows_staying(alloc)):
+                restarts.append(vacancy)
+            elif draft.may_change():
+                draft.update(alloc)
+                unproven += not alloc.healthy
     if changes.restarts is None:
         yield from fill(draft, placer, placements, restarts)
         yield from fill(draft, placer, placements, changes.vacancies)
@@ -169,9 +189,9 @@ def _update_and_fill(draft: PlanDraft, placer: Placer, changes: GroupChanges) ->
     yield from fill(draft, placer, placements, restarts, most=max(0, changes.restarts - unproven))
 
 
-def _in_place(job: Job, group: str, allocs: Iterable[Allocation]) -> dict[int, bool]:
-    """For each version that these run, whether they can move to `job` without a restart."""
-    versions = {alloc.job.job_modify_index: alloc.job for alloc in allocs}
+def _in_place(job: Job, group: str, older: Iterable[Job]) -> dict[int, bool]:
+    """For each of these versions, whether its allocations can move to `job` without a restart."""
+    versions = {each.job_modify_index: each for each in older}
     return {version: updates_in_place(old, job, group) for version, old in versions.items()}
 
 
@@ -220,8 +240,9 @@ def _plan_gang(draft: PlanDraft, job: Job, changes: JobChanges, live: list[Alloc
 
 def _can_stay(draft: PlanDraft, job: Job, changes: GroupChanges) -> bool:
     placer = draft.placer(job, changes.group)
-    in_place = _in_place(job, changes.group.name, changes.outdated.values())
-    return all(in_place.values()) and all(map(placer.allows_staying, changes.outdated.values()))
+    outdated = [cast(Allocation, each.leaving) for each in changes.outdated]
+    in_place = _in_place(job, changes.group.name, (each.job for each in outdated))
+    return all(in_place.values()) and all(map(placer.allows_staying, outdated))
 
 
 def _follow_up(draft: PlanDraft) -> None:

@@ -1,20 +1,19 @@
 """Compares a job with its allocations, and says what must change. It knows nothing of nodes."""
 
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
+from itertools import islice
 from typing import NamedTuple, cast
 
-from corral.fsm.batch import Latest, backoff_ns, is_final_timeout, latest_by_group, may_run
+from corral.fsm.batch import backoff_ns, is_final_timeout
 from corral.fsm.commands import Succession
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.job import BatchRun, Job, TaskGroup
 from corral.fsm.records.node import Node
 from corral.fsm.reschedule import reschedule_delay, with_event
-from corral.fsm.updates import is_retired
-from corral.server.scheduler.plan.rollout import Rollout, rollout_of
+from corral.fsm.store.roster import GroupRoster, Roster
+from corral.server.scheduler.plan.rollout import Rollout, rollout_from
 from corral.server.scheduler.plan.shrinking import surplus_by_group, with_stand_ins
 
 _LATEST_NS = 2**63 - 1
@@ -27,13 +26,33 @@ class Vacancy(NamedTuple):
     leaving: Allocation | None = None  # or one that is live, and stops only if this finds a place
 
 
+class Replacements(Collection[Vacancy]):
+    """The vacancies of a group's outdated allocations, found on demand, since few may go at once."""
+
+    def __init__(self, roster: GroupRoster) -> None:
+        self._roster = roster
+
+    def __len__(self) -> int:
+        return len(self._roster.outdated)
+
+    def __contains__(self, vacancy: object) -> bool:
+        return any(each == vacancy for each in self)
+
+    def __iter__(self) -> Iterator[Vacancy]:
+        index: int | None = -1  # the roster may change between two of them
+        while (index := next(self._roster.outdated.irange(index, inclusive=(False, True)), None)) is not None:
+            alloc = self._roster.latest[index]
+            yield Vacancy(index, Succession(alloc.id), leaving=alloc)
+
+
 @dataclass(slots=True)
 class GroupChanges:
     group: TaskGroup
     restarts: int | None  # how many of the outdated may be replaced now; None for all
-    outdated: dict[int, Allocation] = field(default_factory=dict)  # live but of an older version, by index
+    outdated: Collection[Vacancy] = ()  # each is live, but of an older version
+    older_versions: Sequence[Job] = ()  # which those may have
     vacancies: list[Vacancy] = field(default_factory=list)
-    unlisted: int = 0  # further vacancies, of indexes that have never run
+    unlisted: int = 0  # further vacancies, of indexes that start afresh
     canaries: list[Vacancy] = field(default_factory=list)
     # Those that keep the older version of the allocation that they take over from, by that version.
     on_older_version: dict[int, list[tuple[Allocation, Vacancy]]] = field(default_factory=dict)
@@ -47,42 +66,37 @@ class JobChanges:
 
 
 def reconcile(
-    versions: Sequence[Job],
+    roster: Roster,
     run: BatchRun,
     deployment: Deployment | None,
-    allocs: Sequence[Allocation],
     nodes: Mapping[str, Node],
     now_ns: int,
-    most_new: float = inf,
+    most_new: int,
 ) -> JobChanges:
-    """Returns what must change. `versions` come newest first, and `allocs` oldest first.
+    """Returns what must change.
 
     Of a sweep's indexes that are yet to start, `most_new` and one more are listed, and the rest counted.
     """
-    job = versions[0]
-    surplus = surplus_by_group(job, allocs)
-    if deployment and deployment.status != "successful":  # or a version from long ago might be placed again
-        allocs = [alloc for alloc in allocs if not is_retired(alloc, versions)]
-    latest, changes = latest_by_group(job, allocs), JobChanges()
-    for name, beyond in surplus.items():
-        latest[name] = with_stand_ins(cast(TaskGroup, job.group(name)).count, latest[name], beyond, nodes)
-    standing_in = {alloc.id for name in surplus for alloc in latest[name].values()}
+    job, groups, others, changes = roster.job, dict(roster.groups), roster.others, JobChanges()
+    standing_in: set[str] = set()
+    for name, beyond in surplus_by_group(job, others).items():
+        group, own = cast(TaskGroup, job.group(name)), groups[name].latest
+        groups[name] = GroupRoster(job, group, with_stand_ins(group.count, own, beyond, nodes))
+        standing_in.update(alloc.id for alloc in groups[name].latest.values())
+        others += own.values()
     canaries: dict[str, dict[int, Allocation]] = {}
-    for alloc in allocs:
+    for alloc in others:
         if alloc.is_canary and deployment and deployment.active and alloc.deployment_id == deployment.id:
             before = canaries.setdefault(alloc.group, {}).get(alloc.index)
             if before is None or alloc.create_index > before.kept_index:
                 canaries[alloc.group][alloc.index] = alloc
-        elif (
-            alloc.live
-            and latest.get(alloc.group, {}).get(alloc.index) is not alloc
-            and alloc.id not in standing_in
-        ):
+        elif alloc.live and alloc.id not in standing_in:
             changes.unwanted.append(alloc)
     for group in job.task_groups:
-        rollout = rollout_of(job, deployment, group, latest[group.name].values())
+        indexes = groups[group.name]
+        rollout = rollout_from(job, deployment, group, len(indexes.unproven), bool(indexes.older))
         reconciler = _GroupReconciler(job, run, group, rollout, nodes, now_ns, changes)
-        reconciler.look_at_indexes(latest[group.name], most_new)
+        reconciler.look_at_indexes(indexes, most_new)
         reconciler.look_at_canaries(canaries.get(group.name, {}))
         changes.groups.append(reconciler.changes)
     return changes
@@ -104,22 +118,20 @@ class _GroupReconciler:
         self._nodes, self._now_ns = nodes, now_ns
         self._overall = overall
 
-    def look_at_indexes(self, latest: Latest, most_new: float) -> None:
+    def look_at_indexes(self, roster: GroupRoster, most_new: int) -> None:
         job, group, changes, is_held = self._job, self._group, self.changes, self._rollout.is_held
-        indexes: Sequence[int] = range(group.count)
-        if group.width < group.count and job.type == "batch":
-            indexes = may_run(job, group, latest)
-            last = indexes[-1] if indexes else -1
-            self._overall.unwanted += (
-                alloc for alloc in latest.values() if alloc.index > last and alloc.live
-            )
-        if job.type == "batch" and not (job.is_gang or group.is_stateful or is_held):
-            end = int(min(bisect_right(indexes, max(latest, default=-1)) + most_new + 1, len(indexes)))
-            indexes, changes.unlisted = indexes[:end], len(indexes) - end
+        latest, outdated = roster.latest, Replacements(roster)
+        vacant, troubled, changes.unlisted = self._due(roster, most_new)
+        if roster.outdated and not is_held:
+            changes.older_versions = roster.outdated_versions
+            changes.outdated = outdated
+            if job.type == "batch" and group.width < group.count:
+                due = set(roster.may_run())
+                changes.outdated = [each for each in outdated if each.alloc_index in due]
         if not latest:
-            changes.vacancies = [] if is_held else list(map(Vacancy, indexes))
+            changes.vacancies = [] if is_held else list(map(Vacancy, vacant))
             return
-        for index in indexes:
+        for index in sorted([*vacant, *troubled]):
             alloc = latest.get(index)
             if alloc is None:
                 if not is_held:
@@ -138,10 +150,30 @@ class _GroupReconciler:
                 # A new version starts afresh, but for its data.
                 is_linked = group.is_stateful or alloc.is_disconnected
                 changes.vacancies.append(Vacancy(index, Succession(alloc.id) if is_linked else None))
-            elif alloc.migrate:
+            else:  # it migrates
                 changes.vacancies.append(Vacancy(index, Succession(alloc.id), leaving=alloc))
+
+    def _due(self, roster: GroupRoster, most_new: int) -> tuple[list[int], Iterable[int], int]:
+        """Returns the vacant and the troubled indexes to look at, and how many more vacant ones may run.
+
+        What runs though its turn has not come is unwanted.
+        """
+        job, group = self._job, self._group
+        vacant: Iterable[int] = roster.vacant
+        troubled: Iterable[int] = roster.troubled
+        count = len(roster.vacant)
+        if job.type == "batch" and group.width < group.count:
+            if roster.retrying:
+                due = roster.may_run()
+                last, troubled = due[-1], roster.troubled.intersection(due)
+                count = len(vacant := [index for index in due if index in roster.vacant])
             else:
-                changes.outdated[index] = alloc
+                last = roster.last_due()
+                troubled, count = [i for i in troubled if i <= last], roster.vacant.bisect_right(last)
+            self._overall.unwanted += roster.live_beyond(last)
+        is_sweep = job.type == "batch" and not (job.is_gang or group.is_stateful)
+        listed = list(islice(vacant, min(count, most_new + 1) if is_sweep else count))
+        return listed, troubled, count - len(listed)
 
     def look_at_canaries(self, latest: Mapping[int, Allocation]) -> None:
         for index in range(self._rollout.canaries):

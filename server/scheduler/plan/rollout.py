@@ -6,6 +6,7 @@ from typing import NamedTuple
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.deployment import Deployment
 from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.updates import is_unproven
 
 
 class Rollout(NamedTuple):
@@ -17,6 +18,14 @@ class Rollout(NamedTuple):
 def rollout_of(
     job: Job, deployment: Deployment | None, group: TaskGroup, latest: Collection[Allocation]
 ) -> Rollout:
+    has_older = any(each.job.job_modify_index != job.job_modify_index for each in latest)
+    return rollout_from(job, deployment, group, sum(is_unproven(each, job) for each in latest), has_older)
+
+
+def rollout_from(
+    job: Job, deployment: Deployment | None, group: TaskGroup, unproven: int, has_older: bool
+) -> Rollout:
+    """Takes how many indexes are unproven, and whether any was last on an older version."""
     progress = deployment.task_groups.get(group.name) if deployment else None
     if deployment is None or progress is None or group.update is None or deployment.status == "successful":
         return Rollout()
@@ -24,15 +33,7 @@ def rollout_of(
         placed = min(len(progress.placed_canaries), progress.desired_canaries)
         return Rollout(0, is_held=True, canaries=placed if progress.awaits_promotion else 0)
     if not deployment.active:  # with no older version to stay on, the current one is all there is
-        return Rollout(0, is_held=any(each.job.job_modify_index != job.job_modify_index for each in latest))
+        return Rollout(0, is_held=has_older)
     if progress.awaits_promotion:
         return Rollout(0, is_held=True, canaries=progress.desired_canaries)
-    unproven = sum(is_unproven(each, job) for each in latest)
     return Rollout(max(0, group.update.max_parallel - unproven))
-
-
-def is_unproven(alloc: Allocation | None, job: Job) -> bool:
-    """Whether it uses up some of `MaxParallel`."""
-    if alloc is None or alloc.job.job_modify_index != job.job_modify_index:
-        return False
-    return alloc.broke or (alloc.live and not alloc.healthy)

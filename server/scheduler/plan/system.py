@@ -11,14 +11,14 @@ from corral.fsm.records.policies import ReschedulePolicy
 from corral.fsm.reschedule import reschedule_delay, with_event
 from corral.fsm.resources.holdings import NOTHING, Holding
 from corral.fsm.store.state import State
-from corral.fsm.updates import is_retired, updates_in_place
+from corral.fsm.updates import is_retired, is_unproven, updates_in_place
 from corral.server.scheduler.place.assign import NodeAssignment
 from corral.server.scheduler.place.placer import Placer
 from corral.server.scheduler.place.spread import occupancy_of
 from corral.server.scheduler.plan.allowance import LIMIT
 from corral.server.scheduler.plan.draft import NOT_NEEDED, REPLACED, RESCHEDULED, PlacementsDraft, PlanDraft
 from corral.server.scheduler.plan.preemptor import Evictor, preemptor_for
-from corral.server.scheduler.plan.rollout import is_unproven, rollout_of
+from corral.server.scheduler.plan.rollout import rollout_of
 
 NODES_PER_TURN = 200
 RETRY_POLICY = ReschedulePolicy(delay=5 * SECOND, max_delay=5 * MINUTE)  # on the same node, without end

@@ -1,0 +1,80 @@
+"""What one report costs a server in a large job: `.venv/bin/python bench/increments.py`
+
+The real state machine and leader run on virtual time. A figure is CPU time, from a node's report until the
+next allocation is placed.
+"""
+
+import gc
+import statistics
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from corral.fsm.commands import AllocReport, ReportAllocs
+from corral.fsm.records.allocation import DeploymentStatus
+from support.builders import SECRET, batch_group, batch_job, make_node
+from support.leading import Leading
+from support.nodes import rolling_job
+from support.virtual_time import virtual_time
+
+WEB, REPORTS = ("default", "web"), 200
+
+
+def live(cluster):
+    return [cluster.state.allocs[each] for each in cluster.state.live_slots(WEB, "g").values()]
+
+
+async def report(cluster, allocs, status, **fields):
+    for alloc in allocs:
+        cluster.do(ReportAllocs(alloc.node_id, SECRET, (AllocReport(alloc.id, status, **fields),)))
+    await cluster.settle(0.01)
+
+
+async def cost_ms(cluster, choose, status, **fields):
+    gc.collect()
+    gc.freeze()  # as a server keeps its state out of the scans for cycles
+    costs = []
+    for _ in range(REPORTS):
+        alloc, placed, before = choose(), len(cluster.state.allocs), time.process_time()
+        await report(cluster, [alloc], status, **fields)
+        costs.append(time.process_time() - before)
+        assert len(cluster.state.allocs) == placed + 1
+    return 1000 * statistics.median(costs)
+
+
+@virtual_time
+async def completions(count=100_000, marks=(0, 50_000, 98_000)):
+    """Returns the cost of a completion with so many done."""
+    async with Leading(
+        *(make_node(f"n{number}", cpu=20_000, memory_mb=65_536) for number in range(10))
+    ) as cluster:
+        cluster.submit(batch_job(batch_group(count=count, parallelism=500)))
+        await cluster.settle()
+        costs = {}
+        for mark in marks:
+            while cluster.summary().total("complete") < mark:
+                await report(cluster, live(cluster), "complete")
+            costs[mark] = await cost_ms(cluster, lambda: live(cluster)[0], "complete")
+        return costs
+
+
+@virtual_time
+async def healthy_report(count):
+    """Returns the cost of a healthy report, in a rolling update on 1,000 nodes."""
+    healthy = {"deployment_status": DeploymentStatus(True)}
+    async with Leading(*(make_node(f"n{number}") for number in range(1000))) as cluster:
+        cluster.submit(rolling_job(0, count=count))
+        await cluster.settle()
+        await report(cluster, live(cluster), "running", **healthy)
+        cluster.submit(rolling_job(1, count=count, max_parallel=1))
+        await cluster.settle()
+        return await cost_ms(cluster, lambda: live(cluster)[-1], "running", **healthy)
+
+
+if __name__ == "__main__":
+    for done, cost in completions().items():
+        print(f"a completion in a job of 100,000, with {done:,} done: {cost:.2f} ms")
+    for count in (1000, 10_000):
+        print(f"a healthy report in a rolling update of {count:,}: {healthy_report(count):.2f} ms")
