@@ -8,6 +8,7 @@ import asyncio
 import errno
 import fcntl
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +17,10 @@ from typing import Protocol, TypeVar
 from corral.config.directories import PRIVATE, make_directory
 
 T = TypeVar("T")
+
+# The loop waits this long for a disk that has been this quick. If it went on, the thread would have to
+# wait its turn for the interpreter, which takes longer than such a disk does.
+_QUICK_S = 0.001
 
 
 class Closeable(Protocol):
@@ -36,7 +41,7 @@ class FileWriter(Closeable, Protocol):
 
 
 class Disk(Protocol):
-    """One flat directory. Every method but `run` blocks, and fails with an OSError naming the file."""
+    """One flat directory. All but `run` and `start` block, and fail with an OSError naming the file."""
 
     def lock(self) -> Closeable:
         """Claim the directory, until the result is closed or the process dies."""
@@ -61,6 +66,9 @@ class Disk(Protocol):
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work off the loop. Even if cancelled, returns only when none is going on."""
 
+    def start(self, work: Callable[[], None], on_end: Callable[[], None]) -> None:
+        """Begin blocking work off the loop. If it outlasts this call, `on_end` is called on the loop."""
+
 
 class LocalDisk:
     """A real directory that only its owner can read. `lock` creates it."""
@@ -69,6 +77,7 @@ class LocalDisk:
         self._root = Path(path).absolute()
         # Its own, since requests can keep all of the loop's threads busy.
         self._threads = ThreadPoolExecutor(thread_name_prefix="disk")
+        self._last_work_s = 0.0
 
     def lock(self) -> Closeable:
         created = [folder for folder in (self._root, *self._root.parents) if not folder.exists()]
@@ -112,6 +121,19 @@ class LocalDisk:
             # A thread cannot be cancelled, and the caller is about to close the files it uses.
             await asyncio.gather(done, return_exceptions=True)
             raise
+
+    def start(self, work: Callable[[], None], on_end: Callable[[], None]) -> None:
+        def timed() -> None:
+            began = time.monotonic()
+            work()
+            self._last_work_s = time.monotonic() - began
+
+        patience_s = _QUICK_S if self._last_work_s < _QUICK_S else 0
+        done = self._threads.submit(timed)
+        try:
+            done.result(patience_s)
+        except TimeoutError:
+            asyncio.wrap_future(done).add_done_callback(lambda _: on_end())
 
 
 class _LocalWriter:

@@ -2,14 +2,15 @@
 
 Nothing here waits or sets a timer, so a test can play any order of events.
 
-Whatever this server says as a voter or a follower is held until the journal is synced. A leader's
-appends leave at once, so that its own sync overlaps its followers'.
+What this server says as a voter or a follower is held until the next tick has synced its vote, and
+an acknowledgement until its entries are synced too. A leader's appends leave at once, so that its
+own sync overlaps its followers'.
 """
 
 import logging
 import random
+from collections import deque
 from collections.abc import Callable, Sequence
-from math import inf
 
 from corral.server.io.clock import Clock
 from corral.server.raft import guards
@@ -23,6 +24,7 @@ from corral.server.raft.replication import Links, Replication
 from corral.server.raft.storage import chain
 from corral.server.raft.storage.entries import LogEntry, Promise
 from corral.server.raft.storage.journal import Journal
+from corral.server.raft.syncs import Syncs
 from corral.server.raft.tuning import Tuning
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Consensus:
         links: Links,
         send_snapshot: Callable[[str], None],
         feature_level: Callable[[], int],
+        wake: Callable[[], None],
         clock: Clock,
         random: random.Random,
         tuning: Tuning,
@@ -50,7 +53,8 @@ class Consensus:
         self._tuning = tuning
         self._members = journal.members
         self._held: list[tuple[str, ConsensusMessage]] = []
-        self._save_notes_at = inf
+        self._unsynced: deque[tuple[str, AppendAccepted]] = deque()  # The leader's window bounds it.
+        self._syncs = Syncs(journal, wake, clock, tuning)
         self._library = SyncObjAdapter(address, journal, clock, random, tuning)
         self._election = Election(address, self._library, journal, self._hold, clock, random, tuning)
         self._abstention = Abstention(address, journal, random)
@@ -71,22 +75,27 @@ class Consensus:
     @property
     def deadline(self) -> float:
         """When `tick` is next needed if no message arrives. It may be in the past."""
-        if self._held or self._journal.dirty:
+        if self._held or (self._unsynced and not self._journal.dirty):
             return float("-inf")
-        return min(self._save_notes_at, (self.replication or self._election).deadline)
+        return min(self._syncs.deadline, (self.replication or self._election).deadline)
+
+    @property
+    def takes_entries(self) -> bool:
+        """Whether `tick` may be given entries.
+
+        During a sync they wait, and so share the next. During a handover they wait too, or the successor
+        would never have the whole log.
+        """
+        return self.replication is not None and not (self.replication.successor or self._journal.dirty)
 
     def tick(self, entries: Sequence[bytes] = ()) -> None:
         """Sync, reply, commit and send. A leader appends `entries`, which the next tick syncs."""
         self._notice_members()
-        if self._journal.dirty:
-            self._save_notes_at = inf
-        guards.sync_before_reply(self._journal)
-        held, self._held = self._held, []
-        for peer, message in held:
-            self._links.send(peer, message)
+        self._syncs.tick()
+        self._send_held()
 
         if self.replication:
-            self._library.tick(entries)
+            self.replication.commit_and_append(entries)
             self._begin_chain_if_due()
         else:
             assert not entries, "only a leader appends"
@@ -94,7 +103,7 @@ class Consensus:
         self._notice_role()
         if self.replication:
             self.replication.tick(self._clock.monotonic())
-        self._save_notes_if_due()
+        self._syncs.plan_notes()
 
     def receive(self, peer: str, message: ConsensusMessage) -> None:
         """Handles a peer's message. Raises HistoryDiffers, after which this server must do nothing more."""
@@ -210,6 +219,8 @@ class Consensus:
             commit_index = guards.commit_only_what_matches(append.commit_index, matched_index)
             self._library.follow(leader, append.term, commit_index)
         journal.note_promise(leader, append.term, min(append.commit_index, matched_index))
+        if not append.entries:  # A heartbeat is answered at once, however slow the disk.
+            matched_index = guards.synced_part(matched_index, journal)
         return AppendAccepted(append.term, matched_index, token, journal.committed)
 
     def _on_follower_message(self, peer: str, reply: messages.FollowerReply) -> None:
@@ -223,17 +234,20 @@ class Consensus:
         if may_begin and self._feature_level() >= chain.CHAINED_LEVEL:
             journal.append(LogEntry(chain.new_opening(self._random), journal.last_index + 1, journal.term))
 
-    def _save_notes_if_due(self) -> None:
-        """Saves the commit index and the peers' promises soon after they change.
+    def _send_held(self) -> None:
+        while self._unsynced and self._is_synced(self._unsynced[0][1]):
+            self._links.send(*self._unsynced.popleft())
+        held, self._held = self._held, []
+        for peer, message in held:
+            if isinstance(message, AppendAccepted) and not self._is_synced(message):
+                self._unsynced.append((peer, message))
+            else:
+                self._links.send(peer, message)
 
-        Without this, a restart would forget the last write before a lull, and who had stored it.
-        """
-        now = self._clock.monotonic()
-        if now >= self._save_notes_at:
-            self._journal.save_notes()
-            self._save_notes_at = inf
-        elif self._save_notes_at == inf and self._journal.has_unsaved_notes:
-            self._save_notes_at = now + self._tuning.save_notes_s
+    def _is_synced(self, reply: AppendAccepted) -> bool:
+        # The log is shorter if a later leader has replaced those entries.
+        index = min(reply.last_index, self._journal.last_index)
+        return guards.synced_part(index, self._journal) == index
 
     def _notice_members(self) -> None:
         """Follows the member list, which appends, truncations and snapshots all change."""

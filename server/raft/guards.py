@@ -15,12 +15,21 @@ from corral.server.raft.storage.snapshot_file import SnapshotHeader
 from corral.server.raft.tuning import Tuning
 
 
-def sync_before_reply(journal: Journal) -> None:
-    """Syncs the journal before this server answers.
+def sync_vote(journal: Journal) -> None:
+    """Syncs a new term or vote before this server says anything more.
 
-    A vote or an acknowledgement is a promise, and the library never syncs what it promised.
+    A vote is a promise, and the library never syncs what it promised. Votes are rare, so the loop waits.
     """
-    journal.sync()
+    if journal.has_unsynced_vote:
+        journal.sync()
+
+
+def synced_part(index: int, journal: Journal) -> int:
+    """Returns how much of the log up to `index` this server may vouch for.
+
+    The library counts an entry as stored once it is in memory, on a follower and on the leader alike.
+    """
+    return min(index, journal.durable_index)
 
 
 def is_from_this_term(reply_term: int, term: int) -> bool:

@@ -85,13 +85,14 @@ class SyncObjAdapter:
 
     def track(self, follower: str, cursor: int) -> None:
         """Begins, as the leader, with a follower of which nothing is known."""
-        self._raft._SyncObj__raftMatchIndex[Node(follower)] = 0
+        self.set_match(follower, 0)
         self.record_reply(follower, cursor)
 
     def tick(self, entries: Sequence[bytes]) -> None:
         """Advances the commit index, checks for a majority, and appends these entries, as the leader.
 
-        The library counts its whole log as stored, so the journal must be synced first.
+        The library counts its whole log as stored here. So no follower's match may be beyond what is
+        synced, and a leader with no followers must be synced first.
         """
         for data in entries:
             self._raft._applyCommand(data, None)
@@ -159,9 +160,9 @@ class SyncObjAdapter:
         _, index, term, hash = journal.entry(sent["prevLogIdx"])
         return AppendEntries(sent["term"], attempt, index, term, entries, journal.commit_index, hash)
 
-    def record_match(self, follower: str, index: int) -> None:
-        """Notes that a follower's log matches up to `index`, and moves its cursor to just after that."""
-        self._deliver(follower, type="next_node_idx", next_node_idx=index + 1, success=True, reset=False)
+    def set_match(self, follower: str, index: int) -> None:
+        """Says up to which entry a follower counts towards a commit."""
+        self._raft._SyncObj__raftMatchIndex[Node(follower)] = index
 
     def record_reply(self, follower: str, cursor: int) -> None:
         """Note that the follower is alive, and say which entry it is to be sent next."""

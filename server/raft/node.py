@@ -160,6 +160,7 @@ class Raft(Generic[R]):
             self._transport,
             self._start_snapshot_transfer,
             lambda: self._machine.feature_level,
+            self._wake,
             self._clock,
             self._random,
             self._tuning,
@@ -354,9 +355,8 @@ class Raft(Generic[R]):
 
     def _pump(self, consensus: Consensus) -> None:
         self._pump_is_scheduled = False
-        # What is proposed during a handover waits, or the successor would never have the whole log.
-        appends = not (consensus.replication and consensus.replication.successor)
-        consensus.tick(self._proposals.take_entries(self._journal.last_index + 1) if appends else ())
+        next_index = self._journal.last_index + 1
+        consensus.tick(self._proposals.take_entries(next_index) if consensus.takes_entries else ())
         self._transport.keep_connected(self._peers())
         self._transport.flush()
         self._set_leader(consensus.leader)
@@ -365,7 +365,8 @@ class Raft(Generic[R]):
         self._reads.advance()
 
         deadline, now = consensus.deadline, self._clock.monotonic()
-        if deadline <= now or self._applier.is_behind or (appends and self._proposals.are_due):
+        has_entries = consensus.takes_entries and self._proposals.are_due
+        if deadline <= now or self._applier.is_behind or has_entries:
             self._wake()
         elif deadline < self._timer_at:
             # A deadline that moves later, as at each heartbeat, leaves the timer to fire early.

@@ -135,6 +135,16 @@ class Replication:
         if (follower := self._followers.get(peer)) and follower.notice_at < inf:
             follower.notice_at = 0.0
 
+    def commit_and_append(self, entries: Sequence[bytes]) -> None:
+        """Commits what this server and enough others have synced, and appends `entries`."""
+        journal = self._journal
+        for peer, follower in self._followers.items():
+            self._library.set_match(peer, guards.synced_part(follower.stored_index, journal))
+        if len(journal.members) > 1 or guards.synced_part(journal.last_index, journal) == journal.last_index:
+            self._library.tick(entries)
+        else:
+            assert not entries, "entries wait for the sync that is under way"
+
     def tick(self, now: float) -> None:
         self._now = now
         for peer, follower in self._followers.items():
@@ -170,7 +180,6 @@ class Replication:
                 follower.cursor = guards.cursor_after_ack(follower.cursor, reply.last_index)
                 if counts:
                     follower.stored_index = max(follower.stored_index, reply.last_index)
-                    self._library.record_match(peer, reply.last_index)
             case messages.AppendRejected() if guards.answers_latest_attempt(reply, follower.attempt):
                 self._start_over(peer, reply.resume_index)
             case messages.HeartbeatReply() if counts:

@@ -22,6 +22,8 @@ class Tuning:
     hello_wait_s: float = 0.5
     # The commit index and what peers have promised get a sync of their own after this long without one.
     save_notes_s: float = 0.2
+    # A server goes on answering during a sync, unless it takes this long.
+    stalled_sync_s: float = 3.0
     redial_s: float = 0.05
     connection_timeout_s: float = 3.0
     # A leader takes no writes while it hands over, and gives that up after this long.

@@ -22,6 +22,8 @@ class FakeDisk:
         self.syncs = 0
         # If set, the number of changes and syncs that succeed before every later one fails.
         self.fail_after = None
+        # If a list, work that is started waits there for `catch_up`. Else it is done at once.
+        self.stalled = None
 
     def crash(self, random=None):
         """Cut the power: lose unsynced bytes and names, the lock, and every open file.
@@ -29,7 +31,7 @@ class FakeDisk:
         Given a `random.Random`, part of what was not synced survives, as in a torn write.
         """
         self._boot += 1
-        self._holder = self.fail_after = None
+        self._holder = self.fail_after = self.stalled = None
         if random and random.random() < 0.5:
             self._durable_files = dict(self._files)
         self._files = dict(self._durable_files)
@@ -97,6 +99,21 @@ class FakeDisk:
         await asyncio.sleep(0)
         self._check_boot(boot, "")
         return result
+
+    def start(self, work, on_end):
+        if self.stalled is None:
+            work()
+        else:
+            self.stalled.append((work, on_end))
+
+    def stall(self):
+        self.stalled = []
+
+    def catch_up(self, *, stall_again=False):
+        stalled, self.stalled = self.stalled, [] if stall_again else None
+        for work, on_end in stalled:
+            work()
+            on_end()
 
     def _find(self, name):
         if name not in self._files:

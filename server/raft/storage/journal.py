@@ -1,13 +1,15 @@
 """The log, term, vote and member list: in memory, and in append-only segment files.
 
-Changes gather in memory until `sync` writes them as one record, so after a crash they are all
-there or all gone. Nothing is rewritten: a record whose entries overlap earlier ones replaces
+Changes gather in memory until a sync writes them as one record, so after a crash they are all
+there or all gone. One sync is under way at a time, and the log may change meanwhile.
+
+Nothing is rewritten: a record whose entries overlap earlier ones replaces
 those and all that followed them.
 """
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -18,12 +20,12 @@ from corral.server.raft.errors import Damaged
 from corral.server.raft.storage import chain, segment
 from corral.server.raft.storage.chain import Fingerprint, Openings
 from corral.server.raft.storage.entries import MEMBERS, NO_OP, ORIGIN, LogEntry, Promise, unpack_members
+from corral.server.raft.storage.flush import Flush, NewFile
 from corral.server.raft.storage.snapshot_file import SnapshotHeader
 
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"journal-(\d{12})")
-_SCRATCH = "journal.tmp"
 
 CLUSTER_ID_BYTES = 16
 _RECORD_FIELDS = {segment.UNCHAINED: 6, segment.CHAINED: 8}
@@ -42,7 +44,9 @@ class Journal:
         self._file: FileWriter | None = None
         self._file_bytes = 0
         self._version = segment.UNCHAINED  # Of the last file.
-        self._vote_changed = False
+        self._flush: Flush | None = None  # The sync that is under way.
+        self._flushed_index = ORIGIN.position  # What `durable_index` will be after it.
+        self._flushed_segment: _Segment | None = None  # The file that it begins.
         self._saved_notes: tuple[int, dict[str, Promise]] = (ORIGIN.position, {})
         self._openings: list[tuple[int, bytes]] = []  # All that the log has ever had.
         # Each member list, after the index from which it rules. Never empty. The first is committed.
@@ -57,7 +61,8 @@ class Journal:
         self.durable_index = ORIGIN.position
         self.term = 0
         self.voted_for: str | None = None
-        # The notes. No reply waits for them: they are stored along with other changes, or by `save_notes`.
+        self.has_unsynced_vote = False  # Or term, or abstention.
+        # The notes. No reply waits for them: they are stored along with other changes, or by themselves.
         self.commit_index = ORIGIN.position
         self.promises: dict[str, Promise] = {}  # Those of the other members. Replaced, never changed.
 
@@ -80,7 +85,11 @@ class Journal:
 
     @property
     def dirty(self) -> bool:
-        return self._vote_changed or self.durable_index < self.last_index
+        return self.has_unsynced_vote or self.durable_index < self.last_index
+
+    @property
+    def is_syncing(self) -> bool:
+        return self._flush is not None
 
     @property
     def has_unsaved_notes(self) -> bool:
@@ -129,6 +138,7 @@ class Journal:
         assert index > self.commit_index, f"entry {index} is committed and cannot be replaced"
         del self.entries[index - self.first_index :]
         self.durable_index = min(self.durable_index, index - 1)
+        self._flushed_index = min(self._flushed_index, index - 1)
         while self._member_lists[-1][0] >= index:
             self._member_lists.pop()
         while self._openings and self._openings[-1][0] >= index:
@@ -136,11 +146,11 @@ class Journal:
 
     def set_vote(self, term: int, voted_for: str | None) -> None:
         self.term, self.voted_for = term, voted_for
-        self._vote_changed = True
+        self.has_unsynced_vote = True
 
     def set_abstains(self, abstains: bool) -> None:
         self.abstains = abstains
-        self._vote_changed = True
+        self.has_unsynced_vote = True
 
     def note_promise(self, peer: str, term: int, committed_index: int = 0) -> None:
         """Remember that a member has reached `term`, and has this log up to a committed index on its disk."""
@@ -158,23 +168,31 @@ class Journal:
         self._begin_segment(restarts=False)
 
     def sync(self) -> None:
+        """Blocks until all but the notes is durable."""
+        self._end_flush()
         if self.dirty:
             self.save_notes()
 
     def save_notes(self) -> None:
-        """Write and sync a record, even if no reply waits for one."""
-        assert self._file is not None
-        record = segment.encode_record(self._pack_changes(self.durable_index), self._file_bytes)
-        self._file.write(record)
-        self._file.sync()
-        self._file_bytes += len(record)
-        self.durable_index, self._vote_changed = self.last_index, False
-        self._saved_notes = self.commit_index, self.promises
-        if self._file_bytes >= self._segment_bytes or self._needed_version != self._version:
-            self._begin_segment(restarts=False)
+        """Blocks until all is durable, even if no reply waits for it."""
+        self._end_flush()
+        self._begin_flush()
+        self._end_flush()
+        self.has_unsynced_vote = False
+
+    def begin_sync(self, on_end: Callable[[], None]) -> None:
+        """Syncs the entries and the notes off the loop. Call `notice_sync` after `on_end`."""
+        self._disk.start(self._begin_flush().run, on_end)
+        self.notice_sync()
+
+    def notice_sync(self) -> None:
+        """Counts what a sync has stored, if it has ended, or raises its error."""
+        if self._flush and self._flush.has_ended:
+            self._end_flush()
 
     def restart_at(self, snapshot: SnapshotHeader) -> None:
         """Durably drop the whole log, for a snapshot that ends with an entry it does not hold."""
+        self._end_flush()
         index, term, members, hash, openings = snapshot
         self.entries = [LogEntry(NO_OP, index, term, hash)]
         self.durable_index = self.commit_index = index
@@ -234,6 +252,9 @@ class Journal:
         return True
 
     def close(self) -> None:
+        if self._flush is not None:
+            self._flush.cancel()
+            self._file, self._flush = self._flush.file, None
         if self._file is not None:
             self._file.close()
             self._file = None
@@ -257,8 +278,37 @@ class Journal:
         packed: bytes = msgpack.packb(fields[: _RECORD_FIELDS[self._version]])
         return packed
 
+    def _begin_flush(self) -> Flush:
+        assert self._file is not None and self._flush is None
+        record = segment.encode_record(self._pack_changes(self.durable_index), self._file_bytes)
+        self._file_bytes += len(record)
+        self._flushed_index, self._saved_notes = self.last_index, (self.commit_index, self.promises)
+        self._flushed_segment = next_file = None
+        if self._file_bytes >= self._segment_bytes or self._needed_version != self._version:
+            self._flushed_segment, next_file = self._next_segment(restarts=False)
+        self._flush = Flush(self._disk, self._file, record, next_file)
+        return self._flush
+
+    def _end_flush(self) -> None:
+        if self._flush is None:
+            return
+        self._flush.wait()
+        self._file, self._flush, self.durable_index = self._flush.file, None, self._flushed_index
+        if self._flushed_segment:
+            self._segments.append(self._flushed_segment)
+
     def _begin_segment(self, *, restarts: bool) -> None:
-        """Starts a new file.
+        assert self._flush is None
+        begun, new_file = self._next_segment(restarts=restarts)
+        file = new_file.create(self._disk)
+        self.close()
+        self._file = file
+        if restarts:
+            self._segments[:] = [_Segment(older, begun.follows_index) for older, _ in self._segments]
+        self._segments.append(begun)
+
+    def _next_segment(self, *, restarts: bool) -> tuple[_Segment, NewFile]:
+        """Lays out a new file, for which later records are then encoded.
 
         Each file opens with all but the entries, so that older files can be removed.
 
@@ -272,19 +322,8 @@ class Journal:
         data = segment.preamble(self._version)
         for payload in (header, self._pack_changes(index)):
             data += segment.encode_record(payload, len(data))
-
-        with closing(self._disk.append(_SCRATCH)) as scratch:
-            scratch.write(data)
-            scratch.sync()
-        self._disk.rename(_SCRATCH, _name(number))
-        self._disk.sync_directory()
-
-        self.close()
-        self._file = self._disk.append(_name(number), keep_bytes=len(data))
         self._file_bytes = len(data)
-        if restarts:
-            self._segments[:] = [_Segment(older, index) for older, _ in self._segments]
-        self._segments.append(_Segment(number, index))
+        return _Segment(number, index), NewFile(_name(number), data)
 
     def _load_segment(self, number: int, *, is_last: bool) -> None:
         path = self._disk.path(_name(number))

@@ -13,6 +13,7 @@ from corral.fsm.commands import (
     StopJob,
     TagVersion,
 )
+from corral.fsm.handlers import usage
 from corral.fsm.records.job import VersionTag
 from corral.fsm.store import requests
 from corral.server.leader.collector import Retention
@@ -127,6 +128,7 @@ async def test_a_restore_that_was_never_finished_is_dropped():
 @virtual_time
 async def test_memory_and_disk_stay_flat_under_endless_churn(monkeypatch):
     monkeypatch.setattr(requests, "REMEMBERED", 100)
+    monkeypatch.setattr(usage, "MAX_JOB_RECORDS", 20)
 
     async def churn(rounds):
         for number in rounds:

@@ -38,17 +38,28 @@ def entries_on_their_way(stage, sender, receiver):
     return sum(len(message.entries) for message in stage.links[sender, receiver])
 
 
-@without(guards.sync_before_reply, lambda _journal: None)
+@without(guards.synced_part, lambda index, _journal: index)
 async def a_power_cut_loses_an_acknowledged_write(stage):
+    stage["b"].disk.stall()
     stage["a"].propose(b"x")
-    stage.round_trip("a", "b")
-    assert stage["a"].committed == [b"x"]
+    stage.replicate("a", "b")
     stage.power_cut("b")
     stage.elect("b", "c")
-    return stage["b"].stored != [b"x"]
+    return stage["a"].committed != stage["b"].stored
 
 
-@without(guards.sync_before_reply, lambda _journal: None)
+@without(guards.synced_part, lambda index, _journal: index)
+async def a_power_cut_of_the_leader_loses_a_committed_write(stage):
+    stage["a"].disk.stall()
+    stage["a"].propose(b"x")
+    stage.replicate("a", "b")
+    committed = stage["a"].committed
+    stage.power_cut("a")
+    stage.elect("a", "c")
+    return stage["a"].stored != committed
+
+
+@without(guards.sync_vote, lambda journal: setattr(journal, "has_unsynced_vote", False))
 async def a_power_cut_lets_a_server_vote_twice(stage):
     stage.power_cut("a")
     stage.stand("b", "a")

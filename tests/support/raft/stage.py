@@ -27,7 +27,15 @@ class Actor:
         if not self.journal.load():
             self.journal.create(stage.names, abstains=abstains)
         self.consensus = Consensus(
-            name, self.journal, self, self.owes_snapshot_to.append, lambda: 2, self, stage.random, TUNING
+            name,
+            self.journal,
+            self,
+            self.owes_snapshot_to.append,
+            lambda: 2,
+            lambda: None,
+            self,
+            stage.random,
+            TUNING,
         )
 
     def monotonic(self):

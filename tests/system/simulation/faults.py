@@ -87,7 +87,8 @@ class Faults:
     def lose_disk(self, host):
         """Only while the rest can make up for it: they all vote, durably, and none may be removed."""
         is_whole = all(
-            each.server and not each.journal.abstains and not each.journal.dirty for each in self._world.hosts
+            each.server and not each.journal.abstains and not each.journal.has_unsynced_vote
+            for each in self._world.hosts
         )
         is_forked = bool(self._world.audit.on_lost_history)
         if is_whole and not is_forked and not self._scenario.work.get("change_members"):
@@ -105,6 +106,12 @@ class Faults:
             self._world.count("pauses")
             host.process.pause()
             self._later(host.process.resume)
+
+    def stall_disk(self, host):
+        disk = host.disk
+        self._world.count("disks stalled")
+        disk.stalls += 1
+        self._later(lambda: setattr(disk, "stalls", disk.stalls - 1))
 
     def isolate(self, host):
         self._cut([host], both_ways=True)

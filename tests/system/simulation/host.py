@@ -36,6 +36,7 @@ class Disk(FakeDisk):
     def __init__(self, world, on_power_cut):
         super().__init__()
         self.fuse = None  # If set, the number of operations left before the power fails.
+        self.stalls = 0  # While there are any, no sync of the journal ends.
         self._world = world
         self._on_power_cut = on_power_cut
 
@@ -44,6 +45,20 @@ class Disk(FakeDisk):
         result = work()
         await self._wait()
         return result
+
+    def start(self, work, on_end):
+        async def later():
+            await asyncio.sleep(self._world.random.uniform(0, self._world.scenario.sync_s))
+            while self.stalls:
+                await asyncio.sleep(0.05)
+            work()
+            await asyncio.sleep(0)
+            on_end()
+
+        if not self.stalls and self._world.random.random() < 0.3:
+            work()
+        else:
+            Process.current().spawn(later())
 
     async def _wait(self):
         await asyncio.sleep(self._world.random.uniform(0, self._world.scenario.disk_s / 2))

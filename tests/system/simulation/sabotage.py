@@ -57,13 +57,6 @@ def aim(*faults, **fields):
     return quiet | {"faults": dict.fromkeys(faults, 1), "faults_per_s": 3, "fault_s": 0.3} | fields
 
 
-def write_without_sync(journal):
-    if journal._version != journal._needed_version:  # A new file that is not synced would be plain damage.
-        journal.sync()
-    with patch.object(fake_disk._Writer, "sync", lambda _writer: None):
-        journal.sync()
-
-
 def apply_in_any_epoch(state, proposal):
     return apply(state, proposal if proposal.epoch is None else replace(proposal, epoch=state.epoch))
 
@@ -126,8 +119,8 @@ LATE_PLANS = aim(
 )
 
 SABOTAGE = {
-    "sync_before_reply": Sabotage(
-        swap(guards, "sync_before_reply", write_without_sync), LOSS, aim("crash_all", tuning=Tuning())
+    "synced_part": Sabotage(
+        swap(guards, "synced_part", lambda index, _journal: index), LOSS, aim("crash_all", sync_s=0.03)
     ),
     "is_first_vote": Sabotage(
         swap(guards, "is_first_vote", lambda *_: True),

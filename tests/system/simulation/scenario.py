@@ -13,6 +13,7 @@ FAULTS = {
     "crash_all": 1,
     "lose_disk": 2,
     "pause": 3,
+    "stall_disk": 2,
     "isolate": 2,
     "split": 2,
     "cut_one_way": 2,
@@ -66,6 +67,7 @@ class Scenario:
 
     latency_s: float
     disk_s: float  # the longest that work off the loop takes
+    sync_s: float  # and a sync of the journal
     # The chance of each, for every consensus message in a storm.
     loss: float
     repeat: float
@@ -101,6 +103,7 @@ def choose(random):
         bugs=pick([0, 0, 0.02, 0.1]),
         latency_s=pick([0.0002, 0.002, 0.01]),
         disk_s=pick([0.001, 0.02, 0.1]),
+        sync_s=pick([0.0005, 0.005, 0.03]),
         loss=pick([0, 0.02, 0.15]),
         repeat=pick([0, 0.02, 0.15]),
         delay=pick([0, 0.02, 0.15]),
@@ -108,6 +111,7 @@ def choose(random):
         tuning=Tuning(
             heartbeat_s=pick([0.05, 0.1, 0.1]),
             election_timeout_s=pick([0.2, 0.4]),
+            stalled_sync_s=pick([0.3, 3]),
             entry_bytes=pick([64, 4000, 500_000]),
             window_messages=pick([2, 8, 128]),
             apply_slice_commands=pick([1, 3, 1024]),

@@ -105,8 +105,8 @@ def test_a_seed_replays_exactly_in_another_process_under_another_hash_seed(seed,
 
 
 def test_a_failure_prints_the_command_that_replays_it():
-    results = (play(seed, without="sync_before_reply") for seed in SEEDS)
-    report = describe(next(each for each in results if each.violation), "sync_before_reply")
+    results = (play(seed, without="synced_part") for seed in SEEDS)
+    report = describe(next(each for each in results if each.violation), "synced_part")
 
     replay = run_runner(*report.split("-m system.simulation ")[-1].split(), hash_seed="3")
 
