@@ -10,6 +10,8 @@ import sys
 import time
 from pathlib import Path
 
+import targets
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from corral.fsm.commands import AllocReport, ReportAllocs
@@ -74,7 +76,14 @@ async def healthy_report(count):
 
 
 if __name__ == "__main__":
-    for done, cost in completions().items():
-        print(f"a completion in a job of 100,000, with {done:,} done: {cost:.2f} ms")
-    for count in (1000, 10_000):
-        print(f"a healthy report in a rolling update of {count:,}: {healthy_report(count):.2f} ms")
+    costs = completions()
+    for done, cost in costs.items():
+        targets.at_most(f"a completion in a job of 100,000, with {done:,} done", cost, 2, "ms")
+    targets.at_most(
+        "  the dearest of them, over the cheapest", max(costs.values()) / min(costs.values()), 1.5, "x"
+    )
+    costs = {count: healthy_report(count) for count in (1000, 10_000)}
+    for count, cost in costs.items():
+        targets.show(f"a healthy report in a rolling update of {count:,}", cost, "ms")
+    targets.at_most("  the second, over the first", costs[10_000] / costs[1000], 1.5, "x")
+    targets.finish()

@@ -6,6 +6,7 @@ import logging
 import multiprocessing
 import sys
 import tempfile
+import time
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -16,9 +17,12 @@ import uvloop
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from corral.cli.daemon.lifetime import raise_open_file_limit
+from corral.client.servers import Servers
 from corral.client.simulated.fleet import run_fleet
 from corral.client.simulated.layouts import simulated_node
 from support.processes import Cluster
+
+_SPAWN = multiprocessing.get_context("spawn")
 
 
 def run(main):
@@ -34,6 +38,15 @@ def count_of(job):
 class Rig:
     def __init__(self, cluster, http, leader):
         self.cluster, self.http, self.leader = cluster, http, leader
+        self.longest_heartbeat_s = _SPAWN.RawValue("d")  # of any simulated node, with its retries
+
+    @classmethod
+    @asynccontextmanager
+    async def around(cls, cluster):
+        """Runs a cluster that has yet to be started."""
+        connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=900)
+        async with cluster, aiohttp.ClientSession(connector=connector, timeout=timeout) as http:
+            yield cls(cluster, http, await cluster.leader())
 
     async def call(self, method, path, body=None, *, server=None):
         url, data = f"{(server or self.leader).url}/v1/{path}", body and msgspec.json.encode(body)
@@ -98,7 +111,7 @@ class Rig:
     async def simulating(self, count, *, take_work):
         """Runs nodes that heartbeat through any server, from a process of their own."""
         before, urls = (await self.metrics())["state_nodes"], [server.url for server in self.cluster.servers]
-        with _process(_simulate, count, urls, take_work):
+        with _process(_simulate, count, urls, take_work, self.longest_heartbeat_s):
             while (await self.metrics())["state_nodes"] < before + count:
                 await asyncio.sleep(0.5)
             yield
@@ -108,16 +121,13 @@ class Rig:
 async def running_rig(heartbeat_ttl="10s"):
     """Runs three servers. Nodes that are only registered need a long TTL."""
     with tempfile.TemporaryDirectory() as root:
-        async with (
-            Cluster(Path(root), heartbeat_ttl=heartbeat_ttl, print_logs=False) as cluster,
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=900)) as http,
-        ):
-            yield Rig(cluster, http, await cluster.leader())
+        async with Rig.around(Cluster(Path(root), heartbeat_ttl=heartbeat_ttl, print_logs=False)) as rig:
+            yield rig
 
 
 @contextmanager
 def _process(target, *args):
-    process = multiprocessing.get_context("spawn").Process(target=target, args=args, daemon=True)
+    process = _SPAWN.Process(target=target, args=args, daemon=True)
     process.start()
     try:
         yield
@@ -127,7 +137,15 @@ def _process(target, *args):
         process.join()
 
 
-def _simulate(count, urls, take_work):
+def _simulate(count, urls, take_work, longest_heartbeat_s):
+    async def timed(servers, method, path, *args, call=Servers.call, **options):
+        began = time.monotonic()
+        answer = await call(servers, method, path, *args, **options)
+        if path.endswith("/heartbeat"):
+            longest_heartbeat_s.value = max(longest_heartbeat_s.value, time.monotonic() - began)
+        return answer
+
+    Servers.call = timed
     logging.disable(logging.WARNING)  # each node would say that a server has gone
     nodes = (simulated_node(number, "bench") for number in range(count))
     run(run_fleet(nodes, urls, take_work=take_work, batch_runs_s=3600))

@@ -2,9 +2,9 @@
 
 place   2,000 services of 1,000 fill most of the cluster. Then, at that size: a page of each list, a saved
         snapshot, a follower's restart, a follower that has lost its data, and the death of the leader
-run     60 such services, ten at a time, which the nodes also fetch and report running
+run     200 such services, sent at once, which the nodes also fetch and report running
 
-It needs about 8 GB of memory. It fails on a node marked down, or an election that it did not cause.
+It needs about 8 GB of memory.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import aiohttp
+import targets
 from rig import run, running_rig
 from workloads import rate_of
 
@@ -32,22 +33,26 @@ def services(count, each=COUNT, name="service"):
 def timed(what):
     started = time.monotonic()
     yield
-    print(f"{what:44} {time.monotonic() - started:8.3f} s", flush=True)
+    targets.show(what, time.monotonic() - started, "s")
 
 
 async def report_health(rig, term):
-    peaks = [round(rig.memory_mb(server, peak=True)) for server in rig.cluster.live_servers]
-    lags = [round(1000 * each) for each in await rig.of_each_server("loop_lag_longest_seconds")]
-    elections, down = max(await rig.of_each_server("raft_term")) - term, rig.nodes_marked_down()
-    print(f"  peak MB {peaks}, longest lag {lags} ms, {elections:.0f} elections, {down} nodes marked down")
-    assert (elections, down) == (0, 0)
+    peak_mb = max(rig.memory_mb(server, peak=True) for server in rig.cluster.live_servers)
+    targets.at_most("  the most memory of a server", peak_mb, 1500, "MB")
+    targets.at_most("  elections", max(await rig.of_each_server("raft_term")) - term, 0)
+    targets.at_most("  nodes marked down", rig.nodes_marked_down(), 0)
+
+
+async def longest_lag_ms(rig):
+    return 1000 * max(await rig.of_each_server("loop_lag_longest_seconds"))
 
 
 async def place(share):
     async with running_rig() as rig, rig.simulating(round(NODES * share), take_work=False):
         term, jobs = (await rig.metrics())["raft_term"], services(round(JOBS * share))
-        with timed(f"placing {len(jobs) * COUNT:,}"):
-            await rate_of(rig, jobs, rig.submit(jobs, 4))
+        rate = await rate_of(rig, jobs, rig.submit(jobs, 4))
+        targets.at_most(f"placing {len(jobs) * COUNT:,}", len(jobs) * COUNT / rate, 90, "s")
+        targets.at_most("  the longest loop lag", await longest_lag_ms(rig), 100, "ms")
         await report_health(rig, term)
 
         for name in LISTS:
@@ -56,7 +61,7 @@ async def place(share):
         with timed("saving a snapshot"):
             async with rig.http.get(f"{rig.leader.url}/v1/operator/snapshot", raise_for_status=True) as reply:
                 size = sum([len(piece) async for piece in reply.content.iter_any()])
-        print(f"  {size / 2**20:.0f} MB")
+        targets.show("  its size", size / 2**20, "MB")
 
         follower = next(server for server in rig.cluster.servers if server is not rig.leader)
         await follower.kill()
@@ -76,6 +81,7 @@ async def place(share):
             await rig.await_job(job)
         term = max(await rig.of_each_server("raft_term"))
         await asyncio.sleep(30)  # in which a node that had lost touch would be marked down
+        targets.show("  the longest loop lag since the start", await longest_lag_ms(rig), "ms")
         await report_health(rig, term)
 
 
@@ -94,21 +100,19 @@ async def rejoin(rig, server):
 
 async def run_on_nodes(share):
     async with running_rig() as rig, rig.simulating(round(NODES * share), take_work=True):
-        term, jobs = (await rig.metrics())["raft_term"], services(round(60 * share))
+        term, jobs = (await rig.metrics())["raft_term"], services(round(200 * share))
         while sum(await rig.of_each_server("blocking_queries")) < round(NODES * share):
             await asyncio.sleep(0.5)
 
-        async def run_in_turn():
-            for job in left:
-                await rig.submit([job], 1)
-                await rig.await_job(job, states=["Running"])
-
-        left, started = iter(jobs), time.monotonic()
-        await asyncio.gather(*(run_in_turn() for _ in range(10)))
-        seconds = time.monotonic() - started
-        print(
-            f"{len(jobs) * COUNT:,} were running after {seconds:.0f} s: {len(jobs) * COUNT / seconds:,.0f}/s"
+        rig.longest_heartbeat_s.value, started = 0, time.monotonic()
+        await rig.submit(jobs, len(jobs))
+        for job in jobs:
+            await rig.await_job(job, states=["Running"])
+        targets.at_most(
+            f"{len(jobs) * COUNT:,} sent at once are running after", time.monotonic() - started, 64, "s"
         )
+        targets.at_most("  the longest heartbeat", rig.longest_heartbeat_s.value, 1, "s")
+        targets.show("  the longest loop lag", await longest_lag_ms(rig), "ms")
         await report_health(rig, term)
 
 
@@ -119,6 +123,7 @@ def main():
     args = parser.parse_args()
     for part in args.parts:
         run({"place": place, "run": run_on_nodes}[part](args.share))
+    targets.finish()
 
 
 if __name__ == "__main__":
