@@ -144,14 +144,15 @@ class Audit:
             each.address
             for each in hosts
             for journal in (each.journal, *each.lost_journals)
-            if journal.first_index > index or journal.holds(index, term, hash)
+            if journal.first_index > index
+            or (journal.holds(index, term, hash) and journal.durable_index >= index)
         }
         # While the members change, the leader may have counted by a newer list than the entry's own.
         lists = [host.journal.members_at(index), *(each.journal.members for each in hosts)]
         self._require(
             any(2 * len(holders.intersection(members)) > len(members) for members in lists),
             "commits have a majority",
-            f"entry {index} is only on {sorted(holders)}",
+            f"entry {index} is synced only on {sorted(holders)}",
         )
 
     def _check_level(self, host, index, state, encoded):
