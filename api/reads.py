@@ -27,6 +27,8 @@ from corral.web.replies import json_reply, list_reply, text_reply
 MAX_WAIT_S = 300.0
 # Clients that began to wait together must not all come back together.
 JITTER = 1 / 16
+# How long news that can wait does so, in the hope of sharing an answer with news that cannot.
+LINGER_S = 1.0
 
 R = TypeVar("R")
 
@@ -52,6 +54,7 @@ class Reading:
     index: int
     topics: tuple[Topic, ...]
     key: Hashable = None
+    can_wait: bool = False
 
 
 Reader = Callable[[Call, State], Reading]
@@ -87,7 +90,10 @@ def read(of_state: Reader) -> Handler:
         if expression and not isinstance(reading.result, Listing | Rows | list | NotFound):
             call.refuse_filter()
         if reading.index <= after_index:
-            reading = await _wait_for_change(call, reader, reading, after_index, wait_s)
+            reading = await _wait_until(lambda new: new.index > after_index, call, reader, reading, wait_s)
+        if reading.can_wait:
+            linger_s = min(LINGER_S, wait_s)
+            reading = await _wait_until(lambda new: not new.can_wait, call, reader, reading, linger_s)
         return await _reply(call, reading, expression)
 
     return Filtering(handle)
@@ -103,13 +109,13 @@ def _wait_s(call: Call) -> float:
         raise invalid(f"Invalid wait time: {error}") from None
 
 
-async def _wait_for_change(
-    call: Call, reader: Reader, reading: Reading, after_index: int, wait_s: float
+async def _wait_until(
+    is_news: Callable[[Reading], bool], call: Call, reader: Reader, reading: Reading, wait_s: float
 ) -> Reading:
     server = call.server
     try:
         async with server.clock.timeout(wait_s * (1 + JITTER * random.random())):
-            while reading.index <= after_index:
+            while not is_news(reading):
                 # Nothing is awaited between a reading and the watch on it, so no change is missed.
                 await _next_change(server.watchers, reading)
                 await call.pacers.woken.enter()

@@ -11,7 +11,8 @@ from corral.api.call import Call
 from corral.api.openapi.bodies import takes
 from corral.api.pages import Listing, list_by_name
 from corral.api.reads import NotFound, Reading, Rows, newest, whole_table
-from corral.api.views.allocations import alloc_view, compact_views
+from corral.api.views.allocations import alloc_view
+from corral.api.views.assignments import assignment_view, is_echo
 from corral.api.views.nodes import node_stub, node_view
 from corral.config.wording import quoted
 from corral.fsm import commands
@@ -163,5 +164,6 @@ def list_allocs(call: Call, state: State) -> Reading:
     view: Callable[[Allocation], Json] = partial(alloc_view, state.nodes, now_ns=call.server.clock.time_ns())
     if is_compact:
         call.refuse_filter()  # which could leave out the allocation that carries a job
-        view = compact_views(state.nodes, allocs, known_through=seen if is_partial else 0)
-    return Reading(Rows(allocs, view, is_partial), index, ("node-allocs",), call.id)
+        view = assignment_view(allocs, known_through=seen if is_partial else 0)
+    can_wait = is_compact and is_partial and all(is_echo(alloc, seen) for alloc in allocs)
+    return Reading(Rows(allocs, view, is_partial), index, ("node-allocs",), call.id, can_wait)

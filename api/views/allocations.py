@@ -1,6 +1,6 @@
 """Allocations, as the API shows them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 
 from corral.api.views.fields import wire_fields, without_empty
 from corral.fsm.batch import as_nodes_run_it
@@ -47,8 +47,7 @@ def alloc_stub(
         "JobType": job.type,
         "JobVersion": job.version,
         "TaskGroup": alloc.group,
-        # It is stored as wanted, so that its failure counts. Its node must stop it all the same.
-        "DesiredStatus": "stop" if alloc.is_out_of_time else alloc.desired_status,
+        "DesiredStatus": desired_status(alloc),
         "DesiredDescription": alloc.desired_description,
         "DesiredTransition": _transition(alloc)
         if alloc.migrate or alloc.no_shutdown_delay
@@ -71,7 +70,7 @@ def alloc_stub(
     if now_ns:
         stub["Condition"] = alloc_condition(alloc, now_ns)
     if resources:
-        stub["AllocatedResources"] = _allocated_resources(alloc)
+        stub["AllocatedResources"] = allocated_resources(alloc)
     return stub
 
 
@@ -109,26 +108,9 @@ def alloc_view(nodes: Mapping[str, Node], alloc: Allocation, *, now_ns: int = 0)
     return without_empty(view)
 
 
-def compact_views(
-    nodes: Mapping[str, Node], allocs: Iterable[Allocation], *, known_through: int
-) -> Callable[[Allocation], Json]:
-    """Returns a view for a node's list that sends each job version once, in the first allocation to need it.
-
-    One that has ended needs none, nor does one whose orders the node has seen by the index `known_through`.
-    """
-    carriers: dict[int, str] = {}
-    for alloc in allocs:
-        if not alloc.ended and alloc.alloc_modify_index > known_through:
-            carriers.setdefault(alloc.job.job_modify_index, alloc.id)
-
-    def view(alloc: Allocation) -> Json:
-        fields = alloc_view(nodes, alloc)
-        fields |= {"JobIndex": alloc.job.job_modify_index, "JobVersion": alloc.job.version}
-        if carriers.get(alloc.job.job_modify_index) != alloc.id:
-            del fields["Job"]
-        return fields
-
-    return view
+def desired_status(alloc: Allocation) -> str:
+    # One that is out of time is stored as wanted, so that its failure counts. Its node must stop it.
+    return "stop" if alloc.is_out_of_time else alloc.desired_status
 
 
 def _transition(alloc: Allocation) -> Json:
@@ -162,7 +144,7 @@ def _task_states(alloc: Allocation) -> Json:
     }
 
 
-def _allocated_resources(alloc: Allocation) -> Json:
+def allocated_resources(alloc: Allocation) -> Json:
     held, group = alloc.resources, alloc.job.group(alloc.group) or TaskGroup()
     return {
         "Tasks": {

@@ -35,7 +35,7 @@ class _ListedAlloc(Record, frozen=True):
     id: str
     desired_status: str
     client_status: str
-    allocated_resources: _TaskNames
+    allocated_resources: _TaskNames = _TaskNames({})
     job: _JobType | None = None  # a compact list has each version once, and only while it is news
     job_index: int = 0
     held_back: bool = False
@@ -109,6 +109,8 @@ class SimulatedNode:
             self._running.pop(alloc.id, None)
             return
         if is_new := alloc.id not in self._running:
+            if not alloc.allocated_resources.tasks:
+                return  # it has ended here, and the servers are about to hear
             started = event("Started", "Simulated: nothing runs")
             state = after(TaskState(), started, state="running", started_at=datetime.now(UTC))
             self._running[alloc.id] = dict.fromkeys(alloc.allocated_resources.tasks, state)

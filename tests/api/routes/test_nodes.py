@@ -1,8 +1,10 @@
+import asyncio
 import base64
 import json
 
 import pytest
 
+from corral.api import reads
 from corral.client.state.assignment import read_list
 from support.api import HEARTBEAT_TTL_S, group_json, node_json, running_api
 
@@ -202,7 +204,24 @@ async def test_a_compact_list_has_each_job_version_once_and_only_while_it_is_new
         [each["TaskGroup"]] for each in listed.json
     ]
     await api.report(node, listed.json[0]["ID"], "running")
-    assert ["Job" in each for each in await api.get(f"{path}&index={listed.index}")] == [False]
+    [echo] = await api.get(f"{path}&index={listed.index}&wait=10ms")
+    assert echo.keys() - {"DeploymentID"} == {"ID", "AllocModifyIndex", "DesiredStatus", "ClientStatus"}
+
+
+async def test_a_nodes_own_report_comes_back_with_its_next_orders(api, monkeypatch):
+    monkeypatch.setattr(reads, "LINGER_S", 60)
+    node = await api.add_node()
+    await api.run_job("first")
+    path = f"node/{node['ID']}/allocations?compact=true&changes=true"
+    listed = await api.call("GET", path)
+    await api.report(node, listed.json[0]["ID"], "running")
+
+    following = asyncio.create_task(api.get(f"{path}&index={listed.index}"))
+    while not (api.server.watchers or following.done()):
+        await asyncio.sleep(0.001)
+    await api.run_job("second")
+
+    assert sorted(each["ClientStatus"] for each in await following) == ["pending", "running"]
 
 
 async def test_a_compact_list_of_an_unknown_node_is_not_an_empty_one(api):
