@@ -29,14 +29,13 @@ simulate: .venv/.installed-dev
 chaos: .venv/.installed-dev
 	PYTHONPATH=tests exec $(BIN)/python -m system.chaos $(ARGS)
 
-# The figures of docs/reference/performance.md, in some 20 minutes. Run nothing else meanwhile.
+# The figures of docs/reference/performance.md. It fails if one misses its target. Run nothing else meanwhile.
+# For some: make bench ARGS="scale overload"
+BENCHMARKS = workloads scale growth quality numa increments queue_cost scrape slow_disk overload security agent
 bench: .venv/.installed-dev
-	$(BIN)/python bench/workloads.py
-	$(BIN)/python bench/scale.py
-	$(BIN)/python bench/growth.py
-	$(BIN)/python bench/quality.py
-	$(BIN)/python bench/queue_cost.py
-	$(BIN)/python bench/scrape.py
+	@missed=; for name in $(or $(ARGS),$(BENCHMARKS)); do \
+		echo "--- $$name"; $(BIN)/python bench/$$name.py || missed="$$missed $$name"; \
+	done; [ -z "$$missed" ] || { echo "Missed:$$missed"; exit 1; }
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -13,12 +13,15 @@ It fails if the median ratio of a driver is above 1.5.
 
 import argparse
 import asyncio
+import os
 import re
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import targets
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -73,13 +76,15 @@ def main():
     parser.add_argument("--drivers", nargs="+", choices=["raw_exec", "exec"], default=["raw_exec", "exec"])
     parser.add_argument("--nth", type=int, default=400, help="the start to compare with the 10th")
     parser.add_argument("--rounds", type=int, default=3)
-    asked, slow = parser.parse_args(), []
+    asked = parser.parse_args()
     for driver in asked.drivers:
-        print(driver)
+        what = f"{driver}: the {asked.nth}th start, over the 10th"
+        if os.geteuid() != 0:
+            targets.skip(what, "it needs root")
+            continue
         ratios = [asyncio.run(measure(driver, asked.nth)) for _ in range(asked.rounds)]
-        if statistics.median(ratios) > MOST_RATIO:
-            slow.append(driver)
-    sys.exit(f"above {MOST_RATIO}: {', '.join(slow)}" if slow else 0)
+        targets.at_most(what, statistics.median(ratios), MOST_RATIO, "x")
+    targets.finish()
 
 
 if __name__ == "__main__":

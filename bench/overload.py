@@ -6,8 +6,7 @@ batch job of one task, which the scheduler then places. Writes and nodes are spr
 sustainable   jobs placed per second, while 96 connections each send a write as soon as the last is answered
 overload      writes go out on a schedule at ten times that rate, whatever comes back
 
-It exits with 1 if a write that was acknowledged is missing, one that was refused is stored, an answer is
-neither 200 nor 429 with Retry-After, there was an election, or a node was marked down.
+Only writes that are acknowledged while the overload lasts count towards its rate.
 """
 
 import argparse
@@ -21,6 +20,7 @@ import time
 from collections import Counter, defaultdict, deque
 from pathlib import Path
 
+import targets
 import uvloop
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -133,7 +133,10 @@ async def sustainable_rate(cluster, leader):
 
 
 async def flood(connections, rate, seconds):
-    """Sends the writes, and returns the id and delay of each by its answer, and how long the sending took."""
+    """Sends the writes, and returns the id and delay of each by its answer, and two rates a second.
+
+    Those are of the writes sent, and of those acknowledged meanwhile.
+    """
     answers, idle, busy = defaultdict(dict), deque(connections), itertools.cycle(connections)
 
     def send(job_id):
@@ -151,9 +154,9 @@ async def flood(connections, rate, seconds):
         if number % 50 == 0:
             await asyncio.sleep(max(0, started + number / rate - time.monotonic()))
         send(b"f%07d" % number)
-    sending_s = time.monotonic() - started
+    sending_s, acknowledged = time.monotonic() - started, len(answers[ACCEPTED])
     await eventually(lambda: not any(each.waiting for each in connections), "every answer")
-    return answers, sending_s
+    return answers, round(rate * seconds) / sending_s, acknowledged / sending_s
 
 
 def spread(delays_s):
@@ -170,15 +173,16 @@ async def measure(cluster, options):
     beating = await add_nodes(cluster, options.nodes, beats)
     nodes_before, terms_before = await leader.get("/v1/nodes"), await terms(cluster)
     rate = await sustainable_rate(cluster, leader)
-    print(f"sustainable  {rate:,.0f} writes/s")
+    targets.show("the sustainable rate", rate, "/s")
 
     connections = await connect(cluster, FLOOD_CONNECTIONS)
     beats.clear()
-    answers, sending_s = await flood(connections, options.times * rate, options.seconds)
+    answers, offered, acknowledged = await flood(connections, options.times * rate, options.seconds)
     ended = time.monotonic()
-    print(f"offered      {sum(map(len, answers.values())) / sending_s:,.0f} writes/s for {sending_s:.1f} s")
+    targets.show("offered", offered, "/s")
+    targets.at_least("acknowledged, as a share of the sustainable rate", 100 * acknowledged / rate, 85, "%")
     for status, delays in sorted(answers.items()):
-        print(f"  {status}: {len(delays):,}, {len(delays) / sending_s:,.0f}/s, {spread(delays.values())}")
+        print(f"  {status}: {len(delays):,}, {spread(delays.values())}")
     print(f"heartbeats   {dict(Counter(status for status, _ in beats))}, {spread(s for _, s in beats)}")
     leader = await cluster.leader()
     await eventually(lambda: all_placed(leader), "every job to be placed")
@@ -198,8 +202,8 @@ async def measure(cluster, options):
     }
     for task in beating:
         task.cancel()
-    print(*(f"{name}: {count}" for name, count in faults.items()), sep="\n")
-    return any(faults.values())
+    for name, count in faults.items():
+        targets.at_most(name, count, 0)
 
 
 async def main():
@@ -212,8 +216,9 @@ async def main():
     gc.disable()  # its pauses would be taken for the servers'
     with tempfile.TemporaryDirectory() as root:
         async with Cluster(Path(root), print_logs=False) as cluster:
-            return await measure(cluster, options)
+            await measure(cluster, options)
 
 
 if __name__ == "__main__":
-    sys.exit(uvloop.run(main()))
+    uvloop.run(main())
+    targets.finish()

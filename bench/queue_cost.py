@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 from random import Random
 
+import targets
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.lab import Lab, gpu_job
@@ -35,9 +37,14 @@ async def report(jobs_each, count):
             await lab.finish(alloc)
             costs.append(time.process_time() - before)
         assert len(lab.running()) == 64
-    print(f"{TEAMS * jobs_each:>7} jobs of {count:>4}: {1000 * statistics.mean(costs):.2f} ms")
+    cost_ms = 1000 * statistics.mean(costs)
+    targets.show(f"a completion beside {TEAMS * jobs_each:,} jobs of {count:,}", cost_ms, "ms")
+    return cost_ms
 
 
 if __name__ == "__main__":
-    for shape in ((1, 10), (1, 1000), (100, 10), (10, 1), (1000, 1)):
-        report(*shape)
+    for few, *shapes in (((1, 10), (1, 1000), (100, 10)), ((10, 1), (1000, 1))):
+        least_ms = report(*few)
+        for shape in shapes:
+            targets.at_most("  over that beside 1,000 allocations", report(*shape) / least_ms, 2, "x")
+    targets.finish()

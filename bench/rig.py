@@ -44,7 +44,8 @@ class Rig:
     @asynccontextmanager
     async def around(cls, cluster):
         """Runs a cluster that has yet to be started."""
-        connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=900)
+        connector = aiohttp.TCPConnector(limit=0, ssl=cluster.servers[0].trusts)
+        timeout = aiohttp.ClientTimeout(total=900)
         async with cluster, aiohttp.ClientSession(connector=connector, timeout=timeout) as http:
             yield cls(cluster, http, await cluster.leader())
 

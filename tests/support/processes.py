@@ -13,6 +13,7 @@ import inspect
 import os
 import secrets
 import signal
+import ssl
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -80,6 +81,7 @@ class Process:
         self.env = dict(env)
         self.launcher: Sequence[str] = CORRAL  # what takes `args`; it must become the process, not fork it
         self.token = ""  # for `call`
+        self.trusts: ssl.SSLContext | bool = True  # likewise
         self.frozen = False
         self._popen: subprocess.Popen[bytes] | None = None
 
@@ -143,6 +145,7 @@ class Process:
             json=body,
             headers={name: value for name, value in secrets.items() if value},
             timeout=aiohttp.ClientTimeout(total=timeout_s),
+            ssl=self.trusts,
         ) as answer:
             if answer.status != 200:
                 raise HttpError(answer.status, await answer.text())
@@ -153,7 +156,7 @@ class Process:
 
     async def _answers(self) -> bool:
         assert self.running, f"{self.name} exited:\n{self.log}"
-        async with aiohttp.request("GET", f"{self.url}/v1/status/leader"):
+        async with aiohttp.request("GET", f"{self.url}/v1/status/leader", ssl=self.trusts):
             return True
 
 
