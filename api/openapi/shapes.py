@@ -46,6 +46,8 @@ PARAMETERS = {
     "GET /v1/vars": "namespace",
     "GET /v1/service/{id}": "choose passing?",
     "GET /v1/scaling/policies": "job type",
+    "PUT /v1/search": "namespace",
+    "PUT /v1/search/fuzzy": "namespace",
     "GET /v1/event/stream": "topic index#",
     "GET /v1/client/fs/logs/{id}": "task type follow? plain? offset# origin",
     "GET /v1/client/fs/ls/{id}": "path",

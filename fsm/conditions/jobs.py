@@ -57,6 +57,9 @@ def is_at_fault(state: State, job: Job, alloc: Allocation, now_ns: int) -> bool:
     """Whether an allocation is failing, and no later attempt has made that good or failed in its place."""
     if not is_failing(job, alloc, now_ns):
         return False
+    node = state.nodes.get(alloc.node_id)
+    if job.type == "system" and alloc.ended and not (node and node.accepts_work):
+        return False  # the job is no longer meant to run there, so nothing will replace it
     successor = state.allocs.get(alloc.next_allocation)
     fate = successor.client_status if successor else ""
     return not (fate == "failed" or (fate == "complete" and job.is_batch))

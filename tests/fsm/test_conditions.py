@@ -2,7 +2,17 @@
 
 import pytest
 
-from corral.fsm.commands import AllocReport, Collect, Cutoffs, LaunchPeriodic, ReportAllocs, StopJob
+from corral.fsm.commands import (
+    AllocReport,
+    Collect,
+    Cutoffs,
+    LaunchPeriodic,
+    PurgeNode,
+    ReportAllocs,
+    SetNodeEligibility,
+    SetNodeStatus,
+    StopJob,
+)
 from corral.fsm.conditions.allocs import alloc_condition
 from corral.fsm.conditions.jobs import job_condition
 from corral.fsm.records.allocation import TaskEvent, TaskState, pack_task_states
@@ -90,6 +100,24 @@ async def test_a_crash_loop_shows_until_the_task_has_run_for_five_minutes():
         assert (
             alloc_condition(*cluster.live(), cluster.clock.time_ns()) == condition(cluster).name == "running"
         )
+
+
+@pytest.mark.parametrize(
+    "retire", [PurgeNode("a"), SetNodeStatus("a", "down"), SetNodeEligibility("a", "ineligible")]
+)
+@virtual_time
+async def test_a_system_job_is_well_again_once_the_node_that_it_failed_on_is_retired(retire):
+    async with Leading(make_node("a"), make_node("b")) as cluster:
+        cluster.submit(make_job(type="system"))
+        await cluster.settle()
+        for alloc in cluster.live():
+            cluster.report(alloc, "failed" if alloc.node_id == "a" else "running")
+        assert condition(cluster).name == "failing"
+
+        cluster.do(retire)
+        await cluster.settle()
+
+        assert condition(cluster).name == "running"
 
 
 @virtual_time
