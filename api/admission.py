@@ -22,6 +22,8 @@ MAX_WAITING = 512
 MAX_WAIT_S = 2.0
 _LOOK_AGAIN_S = 0.002
 
+FULL = f"this server is overloaded: the limit of {MAX_WAITING} waiting writes is reached"
+
 # What nodes send, and what an operator needs to end an overload. By method and route.
 NEVER_HELD = {
     ("PUT", "/v1/nodes"),
@@ -34,6 +36,10 @@ NEVER_HELD = {
 }
 
 
+def must_wait(method: str, route_path: str) -> bool:
+    return method != "GET" and (method, route_path) not in NEVER_HELD
+
+
 class Admission:
     def __init__(self, clock: Clock, under_way: Callable[[], int]) -> None:
         self._clock = clock
@@ -43,14 +49,18 @@ class Admission:
         self._this_turn = 0
         self._is_ticking = False
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._waiting) >= MAX_WAITING
+
     async def enter(self) -> None:
         """Waits for this write's turn: first come, first served. Raises Busy."""
         if not self._is_ticking:
             self._is_ticking = True
             asyncio.get_running_loop().call_soon(self._tick)
-        if len(self._waiting) >= MAX_WAITING:
+        if self.is_full:
             await self._refusals.enter()
-            raise Busy(f"this server is overloaded: the limit of {MAX_WAITING} waiting writes is reached")
+            raise Busy(FULL)
         if not self._waiting and self._has_room():
             self._this_turn += 1
             return

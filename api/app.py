@@ -9,7 +9,7 @@ from aiohttp import web
 
 from corral.api.access.cluster import check_cluster, cluster_header
 from corral.api.access.signing import Signer
-from corral.api.admission import NEVER_HELD, Admission
+from corral.api.admission import FULL, Admission, must_wait
 from corral.api.audit.auditor import Auditor
 from corral.api.audit.entries import UNANSWERED
 from corral.api.audit.log import AuditLog
@@ -45,7 +45,8 @@ async def serve_http(
     """Serves the API while the block lasts, and yields the port. Raises OSError if it cannot bind."""
     access, revocation = access or AccessSettings(), Revocation(server)
     api = _ServerApi(server, access, revocation, audit)
-    async with serving(api.answer, host, port, access.tls.https if access.tls else None) as bound:
+    https = access.tls.https if access.tls else None
+    async with serving(api.answer, host, port, https, shed=api.shed) as bound:
         server.http_address = str(Address(host, bound))
         revoking = asyncio.create_task(revocation.run(has_acls=access.acl or access.acl_follows_state))
         try:
@@ -64,6 +65,16 @@ class _ServerApi:
         self._pacers, self._signer = Pacers(), Signer(server)
         self._providers = Providers(server.clock)
         self._tunnels = Tunnels(server, access.tls, access.join_key)
+
+    def shed(self, method: str, raw_path: str) -> str:
+        """Says why a write would be refused for overload, if it would."""
+        if not self._admission.is_full or method not in ("PUT", "POST", "DELETE"):
+            return ""
+        try:
+            route, _ = ROUTER.find(method, raw_path)
+        except HttpError:
+            return ""
+        return FULL if must_wait(route.method, route.path) else ""
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         call, route_path = None, ""
@@ -95,7 +106,7 @@ class _ServerApi:
         request = call.request
         if not route.permission.takes_any_cluster:
             check_cluster(self._server, request)
-        if route.method != "GET" and (route.method, route.path) not in NEVER_HELD:
+        if must_wait(route.method, route.path):
             await self._admission.enter()
         await _admit(call)
         if call.is_rehearsal:

@@ -13,6 +13,8 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
 
+from corral.web.shedding import Shed, SheddingConnection, too_many_requests
+
 MAX_CONNECTIONS = 100_000
 # Until a request's headers are complete. Go's clients keep an idle connection for 90 s.
 MAX_IDLE_S = 120.0
@@ -41,9 +43,13 @@ async def serving(
     port: int,
     tls: ssl.SSLContext | None,
     reply_headers: Mapping[str, str] | None = None,
+    shed: Shed | None = None,
 ) -> AsyncIterator[int]:
     """Serves `answer` while the block lasts, and yields the port. Raises OSError if it cannot bind."""
-    async with protocol_for(answer, reply_headers) as server, listening(server, host, port, tls) as bound:
+    async with (
+        protocol_for(answer, reply_headers, shed) as server,
+        listening(server, host, port, tls) as bound,
+    ):
         yield bound
 
 
@@ -70,10 +76,10 @@ async def serving_sockets(
 
 @asynccontextmanager
 async def protocol_for(
-    answer: Application, reply_headers: Mapping[str, str] | None = None
+    answer: Application, reply_headers: Mapping[str, str] | None = None, shed: Shed | None = None
 ) -> AsyncIterator[web.Server]:
     """Yields the factory of connections that serve `answer`. The end of the block closes them."""
-    server = _BoundedServer(answer, reply_headers)
+    server = _BoundedServer(answer, reply_headers, shed)
     runner = web.ServerRunner(server, shutdown_timeout=SHUTDOWN_GRACE_S)
     await runner.setup()
     try:
@@ -104,7 +110,7 @@ def _requests_answered_with(headers: Mapping[str, str]) -> Callable[..., web.Bas
     return partial(StampingRequest, loop=asyncio.get_running_loop())
 
 
-class _HttpConnection(web.RequestHandler):
+class _HttpConnection(SheddingConnection):
     def log_exception(self, *args: Any, **details: Any) -> None:
         """Logs all but a broken body: the caller's fault, met again as aiohttp drains it after the answer."""
         if not isinstance(details.get("exc_info"), web.RequestPayloadError):
@@ -134,17 +140,20 @@ class _HttpConnection(web.RequestHandler):
 
 
 class _BoundedServer(web.Server):
-    def __init__(self, answer: Application, reply_headers: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, answer: Application, reply_headers: Mapping[str, str] | None, shed: Shed | None
+    ) -> None:
         super().__init__(
             answer,
             request_factory=_requests_answered_with(reply_headers) if reply_headers else None,
             handler_cancellation=True,  # a client that goes away ends its blocking query, or followed log
         )
+        self._shed = shed
         self._limit = connection_limit()
         self._open: set[web.RequestHandler] = set()
 
     def __call__(self) -> web.RequestHandler:
-        return _HttpConnection(
+        connection = _HttpConnection(
             self,
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]  # documented, and missing from its annotation
@@ -153,6 +162,8 @@ class _BoundedServer(web.Server):
             max_line_size=MAX_LINE_BYTES,
             max_field_size=MAX_LINE_BYTES,
         )
+        connection.shed = self._shed
+        return connection
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
@@ -160,10 +171,7 @@ class _BoundedServer(web.Server):
             self._open.add(handler)
             return
         text = f"this server has reached its limit of {self._limit} connections"
-        head = (
-            f"Retry-After: 1\r\nConnection: close\r\nContent-Type: text/plain\r\nContent-Length: {len(text)}"
-        )
-        transport.write(f"HTTP/1.1 429 Too Many Requests\r\n{head}\r\n\r\n{text}".encode())
+        transport.write(too_many_requests(text, closes=True))
         transport.close()
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:

@@ -1,8 +1,12 @@
 """Too many writes are held or refused, and nodes are still heard. `bench/overload.py` does it for real."""
 
 import asyncio
+import json
+import re
+from contextlib import closing
 
 import pytest
+from yarl import URL
 
 from corral.api import admission
 from corral.api.admission import (
@@ -14,6 +18,7 @@ from corral.api.admission import (
     WRITES_PER_TURN,
     Admission,
 )
+from corral.api.app import _ServerApi
 from corral.api.routes.table import ROUTER
 from corral.fsm.commands import ConfigureScheduler, RegisterJob, StopJob
 from corral.fsm.records.scheduler_config import SchedulerConfig
@@ -23,6 +28,7 @@ from corral.server.leader import leader
 from support.api import eventually, job_json
 from support.builders import make_job
 from support.cluster import Cluster
+from support.counting import count_calls
 from support.virtual_time import virtual_time
 
 
@@ -113,6 +119,36 @@ async def test_while_users_writes_are_refused_nodes_and_readers_are_served(api, 
     await slow
     await api.put("jobs", {"Job": job_json("later")})
     assert await api.ids("jobs") == ["later", "slow"]
+
+
+async def test_a_write_for_which_there_is_no_room_is_refused_without_a_handler(api, monkeypatch):
+    node = await api.add_node()
+    reader, writer = await asyncio.open_connection("127.0.0.1", URL(api.url).port)
+
+    async def status_of(path, body, *, held_back=0):
+        data = json.dumps(body).encode()
+        request = b"PUT /v1/%b HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b"
+        request %= path.encode(), len(data), data
+        writer.write(request[: len(request) - held_back])
+        head = await reader.readuntil(b"\r\n\r\n")
+        await reader.readexactly(int(re.search(rb"Content-Length: (\d+)", head)[1]))
+        writer.write(request[len(request) - held_back :])
+        return int(head.split()[1])
+
+    with closing(writer):
+        assert await status_of("jobs", {"Job": job_json("before")}) == 200
+        handled = count_calls(monkeypatch, _ServerApi, "_route")
+        monkeypatch.setattr(admission, "MAX_WAITING", 0)
+
+        assert [await status_of("jobs", {"Job": job_json("shed")}) for _ in range(100)] == [429] * 100
+        assert not handled
+        assert await status_of(f"node/{node['ID']}/heartbeat", {"SecretID": node["SecretID"]}) == 200
+        assert await status_of("nowhere", {}) == 404
+        assert await status_of("jobs", {"Job": job_json("in-two-parts")}, held_back=5) == 429
+
+        monkeypatch.undo()
+        assert await status_of("jobs", {"Job": job_json("later")}) == 200
+    assert await api.ids("jobs") == ["before", "later"]
 
 
 @virtual_time
