@@ -5,7 +5,7 @@ import pytest
 
 from corral.api.app import serve_http
 from corral.server import watchers
-from support.api import LOOPBACK, eventually, job_json, running_server
+from support.api import LOOPBACK, eventually, running_server
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ async def test_an_evaluation_is_watched_with_its_relatives(api):
 
 async def test_a_missing_job_blocks_until_it_comes_and_a_present_one_until_it_goes(api):
     coming = await api.block("job/web")
-    await api.put("jobs", {"Job": job_json(Type="system")})
+    await api.run_job(Type="system")
     came = await coming
     going = await api.block("job/web")
     await api.call("DELETE", "job/web?purge=true")

@@ -16,6 +16,7 @@ from corral.api.call import AccessSettings
 from corral.server.io.clock import Clock
 from corral.server.io.disk import LocalDisk
 from corral.server.io.network import TcpNetwork
+from corral.server.sealing import is_all_sealed
 from corral.server.server import Server
 
 LOOPBACK = "127.0.0.1"
@@ -150,7 +151,7 @@ async def running_server(data_dir, *, absent_peers=()):
     )
     await server.start()
     try:
-        await eventually(lambda: absent_peers or server.leader)
+        await eventually(lambda: absent_peers or is_all_sealed(server.state))  # the last of its own writes
         yield server
     finally:
         await server.stop()
