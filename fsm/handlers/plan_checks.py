@@ -1,7 +1,7 @@
 """The last word on a plan. It was made from a state that may have moved on, so all is checked again."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -16,12 +16,12 @@ from corral.fsm.records.job import Colocate, Job, TaskGroup
 from corral.fsm.records.node import Node
 from corral.fsm.records.scheduler_config import PREEMPTION_GAP
 from corral.fsm.resources.ask import Ask
-from corral.fsm.resources.fit import Capacity, Pin, Usage, grant, pin_violation, shortfall
+from corral.fsm.resources.fit import Usage, pin_violation, shortfall, with_pins, with_ports
 from corral.fsm.resources.holdings import Holding
 from corral.fsm.resources.scalars import resources_of
 from corral.fsm.resources.scope import is_in_scope
 from corral.fsm.resources.volumes import group_at, volume_lack
-from corral.fsm.resources.width import is_too_wide
+from corral.fsm.resources.width import is_too_wide, limits_width
 from corral.fsm.store.state import State
 
 
@@ -37,19 +37,23 @@ class _Trial:
     """Each node's usage as the plan would leave it. Most are asked for once, and those are never copied."""
 
     def __init__(self, state: State) -> None:
-        self._stored = state.usage
+        self._state, self._stored = state, state.usage
         self._copies: dict[str, Usage] = {}
         self._not_yet_added: dict[str, AllocatedResources] = {}
 
-    def usage_of(self, node_id: str) -> Usage:
-        """Do not change it."""
-        if node_id in self._not_yet_added:
-            self._copy_of(node_id).add(self._not_yet_added.pop(node_id))
-        return self._copies.get(node_id) or self._stored[node_id]
-
-    def add(self, node_id: str, resources: AllocatedResources) -> None:
-        """Each call follows a `usage_of` of that node."""
-        self._not_yet_added[node_id] = resources
+    def take(self, column: Iterable[tuple[str, AllocatedResources]]) -> None:
+        """Adds resources to nodes, and raises Refused unless each accepts work and has the room."""
+        stored, copies, not_yet_added = self._stored, self._copies, self._not_yet_added
+        nodes, capacity = self._state.nodes, self._state.capacity
+        for node_id, resources in column:
+            if node_id in not_yet_added:
+                self._copy_of(node_id).add(not_yet_added[node_id])
+            elif (node := nodes.get(node_id)) is None or not node.accepts_work:
+                raise _closed(node_id)
+            usage = copies[node_id] if node_id in copies else stored[node_id]
+            if dimension := shortfall(capacity[node_id], usage, resources):
+                raise _stale(f"node {node_id} is exhausted in {dimension}")
+            not_yet_added[node_id] = resources
 
     def remove(self, node_id: str, resources: AllocatedResources) -> None:
         self._copy_of(node_id).remove(resources)
@@ -80,7 +84,8 @@ def check_plan(
     if shares.share_of(state, job.namespace).limit:
         _check_limit(state, plan, job, granted)
     if level >= RECHECK_LEVEL:
-        _check_nodes(state, plan, job, (state.allocs[each].node_id for each in plan.updates))
+        if plan.updates:
+            _check_nodes(state, plan, job, (state.allocs[each].node_id for each in plan.updates))
         for placements, (version, ask, _) in zip(plan.placements, granted, strict=True):
             _check_nodes(state, plan, version, placements.node_ids)
             _check_widths(state, ask, placements)
@@ -91,6 +96,10 @@ def check_plan(
 
 def _stale(cause: str) -> Refused:
     return Refused("conflict", f"plan refused: {cause}")
+
+
+def _closed(node_id: str) -> Refused:
+    return _stale(f"node {node_id} does not accept work")
 
 
 def _check_evictions(state: State, plan: ApplyPlan, job: Job) -> None:
@@ -112,7 +121,7 @@ def _check_limit(state: State, plan: ApplyPlan, job: Job, granted: list[Granted]
     freed = Holding.of_all(
         [each.resources for each in ended if each.live and each.job.namespace == job.namespace]
     )
-    more = Holding.total(Holding.of(each) for column in granted for each in column.resources).minus(freed)
+    more = Holding.total(Holding.of_all(column.resources) for column in granted).minus(freed)
     if shares.headroom(state, job.namespace).holds(more) < 1:
         raise _stale(f'it would pass the limit of namespace "{job.namespace}"')
 
@@ -135,7 +144,7 @@ def _check_colocation(state: State, plan: ApplyPlan, job: Job, granted: list[Gra
 def _check_nodes(state: State, plan: ApplyPlan, version: Job, node_ids: Iterable[str]) -> None:
     """Only the scheduler judges constraints, so each node must be as the scheduler saw it."""
     by_class: dict[str, Node] = {}
-    for node in map(state.nodes.__getitem__, dict.fromkeys(node_ids)):
+    for node in map(state.nodes.__getitem__, node_ids):
         if node.traits_index > plan.snapshot_index:
             raise _stale(f"node {node.id} has changed")
         by_class[node.computed_class] = node
@@ -145,7 +154,7 @@ def _check_nodes(state: State, plan: ApplyPlan, version: Job, node_ids: Iterable
 
 
 def _check_widths(state: State, ask: Ask, placements: Placements) -> None:
-    if ask.alignments:
+    if ask.alignments and limits_width(ask):
         for node_id, pins in zip(placements.node_ids, placements.pins, strict=True):
             if is_too_wide(ask, state.capacity[node_id], pins):
                 raise _stale("a task is on more NUMA nodes than its policy allows")
@@ -177,7 +186,11 @@ def _check_indexes(state: State, plan: ApplyPlan, job: Job) -> None:
             if index is not None and (group is None or index < 0 or not (index < group.count or canary)):
                 raise _stale(f"the job has no place for {name}[{index}]")
         taken = placed.setdefault(name, set())
-        for index, slot in zip(indexes, slots_of(job, indexes, placements.node_ids, canary), strict=False):
+        slots = list(slots_of(job, indexes, placements.node_ids, canary))[: len(indexes)]
+        if not (taken or live) and len(distinct := set(slots)) == len(slots):
+            placed[name] = distinct
+            continue
+        for index, slot in zip(indexes, slots, strict=False):
             if slot in taken or (slot in live and live[slot] not in plan.stops):
                 raise _stale(f"{name}[{index}] is already filled")
             taken.add(slot)
@@ -200,79 +213,59 @@ def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[Granted]:
         if group.volume_requests:
             _check_volumes(state, version, group, placements)
         if ask.exclusive:
-            column = _grant_each(state, trial, _granters(version, group, placements), placements)
+            column = _grant_each(state, version, group, placements)
+            trial.take(zip(placements.node_ids, column, strict=True))
         else:
-            _check_amounts(state, trial, ask, placements)
             column = [ask.base] * len(placements.indexes)
+            trial.take(_totals_by_node(ask, placements.node_ids))
         granted.append(Granted(version, ask, column))
     return granted
 
 
-def _check_amounts(state: State, trial: _Trial, ask: Ask, placements: Placements) -> None:
+def _totals_by_node(ask: Ask, node_ids: Sequence[str]) -> Iterable[tuple[str, AllocatedResources]]:
     """Where nothing in particular is held, all that goes to one node can be judged as one."""
-    totals = {1: ask.base}
-    for node_id, count in Counter(placements.node_ids).items():
-        if (total := totals.get(count)) is None:
-            total = totals[count] = resources_of([amount * count for amount in ask.amounts])
-        capacity = _open_capacity(state, node_id)
-        if dimension := shortfall(capacity, trial.usage_of(node_id), total):
-            raise _stale(f"node {node_id} is exhausted in {dimension}")
-        trial.add(node_id, total)
+    if len(set(node_ids)) == len(node_ids):
+        return zip(node_ids, repeat(ask.base))
+    counts = Counter(node_ids)
+    totals = {n: resources_of([amount * n for amount in ask.amounts]) for n in set(counts.values())}
+    return zip(counts, map(totals.__getitem__, counts.values()), strict=True)
 
 
 def _check_volumes(state: State, version: Job, group: TaskGroup, placements: Placements) -> None:
     for index, node_id in zip(placements.indexes, placements.node_ids, strict=True):
-        _open_capacity(state, node_id)
+        if node_id not in state.nodes:
+            raise _closed(node_id)
         for request in group_at(group, index).volume_requests.values():
             if volume_lack(state.nodes[node_id], version.namespace, request):
                 raise _stale(f'node {node_id} cannot give it the volume "{request.source}"')
 
 
-def _granters(version: Job, group: TaskGroup, placements: Placements) -> Iterable["_Granter"]:
-    if any(each.per_alloc for each in group.volume_requests.values()):
-        return (_Granter(Ask.of(version, group_at(group, index))) for index in placements.indexes)
-    return repeat(_Granter(Ask.of(version, group)), len(placements.indexes))
-
-
 def _grant_each(
-    state: State, trial: _Trial, granters: Iterable["_Granter"], placements: Placements
+    state: State, version: Job, group: TaskGroup, placements: Placements
 ) -> list[AllocatedResources]:
-    column = []
-    for granter, node_id, pins, ports in zip(
-        granters, placements.node_ids, placements.pins, placements.dynamic_ports, strict=True
+    """Like machines with like pins get one record of them, which is checked once and shared."""
+    ask, capacities, column = Ask.of(version, group), state.capacity, []
+    differs_by_index = any(each.per_alloc for each in group.volume_requests.values())
+    by_pins: dict[object, AllocatedResources] = {}
+    for index, node_id, pins, ports in zip(
+        placements.indexes, placements.node_ids, placements.pins, placements.dynamic_ports, strict=True
     ):
-        capacity = _open_capacity(state, node_id)
-        resources = granter.grant(capacity, pins, ports)
-        if dimension := shortfall(capacity, trial.usage_of(node_id), resources):
-            raise _stale(f"node {node_id} is exhausted in {dimension}")
-        trial.add(node_id, resources)
-        column.append(resources)
+        if (capacity := capacities.get(node_id)) is None:
+            raise _closed(node_id)
+        if differs_by_index:
+            ask, by_pins = Ask.of(version, group_at(group, index)), {}
+        if not (pins or ask.pinned):
+            resources = ask.base
+        elif (known := by_pins.get(key := (capacity.layout, pins))) is not None:
+            resources = known
+        elif fault := pin_violation(ask, capacity, pins):
+            raise _stale(fault)
+        else:
+            resources = with_pins(ask, capacity, pins)
+            if not resources.devices:  # those are each machine's own
+                by_pins[key] = resources
+        column.append(with_ports(ask, capacity, resources, ports) if ask.ports else resources)
     return column
-
-
-def _open_capacity(state: State, node_id: str) -> Capacity:
-    node = state.nodes.get(node_id)
-    if node is None or not node.accepts_work:
-        raise _stale(f"node {node_id} does not accept work")
-    return state.capacity[node_id]
-
-
-class _Granter:
-    """Like machines with like pins get one record, which is checked once and shared."""
-
-    def __init__(self, ask: Ask) -> None:
-        self._ask = ask
-        self._granted: dict[object, AllocatedResources] = {}
-
-    def grant(self, capacity: Capacity, pins: tuple[Pin, ...], ports: tuple[int, ...]) -> AllocatedResources:
-        ask, key = self._ask, (capacity.layout, pins)
-        if (resources := self._granted.get(key)) is None:
-            if fault := pin_violation(ask, capacity, pins):
-                raise _stale(fault)
-            resources = grant(ask, capacity, pins, ports)
-            if not (resources.ports or resources.devices):  # those are each machine's own
-                self._granted[key] = resources
-        return resources
 
 
 def _check_columns(ask: Ask, placements: Placements) -> None:
@@ -282,6 +275,6 @@ def _check_columns(ask: Ask, placements: Placements) -> None:
         len(placements.node_ids) != count
         or len(placements.pins) != choices
         or len(placements.scores) not in (0, count)
-        or [len(ports) for ports in placements.dynamic_ports] != [len(ask.dynamic_ports)] * choices
+        or list(map(len, placements.dynamic_ports)) != [len(ask.dynamic_ports)] * choices
     ):
         raise _stale(f'the placements of group "{placements.group}" are not what it asks for')

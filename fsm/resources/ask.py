@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from corral.fsm.resources.scalars import SCALARS, resources_of, stages_of
 
 _POLICY_OF_AFFINITY = {"prefer": BEST_EFFORT, "require": SINGLE_NUMA_NODE}
 _NO_BLOCK = NumaRequest()
+_FEW_PORTS = 32
 
 WHOLE_VOLUME = 2**30  # the share of a single writer: more than there can be other writers
 
@@ -48,7 +49,7 @@ class Alignment(NamedTuple):
     minds_distance: bool  # whether a machine that can hold it more closely is the better one
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Ask:
     amounts: tuple[int, ...]  # of each scalar
     base: AllocatedResources  # the same as a record: all but cores, ports and devices, which differ by node
@@ -69,18 +70,28 @@ class Ask:
         amounts = tuple([each.asked(job, group) for each in SCALARS])
         return _ask(tasks, networks, group.numa_scope, amounts, _writes(group) if group.volumes else ())
 
-    @property
+    @cached_property
     def ports(self) -> tuple[Port, ...]:
         return self.static_ports + self.dynamic_ports
 
-    @property
+    @cached_property
     def pinned(self) -> bool:
         return bool(self.core_count or self.device_count)
 
-    @property
+    @cached_property
     def exclusive(self) -> bool:
         """Whether it needs particular things, and not just amounts."""
         return bool(self.pinned or self.static_ports or self.dynamic_ports or self.base.volumes)
+
+    @cached_property
+    def lone_network(self) -> str:
+        """The host network, if a few dynamic ports on just one are all the particular things it needs."""
+        networks = {each.host_network for each in self.dynamic_ports}
+        has_more = (
+            self.pinned or self.static_ports or self.base.volumes or len(self.dynamic_ports) > _FEW_PORTS
+        )
+        may_share = any(each.ignore_collision for each in self.dynamic_ports)
+        return networks.pop() if len(networks) == 1 and not (has_more or may_share) else ""
 
     @property
     def device_requests(self) -> list[DeviceRequest]:

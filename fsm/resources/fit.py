@@ -5,9 +5,10 @@ allocations hold. `grant` adds the chosen pins and ports to an ask, and `shortfa
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import repeat
 from operator import attrgetter
 from typing import Self
 
@@ -34,6 +35,7 @@ DYNAMIC_PORTS = "network: dynamic port selection failed"
 VOLUME_WRITER = "single-writer volume"
 
 _VALUE = attrgetter("value")
+_NO_PORTS: Set[int] = frozenset()
 
 
 class Pin(Record, frozen=True, array_like=True):
@@ -65,9 +67,9 @@ class Capacity:
         _, core_mhz, layout = processors_of(node)
         networks = node.host_networks()
         _port_set(",".join(each.reserved_ports for each in networks.values()))  # limits them as a whole
-        by_address: dict[str, set[int]] = {each.address: set() for each in networks.values()}
+        by_address: dict[str, list[str]] = {}
         for each in networks.values():
-            by_address[each.address] |= _port_set(each.reserved_ports)
+            by_address.setdefault(each.address, []).append(each.reserved_ports)
         return cls(
             amounts=tuple(max(0, each.offered(node)) for each in SCALARS),
             core_mhz=core_mhz,
@@ -75,12 +77,13 @@ class Capacity:
             devices={group.id: DevicePool.of(group, layout) for group in has.devices},
             addresses={alias: each.address for alias, each in networks.items()},
             reserved_ports=_port_set(reserved.networks.reserved_host_ports),
-            reserved_ports_by_address=by_address,
-            dynamic_ports=range(has.min_dynamic_port, has.max_dynamic_port + 1),
+            reserved_ports_by_address={key: _port_set(",".join(each)) for key, each in by_address.items()},
+            dynamic_ports=_port_range(has.min_dynamic_port, has.max_dynamic_port + 1),
         )
 
 
-_port_set = lru_cache(maxsize=64)(parse_idset)
+# Like nodes share these, which keeps them in the processor's cache.
+_port_set, _port_range = lru_cache(maxsize=64)(parse_idset), lru_cache(maxsize=64)(range)
 
 
 @dataclass(slots=True)
@@ -88,14 +91,15 @@ class Usage:
     """What a node's live allocations hold. The sets only answer "is it taken?", so no order shows."""
 
     amounts: list[int] = field(default_factory=lambda: [0] * len(SCALARS))
-    cores: set[int] = field(default_factory=set)
-    ports: set[tuple[str, int]] = field(default_factory=set)
+    cores: frozenset[int] = frozenset()  # nodes that have been given the same share one
+    ports: dict[str, set[int]] = field(default_factory=dict)  # by address, where there are any
     devices: dict[tuple[str, str], int] = field(default_factory=dict)  # thousandths, by model and id
     numa_memory_mb: dict[int, int] = field(default_factory=dict)  # by NUMA id, where it is not zero
     volumes: dict[str, int] = field(default_factory=dict)  # the writers' shares, likewise
 
     def copy(self) -> "Usage":
-        held = {*self.cores}, {*self.ports}, {**self.devices}, {**self.numa_memory_mb}, {**self.volumes}
+        ports = {address: {*held} for address, held in self.ports.items()} if self.ports else {}
+        held = self.cores, ports, {**self.devices}, {**self.numa_memory_mb}, {**self.volumes}
         return Usage([*self.amounts], *held)
 
     def free_share(self, model: str, instance: str) -> int:
@@ -112,13 +116,18 @@ class Usage:
             for position, amount in enumerate(resources.extended, FIRST_EXTENDED):
                 amounts[position] += amount
         if resources.cores or resources.devices:
-            self.cores.update(resources.cores)
-            for device, share in resources.shares_by_device():
+            self.cores = _with_cores(self.cores, resources.cores)
+            for device, share in resources.shares_by_device() if resources.devices else ():
                 self.devices[device] = self.devices.get(device, 0) + share
             for node_id, mb in resources.numa_memory_mb:
                 self.numa_memory_mb[node_id] = self.numa_memory_mb.get(node_id, 0) + mb
-        if resources.ports:
-            self.ports.update(_exclusive_ports(resources))
+        for port in resources.ports:
+            if port.ignore_collision:
+                continue
+            if port.host_ip in self.ports:
+                self.ports[port.host_ip].add(port.value)
+            else:
+                self.ports[port.host_ip] = {port.value}
         if resources.volumes is not UNSET:
             for name, share in resources.volumes:
                 self.volumes[name] = self.volumes.get(name, 0) + share
@@ -127,7 +136,8 @@ class Usage:
         """Grows to hold, of each thing, at least as much as the other does."""
         self.amounts = list(map(max, self.amounts, other.amounts))
         self.cores |= other.cores
-        self.ports |= other.ports
+        for address, held in other.ports.items():
+            self.ports.setdefault(address, set()).update(held)
         for device, share in other.devices.items():
             self.devices[device] = max(share, self.devices.get(device, 0))
         for node_id, mb in other.numa_memory_mb.items():
@@ -139,29 +149,48 @@ class Usage:
         for position, amount in enumerate(amounts_of(resources)):
             self.amounts[position] -= amount
         if resources.cores or resources.devices:
-            self.cores.difference_update(resources.cores)
+            self.cores = self.cores.difference(resources.cores)
             for device, share in resources.shares_by_device():
                 if (left := self.devices.pop(device, 0) - share) > 0:
                     self.devices[device] = left
             for node_id, mb in resources.numa_memory_mb:
                 if left := self.numa_memory_mb.pop(node_id, 0) - mb:
                     self.numa_memory_mb[node_id] = left
-        if resources.ports:
-            self.ports.difference_update(_exclusive_ports(resources))
+        for port in resources.ports:
+            if not port.ignore_collision and (held := self.ports.get(port.host_ip)):
+                held.discard(port.value)
+                if not held:
+                    del self.ports[port.host_ip]
         for name, share in resources.volumes or ():
             if left := self.volumes.pop(name, 0) - share:
                 self.volumes[name] = left
 
 
-def _exclusive_ports(resources: AllocatedResources) -> list[tuple[str, int]]:
-    return [(port.host_ip, port.value) for port in resources.ports if not port.ignore_collision]
+@lru_cache(maxsize=1024)
+def _with_cores(held: frozenset[int], more: tuple[int, ...]) -> frozenset[int]:
+    return held.union(more)
+
+
+def add_to_each(usages: Iterable[Usage], resources: AllocatedResources) -> None:
+    """Adds the same resources to many nodes, in half the time if they are only the usual amounts."""
+    if resources.cores or resources.devices or resources.ports or resources.extended or resources.volumes:
+        for usage in usages:
+            usage.add(resources)
+        return
+    tenancy, mhz, memory_mb, disk_mb = amounts_of(resources)
+    for usage in usages:
+        amounts = usage.amounts
+        amounts[TENANCY] += tenancy
+        amounts[CPU] += mhz
+        amounts[MEMORY] += memory_mb
+        amounts[DISK] += disk_mb
 
 
 def port_is_free(capacity: Capacity, usage: Usage, address: str, port: int) -> bool:
     reserved = capacity.reserved_ports_by_address.get(address)
     if reserved is None or port in reserved or port in capacity.reserved_ports:
         return False
-    return (address, port) not in usage.ports
+    return port not in usage.ports.get(address, ())
 
 
 def grant(
@@ -169,14 +198,21 @@ def grant(
 ) -> AllocatedResources:
     """Returns what an allocation holds with these choices. Whether the node has them, `shortfall` says."""
     resources = with_pins(ask, capacity, pins) if pins else ask.base
-    if ask.static_ports or ask.dynamic_ports:
-        values, addresses = (*map(_VALUE, ask.static_ports), *dynamic_ports), capacity.addresses
-        ports = [
-            AllocatedPort(p.label, value, p.to, addresses.get(p.host_network, ""), p.ignore_collision, task)
-            for p, value, task in zip(ask.ports, values, ask.port_tasks, strict=True)
-        ]
-        resources = replace(resources, ports=tuple(ports))
-    return resources
+    return with_ports(ask, capacity, resources, dynamic_ports) if ask.ports else resources
+
+
+def with_ports(
+    ask: Ask, capacity: Capacity, resources: AllocatedResources, dynamic_ports: Sequence[int]
+) -> AllocatedResources:
+    """Adds an ask's ports, given a number for each dynamic one."""
+    values = (*map(_VALUE, ask.static_ports), *dynamic_ports) if ask.static_ports else dynamic_ports
+    addresses, tasks, ports = capacity.addresses, ask.port_tasks, []
+    for at, port in enumerate(ask.ports):
+        address = addresses.get(port.host_network, "")
+        ports.append(
+            AllocatedPort(port.label, values[at], port.to, address, port.ignore_collision, tasks[at])
+        )
+    return replace(resources, ports=tuple(ports))
 
 
 def with_pins(ask: Ask, capacity: Capacity, pins: Sequence[Pin]) -> AllocatedResources:
@@ -185,24 +221,23 @@ def with_pins(ask: Ask, capacity: Capacity, pins: Sequence[Pin]) -> AllocatedRes
     if ask.device_count and any(each.fraction for each in ask.device_requests):
         pins = list(map(_with_fractions, ask.tasks, pins))
         shares = tuple(each.share for each in ask.device_requests for _ in range(each.count))
-    core_mhz = [sum(capacity.core_mhz.get(core, 0) for core in pin.cores) for pin in pins]
-    memory = [
-        (task, dict(zip(pin.numa_nodes, pin.numa_memory_mb, strict=True)))
-        for task, pin in zip(ask.tasks, pins, strict=True)
-    ]
+    tasks, cores, devices, all_mhz = [], list[int](), [], 0
+    memory: dict[int, list[tuple[Sequence[int], int]]] = {}  # by NUMA id
+    for asked, task, pin in zip(ask.tasks, ask.base.tasks, pins, strict=True):
+        all_mhz += (mhz := sum(map(capacity.core_mhz.get, pin.cores, repeat(0))))
+        tasks.append(AllocatedTask(task.name, task.cpu_mhz + mhz, task.memory_mb, *astuple(pin)))
+        cores += pin.cores
+        for node_id, mb in zip(pin.numa_nodes, pin.numa_memory_mb, strict=True):
+            memory.setdefault(node_id, []).append((asked.stages, mb))
+        for given in pin.devices:
+            devices += [(given.model, each) for each in given.device_ids]
     return replace(
         ask.base,
-        cpu_mhz=ask.base.cpu_mhz + sum(core_mhz),
-        tasks=tuple(
-            AllocatedTask(task.name, task.cpu_mhz + mhz, task.memory_mb, *astuple(pin))
-            for task, mhz, pin in zip(ask.base.tasks, core_mhz, pins, strict=True)
-        ),
-        cores=tuple(core for pin in pins for core in pin.cores),
-        numa_memory_mb=tuple(
-            (node_id, peak((task.stages, held.get(node_id, 0)) for task, held in memory))
-            for node_id in sorted({node_id for pin in pins for node_id in pin.numa_nodes})
-        ),
-        devices=tuple((d.model, each) for pin in pins for d in pin.devices for each in d.device_ids),
+        cpu_mhz=ask.base.cpu_mhz + all_mhz,
+        tasks=tuple(tasks),
+        cores=tuple(cores),
+        numa_memory_mb=tuple([(node_id, peak(memory[node_id])) for node_id in sorted(memory)]),
+        devices=tuple(devices),
         device_shares=shares or UNSET,
     )
 
@@ -228,27 +263,42 @@ def shortfall(capacity: Capacity, usage: Usage, resources: AllocatedResources) -
         for scalar, amount in enumerate(amounts_of(resources)):
             if used[scalar] + amount > has[scalar] and (amount or SCALARS[scalar].is_basic):
                 return SCALARS[scalar].dimension
-    cores = resources.cores
-    if cores and (
-        len(wanted := set(cores)) < len(cores)
-        or not usage.cores.isdisjoint(wanted)
-        or not capacity.core_mhz.keys() >= wanted
-    ):
-        return CORES
+    if cores := resources.cores:
+        for core in cores:
+            if core in usage.cores or core not in capacity.core_mhz:
+                return CORES
+        if len(cores) > 1 and len(set(cores)) < len(cores):
+            return CORES
     if resources.devices and not _has_devices(capacity, usage, resources):
         return DEVICES
     for node_id, mb in resources.numa_memory_mb:
         position, tracked = capacity.layout.position_of.get(node_id), capacity.layout.memory_mb
         if position is None or (tracked and usage.numa_memory_mb.get(node_id, 0) + mb > tracked[position]):
             return NUMA_MEMORY
-    if resources.ports:
-        ports = _exclusive_ports(resources)
-        for address, port in ports:
-            if not port_is_free(capacity, usage, address, port):
-                return PORT_COLLISION
-        if len(set(ports)) < len(ports):
-            return PORT_COLLISION
+    if resources.ports and not _has_ports(capacity, usage, resources.ports):
+        return PORT_COLLISION
     return VOLUME_WRITER if resources.volumes and taken_volume(usage, resources) else None
+
+
+def _has_ports(capacity: Capacity, usage: Usage, ports: Sequence[AllocatedPort]) -> bool:
+    """Whether `port_is_free` holds for each, and none is there twice. It looks each address up once."""
+    address, own, taken = None, set(), _NO_PORTS
+    for port in ports:
+        if port.ignore_collision:
+            continue
+        if port.host_ip != address:
+            address = port.host_ip
+            reserved, taken = (
+                capacity.reserved_ports_by_address.get(address),
+                usage.ports.get(address, _NO_PORTS),
+            )
+        value = port.value
+        if reserved is None or value in taken or value in reserved or value in capacity.reserved_ports:
+            return False
+        if (place := (address, value)) in own:
+            return False
+        own.add(place)
+    return True
 
 
 def _has_devices(capacity: Capacity, usage: Usage, resources: AllocatedResources) -> bool:

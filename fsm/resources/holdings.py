@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf
-from operator import add, sub
 from typing import Self
 
 from corral.fsm.records.allocation import AllocatedResources
@@ -22,14 +21,17 @@ class Holding(tuple[float, ...]):
 
     @classmethod
     def of(cls, held: AllocatedResources) -> Self:
-        gpus = sum(n for (model, _), n in held.shares_by_device() if is_gpu(model)) if held.devices else 0
-        return cls((held.cpu_mhz, held.memory_mb, gpus))
+        return cls((held.cpu_mhz, held.memory_mb, _gpus_in(held) if held.devices else 0))
 
     @classmethod
     def of_all(cls, held: Sequence[AllocatedResources]) -> "Holding":
-        if held and held.count(held[0]) == len(held):  # as in bulk, where they are one object
-            return cls.of(held[0]) if len(held) == 1 else NOTHING.plus(cls.of(held[0]), len(held))
-        return cls.total(map(cls.of, held))
+        mhz = memory_mb = gpus = 0
+        for each in held:
+            mhz += each.cpu_mhz
+            memory_mb += each.memory_mb
+            if each.devices:
+                gpus += _gpus_in(each)
+        return cls((mhz, memory_mb, gpus))
 
     @classmethod
     def bound(cls, amounts: Mapping[SharedResource, float]) -> Self:
@@ -42,13 +44,16 @@ class Holding(tuple[float, ...]):
         return cls(map(sum, zip(NOTHING, *each, strict=True)))
 
     def plus(self, other: "Holding", times: float = 1) -> "Holding":
-        return Holding(map(add, self, other if times == 1 else (times * each for each in other)))
+        (mhz, mb, gpus), (more_mhz, more_mb, more_gpus) = self, other  # thrice as quick as a `map`
+        return Holding((mhz + times * more_mhz, mb + times * more_mb, gpus + times * more_gpus))
 
     def minus(self, other: "Holding") -> "Holding":
-        return Holding(map(sub, self, other))
+        return self.plus(other, -1)
 
     def holds(self, each: "Holding") -> float:
         """Returns how many times the other fits in this, which may be without end."""
+        if self == UNBOUNDED:
+            return inf
         pairs = zip(self, each, strict=True)
         return min((max(has // needs, 0) for has, needs in pairs if needs > 0 and has < inf), default=inf)
 
@@ -62,6 +67,10 @@ NOTHING, UNBOUNDED = Holding((0, 0, 0)), Holding((inf, inf, inf))
 
 def is_gpu(model: str) -> bool:
     return "/gpu/" in model
+
+
+def _gpus_in(held: AllocatedResources) -> int:
+    return sum(share for (model, _), share in held.shares_by_device() if is_gpu(model))
 
 
 class Holdings:

@@ -16,6 +16,10 @@ def least_width(wanted: int, amounts: Sequence[int]) -> int:
     return next((width for width, total in enumerate(totals, 1) if total >= wanted), len(amounts) + 1)
 
 
+def limits_width(ask: Ask) -> bool:
+    return any(each.policy in (RESTRICTED, NUMERIC) for each in ask.alignments)
+
+
 def is_too_wide(ask: Ask, capacity: Capacity, pins: Sequence[Pin]) -> bool:
     """Whether a task spans more NUMA nodes than its policy allows, given pins with no other fault."""
     for alignment in ask.alignments:

@@ -1,12 +1,15 @@
 """Containers that keep records in the orders in which they are listed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence, Set, ValuesView
+from itertools import chain
 from typing import Generic, Protocol, TypeVar
 
 from sortedcontainers import SortedDict
 
 _BUCKET_DIGITS = 3
+# The most rows in one dict. It grows in one step, which at this size takes about ten milliseconds.
+SEGMENT_ROWS = 349_000
 
 
 class Created(Protocol):
@@ -21,6 +24,70 @@ K = TypeVar("K")
 M = TypeVar("M")
 
 
+class Segments(Mapping[str, R]):
+    """Records by id, in the order of insertion, in dicts so small that none takes long to grow."""
+
+    def __init__(self) -> None:
+        self.newest: dict[str, R] = {}
+        self._all = [self.newest]  # newest first
+
+    def __len__(self) -> int:
+        return sum(map(len, self._all))
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(reversed(self._all))
+
+    def __getitem__(self, record_id: str) -> R:
+        for segment in self._all:
+            if (record := segment.get(record_id)) is not None:
+                return record
+        raise KeyError(record_id)
+
+    def __contains__(self, record_id: object) -> bool:
+        return isinstance(record_id, str) and record_id in self.segment_of(record_id)
+
+    def values(self) -> ValuesView[R]:
+        return _Records(self)
+
+    def records(self) -> Iterator[R]:
+        return chain.from_iterable(map(dict.values, reversed(self._all)))
+
+    @property
+    def quickest(self) -> Mapping[str, R]:
+        """Itself, or else the one dict that holds it all until the next write."""
+        return self.newest if len(self._all) == 1 else self
+
+    def segment_of(self, record_id: str) -> dict[str, R]:
+        """Returns the dict that has this id, or else the newest."""
+        for segment in self._all:
+            if record_id in segment:
+                return segment
+        return self.newest
+
+    def with_room_for(self, count: int) -> dict[str, R]:
+        """Returns the dict that new records go to."""
+        if self.newest and len(self.newest) + count > SEGMENT_ROWS:
+            self.newest = {}
+            self._all.insert(0, self.newest)
+        return self.newest
+
+    def tidy(self) -> None:
+        """Joins two neighbours that have shrunk, if there are any, so that a look-up has few to try."""
+        for position in range(len(self._all) - 1):
+            newer, older = self._all[position : position + 2]
+            if len(newer) + len(older) <= SEGMENT_ROWS // 4:
+                self._all[position : position + 2] = [older | newer]
+                self.newest = self._all[0]
+                return
+
+
+class _Records(ValuesView[R]):
+    _mapping: Segments[R]
+
+    def __iter__(self) -> Iterator[R]:
+        return self._mapping.records()
+
+
 class Ledger(Generic[R]):
     """Records with random ids, found by id or id prefix and listed by (create index, id).
 
@@ -28,25 +95,26 @@ class Ledger(Generic[R]):
     """
 
     def __init__(self) -> None:
-        self._rows: dict[str, R] = {}
+        self._rows: Segments[R] = Segments()
         self._by_create_index: SortedDict[int, list[str]] = SortedDict()
         self._by_prefix: defaultdict[str, list[str]] = defaultdict(list)
 
     @property
     def by_id(self) -> Mapping[str, R]:
-        return self._rows
+        """The records in the order of insertion. Ask again after a write."""
+        return self._rows.quickest
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, record_id: str) -> R:
-        return self._rows[record_id]
+        return self._rows.newest.get(record_id) or self._rows[record_id]
 
     def get(self, record_id: str) -> R | None:
-        return self._rows.get(record_id)
+        return self._rows.newest.get(record_id) or self._rows.segment_of(record_id).get(record_id)
 
     def add(self, records: Sequence[R]) -> None:
-        rows, by_prefix, create_index = self._rows, self._by_prefix, None
+        rows, by_prefix, create_index = self._rows.with_room_for(len(records)), self._by_prefix, None
         for record in records:
             if record.create_index != create_index:
                 create_index = record.create_index
@@ -57,16 +125,13 @@ class Ledger(Generic[R]):
             by_prefix[record_id[:_BUCKET_DIGITS]].append(record_id)
 
     def update(self, record: R) -> None:
-        self._rows[record.id] = record
+        self._rows.segment_of(record.id)[record.id] = record
 
     def remove(self, records: Sequence[R]) -> None:
         for record in records:
-            del self._rows[record.id]
-        for create_index in {record.create_index for record in records}:
-            if kept := [each for each in self._by_create_index[create_index] if each in self._rows]:
-                self._by_create_index[create_index] = kept
-            else:
-                del self._by_create_index[create_index]
+            del self._rows.segment_of(record.id)[record.id]
+        self._rows.tidy()
+        _drop(self._by_create_index, {each.create_index for each in records}, {each.id for each in records})
         for record in records:
             bucket = self._by_prefix[record.id[:_BUCKET_DIGITS]]
             bucket.remove(record.id)
@@ -77,7 +142,7 @@ class Ledger(Generic[R]):
         """Undoes `add` for records of one command, however far it got."""
         ids = {record.id for record in records}
         for record_id in ids:
-            self._rows.pop(record_id, None)
+            self._rows.segment_of(record_id).pop(record_id, None)
         _drop(self._by_create_index, {record.create_index for record in records}, ids)
         _drop(self._by_prefix, {record_id[:_BUCKET_DIGITS] for record_id in ids}, ids)
 
@@ -98,7 +163,7 @@ class Ledger(Generic[R]):
             ids: Iterable[str] = sorted(self._by_create_index[create_index], reverse=reverse)
             if start is not None and create_index == first:
                 ids = [each for each in ids if (each <= start[1] if reverse else each >= start[1])]
-            yield from map(self._rows.__getitem__, ids)
+            yield from map(self.by_id.__getitem__, ids)
 
 
 def _drop(index: MutableMapping[K, list[str]], keys: Iterable[K], ids: Set[str]) -> None:

@@ -34,7 +34,7 @@ from corral.fsm.records.secret import DataKey
 from corral.fsm.records.usage import UsageRecord
 from corral.fsm.records.variable import Lock, Variable
 from corral.fsm.records.volume import HostVolume, VolumeClaim
-from corral.fsm.resources.fit import Capacity, Usage
+from corral.fsm.resources.fit import Capacity, Usage, add_to_each
 from corral.fsm.resources.holdings import Holding, Holdings
 from corral.fsm.services import ServiceKey, ServiceRegistration, failing_services, registrations_of
 from corral.fsm.store.containers import Groups, Ledger
@@ -59,7 +59,7 @@ _KIND = attrgetter(
     "is_disconnected",
 )
 _TASK_STATES = attrgetter("packed_task_states")
-_INDEX, _NODE_ID, _IS_LIVE = attrgetter("index"), attrgetter("node_id"), attrgetter("live")
+_IS_LIVE = attrgetter("live")
 
 
 class Restoring(Protocol):
@@ -378,11 +378,14 @@ class State:
         self.allocs.add(allocs)
         self._allocs_by_job.extend(first.job.key, ids)
         by_node = self._settled_by_node if first.is_settled else self._open_by_node
-        by_node.add_each([each.node_id for each in allocs], ids)
+        node_ids, held = [each.node_id for each in allocs], [each.resources for each in allocs]
+        by_node.add_each(node_ids, ids)
         if roster := self._rosters.get(first.job.key):
             for alloc in allocs:
                 roster.follow(None, alloc)
-        if first.holds_room:
+        if first.holds_room and held[-1] is held[0] and held.count(held[0]) == len(held):
+            add_to_each(map(usage.__getitem__, node_ids), held[0])
+        elif first.holds_room:
             for alloc in allocs:
                 usage[alloc.node_id].add(alloc.resources)
         if first.is_disconnected or first.is_held_back:
@@ -393,8 +396,8 @@ class State:
                 self._index_suspect(alloc)
         if not first.live:
             return
-        self.holdings.add(first.job, Holding.of_all([each.resources for each in allocs]))
-        slots = slots_of(first.job, map(_INDEX, allocs), map(_NODE_ID, allocs), first.is_canary)
+        self.holdings.add(first.job, Holding.of_all(held))
+        slots = slots_of(first.job, [each.index for each in allocs], node_ids, first.is_canary)
         self._live.setdefault(first.job.key, {}).setdefault(first.group, {}).update(
             zip(slots, ids, strict=True)
         )

@@ -1,7 +1,6 @@
 """One command's way to write: it stamps records, keeps summaries and effects in step, and can roll back."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,8 +23,6 @@ from corral.fsm.store.state import CORE_TABLES, State
 from corral.fsm.store.undo import UndoLog
 
 KEPT_VERSIONS = 20  # and any that has a tag, and the last stable one
-
-_UUID_PARTS = re.compile("(.{8})(.{4})(.{4})(.{4})(.{12})")
 
 _SUMMARY_FIELD: dict[StoredStatus, str] = {
     "pending": "starting",
@@ -67,8 +64,15 @@ class Transaction:
     def new_ids(self, count: int) -> list[str]:
         """Returns new UUID-shaped ids, which are the same on every server."""
         stream = hashlib.shake_128(self._seed).digest(16 * (count + 1))
-        self._seed, text = stream[:16], stream[16:].hex()
-        return list(map("-".join, _UUID_PARTS.findall(text)))
+        self._seed = stream[:16]
+        if count == 1:
+            one = stream[16:].hex()
+            return [f"{one[:8]}-{one[8:12]}-{one[12:16]}-{one[16:20]}-{one[20:]}"]
+        # Each id is first eight groups of four digits. Three of its dashes go, and the last ends it.
+        text = bytearray(stream[16:].hex("-", 2) + "-" if count else "", "ascii")
+        text[4::40] = text[29::40] = text[34::40] = b"x" * count
+        text[39::40] = b" " * count
+        return text.translate(None, b"x").decode().split()
 
     def put(self, table: Table[K, R], record: R) -> None:
         """Adds a record to a declared table or replaces one, and stamps it with its indexes."""

@@ -1,6 +1,7 @@
 """Resources as columns of numbers, and a cheap bound on fit that is judged on them."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from operator import sub
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +12,7 @@ from corral.fsm.records.resources import SINGLE_NUMA_NODE, WHOLE_DEVICE
 from corral.fsm.resources import fit
 from corral.fsm.resources.ask import Ask
 from corral.fsm.resources.holdings import is_gpu
+from corral.fsm.resources.layout import NumaLayout
 from corral.fsm.resources.scalars import CPU, SCALARS
 
 Mask = NDArray[np.bool_]
@@ -31,12 +33,18 @@ def free_on(has: fit.Capacity, used: fit.Usage) -> list[int]:
     cores, most_cores = len(has.core_mhz), has.layout.most_cores
     devices = shares = most_share = 0
     if used.cores:
-        by_numa_node = [len(ids) - len(ids & used.cores) for ids in has.layout.core_ids]
-        cores, most_cores = sum(by_numa_node), max(by_numa_node)
+        cores, most_cores = _free_cores(has.layout, used.cores)
     if has.devices:
         free = [used.free_share(model, i) for model, pool in has.devices.items() for i in pool.instances]
         devices, shares, most_share = free.count(WHOLE_DEVICE), sum(free), max(free, default=0)
     return [*map(sub, has.amounts, used.amounts), cores, devices, shares, most_cores, most_share]
+
+
+@lru_cache(maxsize=1024)
+def _free_cores(layout: NumaLayout, taken: frozenset[int]) -> tuple[int, int]:
+    """Returns how many are free in all, and the most on one NUMA node."""
+    by_numa_node = [len(ids) - len(ids & taken) for ids in layout.core_ids]
+    return sum(by_numa_node), max(by_numa_node)
 
 
 def free_gpus_on(has: fit.Capacity, used: fit.Usage) -> GpuShares:

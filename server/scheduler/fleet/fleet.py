@@ -7,11 +7,13 @@ reservation does not admit, a node is as full as it is now, or as it will be onc
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from itertools import repeat
+from dataclasses import dataclass, field
+from itertools import islice
 
 from corral.fsm.records.allocation import AllocatedResources
 from corral.fsm.records.node import Node
-from corral.fsm.resources.fit import Usage
+from corral.fsm.resources.ask import Ask
+from corral.fsm.resources.fit import Usage, add_to_each, with_ports
 from corral.fsm.resources.holdings import Holding
 from corral.fsm.store.effects import Effects
 from corral.fsm.store.state import State
@@ -20,6 +22,17 @@ from corral.server.scheduler.fleet.nodes import NodeTable
 from corral.server.scheduler.fleet.request_mix import Mix, RequestMix
 from corral.server.scheduler.fleet.reservation import Reservation
 from corral.server.scheduler.fleet.usage import UsageTable
+
+
+@dataclass(slots=True)
+class _Claims:
+    """What one plan has claimed, as columns."""
+
+    rows: list[int] = field(default_factory=list)
+    held: list[AllocatedResources] = field(default_factory=list)
+    listed: int = 0  # how many of them are also listed by row
+    # The dynamic ports that `held` has yet to show, from a position on. Few are ever asked for.
+    ports: list[tuple[int, Ask, list[tuple[int, ...]]]] = field(default_factory=list)
 
 
 class Fleet:
@@ -36,8 +49,10 @@ class Fleet:
         self._counts_reservation = False
         self._at_start: dict[str, Usage] = {}  # of the reserved nodes, as far as it has been worked out
         self._run_ns_by_plan: dict[int, int] = {}  # of those that place batch work
-        self._claims_by_plan: dict[int, list[tuple[int, AllocatedResources]]] = {}
+        self._claims_by_plan: dict[int, _Claims] = {}
+        # Most plans are applied before any of their nodes is counted afresh, so this is filled on demand.
         self._claims_by_row: defaultdict[int, list[AllocatedResources]] = defaultdict(list)
+        self._unlisted: dict[int, _Claims] = {}  # the plans that it does not have all of
         self._uncounted: set[int] = set()  # rows whose usage must be counted again
         if not empty:
             for node in view.nodes.values():
@@ -99,12 +114,14 @@ class Fleet:
                     node_id, self.view.open_allocs_on_node(node_id)
                 )
             usage.cover(self._at_start[node_id])
-        for resources in self._claims_by_row[row]:
+        if self._unlisted:
+            self._list_claims()
+        for resources in self._claims_by_row.get(row, ()):
             usage.add(resources)
         return usage
 
     def claimed(self, plan: int) -> Holding:
-        return Holding.of_all([resources for _, resources in self._claims_by_plan.get(plan, ())])
+        return Holding.of_all(claims.held if (claims := self._claims_by_plan.get(plan)) else ())
 
     def note_batch_plan(self, plan: int, run_ns: int) -> None:
         """Notes that what a plan has claimed will end, within that time unless it is 0."""
@@ -114,8 +131,10 @@ class Fleet:
     def batch_claims(self) -> dict[int, list[tuple[int, AllocatedResources]]]:
         """Returns by row the claims of those plans, each with its time limit."""
         found: dict[int, list[tuple[int, AllocatedResources]]] = {}
+        self._list_claims()
         for plan, run_ns in self._run_ns_by_plan.items():
-            for row, resources in self._claims_by_plan[plan]:
+            claims = self._claims_by_plan[plan]
+            for row, resources in zip(claims.rows, claims.held, strict=True):
                 found.setdefault(row, []).append((run_ns, resources))
         return found
 
@@ -125,15 +144,25 @@ class Fleet:
     def claim(self, plan: int, row: int, resources: AllocatedResources) -> None:
         """Counts resources as used until the plan is applied or released."""
         self.usage.add(row, resources)
-        self._claims_by_row[row].append(resources)
-        self._claims_by_plan.setdefault(plan, []).append((row, resources))
+        self.claim_added(plan, [row], [resources])
 
-    def claim_each(self, plan: int, rows: list[int], resources: AllocatedResources) -> None:
-        """Claims resources that are only scalars in many rows. A row may repeat."""
-        self.usage.add_to_each(rows, resources)
-        for claims in map(self._claims_by_row.__getitem__, rows):
-            claims.append(resources)
-        self._claims_by_plan.setdefault(plan, []).extend(zip(rows, repeat(resources)))
+    def claim_alike(self, plan: int, rows: list[int], ask: Ask, ports: list[tuple[int, ...]]) -> None:
+        """Claims an ask's amounts in many rows, with any `ports` that the caller has added to `usage`."""
+        add_to_each(map(self.usage.by_row.__getitem__, rows), ask.base)
+        self.claim_added(plan, rows, [ask.base] * len(rows))
+        if ports:
+            claims = self._claims_by_plan[plan]
+            claims.ports.append((len(claims.rows) - len(rows), ask, ports))
+
+    def claim_added(self, plan: int, rows: list[int], held: list[AllocatedResources]) -> None:
+        """Claims what the caller has added to `usage` itself. A row may repeat."""
+        if not rows:
+            return
+        if (claims := self._claims_by_plan.get(plan)) is None:
+            claims = self._claims_by_plan[plan] = _Claims()
+        claims.rows += rows
+        claims.held += held
+        self._unlisted[plan] = claims
 
     def release(self, plan: int) -> list[int]:
         """Frees the claims of a plan that will not be applied, and returns their rows."""
@@ -151,9 +180,24 @@ class Fleet:
             self._counts_reservation = counted
             self.recount(self.reservation.by_node if self.reservation else ())
 
+    def _list_claims(self) -> None:
+        for claims in self._unlisted.values():
+            while claims.ports:
+                start, ask, ports = claims.ports.pop()
+                for at, each in enumerate(ports, start):
+                    claims.held[at] = with_ports(ask, self.nodes.capacity[claims.rows[at]], ask.base, each)
+            for row, resources in zip(
+                claims.rows[claims.listed :], claims.held[claims.listed :], strict=True
+            ):
+                self._claims_by_row[row].append(resources)
+            claims.listed = len(claims.rows)
+        self._unlisted.clear()
+
     def _drop_claims(self, plan: int) -> list[int]:
         self._run_ns_by_plan.pop(plan, None)
-        claims, by_row = self._claims_by_plan.pop(plan, []), self._claims_by_row
-        for row, resources in claims:
-            by_row[row].remove(resources)
-        return [row for row, _ in claims]
+        self._unlisted.pop(plan, None)
+        if (claims := self._claims_by_plan.pop(plan, None)) is None:
+            return []
+        for row, resources in islice(zip(claims.rows, claims.held, strict=True), claims.listed):
+            self._claims_by_row[row].remove(resources)
+        return claims.rows

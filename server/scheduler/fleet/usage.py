@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from corral.fsm.records.allocation import AllocatedResources
+from corral.fsm.resources.ask import Ask
 from corral.fsm.resources.fit import Usage, port_is_free
-from corral.fsm.resources.scalars import SCALARS, amounts_of
+from corral.fsm.resources.scalars import SCALARS
 from corral.server.scheduler.fleet.columns import (
     PINNED,
     GpuShares,
@@ -76,19 +77,25 @@ class UsageTable:
         self.by_row[row].remove(resources)
         self._unwritten.add(row)
 
-    def add_to_each(self, rows: list[int], resources: AllocatedResources) -> None:
-        """Adds resources that are only scalars to many rows, and to the columns. A row may repeat."""
-        for usage in map(self.by_row.__getitem__, rows):
-            usage.add(resources)
-        amounts, counts = amounts_of(resources), np.bincount(rows)
-        self._free[: len(amounts), : len(counts)] -= np.outer(amounts, counts)
-        self._note_written(rows)
+    def note_added(self, rows: Rows, ask: Ask) -> None:
+        """Brings the columns up to date, once the caller has added to `by_row`. A row may repeat."""
+        if ask.pinned or (ask.ports and self._free_ports):
+            self._unwritten.update(rows.tolist())
+            self.write_columns()
+        else:
+            counts = np.bincount(rows)
+            self._free[: len(ask.amounts), : len(counts)] -= np.outer(ask.amounts, counts)
+            self._note_written(rows.tolist())
 
     def write_columns(self) -> None:
         if not self._unwritten:
             return
         rows, self._unwritten = list(self._unwritten), set()
-        self._free.T[rows] = [free_on(self.nodes.capacity[row], self.by_row[row]) for row in rows]
+        free = [free_on(self.nodes.capacity[row], self.by_row[row]) for row in rows]
+        if len(rows) == 1:  # in a fifth of the time
+            self._free[:, rows[0]] = free[0]
+        else:
+            self._free.T[rows] = np.fromiter(chain.from_iterable(free), np.int64).reshape(len(rows), -1)
         self._note_written(rows)
         if self.nodes.with_gpus:
             self.free_gpus.update(

@@ -44,7 +44,7 @@ Pools = Mapping[Request, Sequence[DevicePool]]
 
 
 def situation_of(capacity: Capacity, usage: Usage, devices: Hashable = ()) -> Hashable:
-    return capacity.layout, frozenset(usage.cores), frozenset(usage.numa_memory_mb.items()), devices
+    return capacity.layout, usage.cores, frozenset(usage.numa_memory_mb.items()), devices
 
 
 class Allocator:

@@ -25,7 +25,7 @@ class PinDraft:
     cores: dict[int, tuple[int, ...]]  # by task
     memory: dict[int, dict[int, int]]  # by task, then position
     devices: dict[tuple[int, int], tuple[str, ...]]  # by (task, request)
-    taken_cores: set[int]  # by anyone, as is the next
+    taken_cores: frozenset[int]  # by anyone, as is the next
     taken_devices: Mapping[tuple[str, str], int]  # thousandths
 
     @classmethod
@@ -95,7 +95,7 @@ class CpuProvider:
     def supply(self, draft: PinDraft) -> Supply:
         layout, wanted = self._layout, sum(task.cores for task in self._tasks.values())
         if all(task.full_cores for task in self._tasks.values()):
-            capacity = [_count(_whole(cores, set())) for cores in layout.physical_cores]
+            capacity = [_count(_whole(cores, frozenset())) for cores in layout.physical_cores]
             free = [_count(_whole(cores, draft.taken_cores)) for cores in layout.physical_cores]
         else:
             capacity = [len(ids) for ids in layout.core_ids]
@@ -145,23 +145,39 @@ class CpuProvider:
             yield TaskDemand(task.cores, sources, partial(settle, number, list(units)))
 
     def _take_any(
-        self, chosen: list[int], cores: Sequence[PhysicalCore], taken: set[int], wanted: int
+        self, chosen: list[int], cores: Sequence[PhysicalCore], taken: frozenset[int], wanted: int
     ) -> None:
-        """Takes whole physical cores, then what is left of broken ones, so that the fewest are shared."""
         if self._spares_whole_cores:
-            cores = sorted(cores, key=set(_whole(cores, taken)).__contains__)
+            _take_threads(chosen, sorted(cores, key=set(_whole(cores, taken)).__contains__), taken, wanted)
         elif self._mhz is None:
-            whole = _whole(cores, taken)
-            if spare := _take_whole(chosen, whole, wanted):
-                cores = [*(core for core in cores if core not in whole), *spare]
-        for core in cores:
-            if len(chosen) >= wanted:
-                break
+            take_any_cores(chosen, cores, taken, wanted)
+        else:
+            _take_threads(chosen, cores, taken, wanted)
+
+
+def take_any_cores(
+    chosen: list[int], cores: Sequence[PhysicalCore], taken: frozenset[int], wanted: int
+) -> None:
+    """Takes whole physical cores, then what is left of broken ones, so that the fewest are shared."""
+    whole = _whole(cores, taken)
+    spare = _take_whole(chosen, whole, wanted)
+    if len(chosen) < wanted:
+        unbroken = set(whole) if spare else ()
+        _take_threads(chosen, [*(core for core in cores if core not in unbroken), *spare], taken, wanted)
+
+
+def _take_threads(
+    chosen: list[int], cores: Iterable[PhysicalCore], taken: frozenset[int], wanted: int
+) -> None:
+    for core in cores:
+        if len(chosen) >= wanted:
+            break
+        if not taken.issuperset(core.threads):
             chosen += [each for each in core.threads if each not in taken and each not in chosen]
-        del chosen[wanted:]
+    del chosen[wanted:]
 
 
-def _whole(cores: Iterable[PhysicalCore], taken: set[int]) -> list[PhysicalCore]:
+def _whole(cores: Iterable[PhysicalCore], taken: frozenset[int]) -> list[PhysicalCore]:
     return [core for core in cores if core.whole and taken.isdisjoint(core.threads)]
 
 

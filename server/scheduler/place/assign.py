@@ -3,16 +3,18 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from random import Random
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from corral.fsm.records.allocation import AllocatedResources
 from corral.fsm.resources import fit
 from corral.fsm.resources.ask import Ask
-from corral.fsm.resources.fit import Capacity, Pin, Usage, grant, port_is_free, shortfall
+from corral.fsm.resources.fit import Capacity, Pin, Usage, port_is_free, shortfall, with_ports
 from corral.fsm.resources.layout import LOCAL_DISTANCE
 from corral.fsm.resources.scalars import CPU, SCALARS, TENANCY
 from corral.server.scheduler.numa.allocator import Allocator, situation_of, spread_of
 from corral.server.scheduler.numa.hints import total_distance
+from corral.server.scheduler.numa.one_node import on_one_numa_node
 
 # For spanning NUMA nodes at all: enough to outweigh bin-packing. Up to 1 more is for how far apart they are.
 SPAN_PENALTY = 1.5
@@ -39,7 +41,7 @@ class SolverBudget:
             del self.failures[next(iter(self.failures))]
 
 
-class NodeAssignment(NamedTuple):
+class NodeAssignment(Struct, frozen=True, gc=False):
     resources: AllocatedResources
     pins: tuple[Pin, ...] = ()
     dynamic_ports: tuple[int, ...] = ()
@@ -53,7 +55,7 @@ class Assigner:
         self._ask = ask
         self._budget = budget or SolverBudget()
         self._random = random
-        self._plain = None if ask.exclusive else NodeAssignment(ask.base)
+        self._bare = NodeAssignment(ask.base)
         self.effort = 0  # roughly, tens of microseconds spent on cores and devices
         self.deferred = 0  # how often the solver was wanted, but the budget was spent
         self._known: dict[object, NodeAssignment | str] = {}
@@ -62,31 +64,87 @@ class Assigner:
     def assign(self, capacity: Capacity, usage: Usage) -> NodeAssignment | str:
         """Returns what fits, or else the dimension that is exhausted."""
         ask, dimension = self._ask, shortfall(capacity, usage, self._ask.base)
-        if self._plain:
-            return dimension or self._plain
+        if not ask.exclusive:
+            return dimension or self._bare
+        if ask.core_count and not (dimension or ask.ports) and (known := self._known_for(capacity, usage)):
+            return known
         may_lack_cores = len(capacity.core_mhz) - len(usage.cores) < ask.core_count
         if may_lack_cores and len(capacity.core_mhz.keys() - usage.cores) < ask.core_count:
             return dimension if dimension == SCALARS[TENANCY].dimension else fit.CORES
         if dimension:
             return dimension
-        answer = self._pinned(capacity, usage) if ask.pinned else NodeAssignment(ask.base)
-        if isinstance(answer, str):
-            return answer
-        if ask.ports:
-            if (ports := _dynamic_ports(ask, capacity, usage, self._random)) is None:
+        answer = self._pinned(capacity, usage) if ask.pinned else self._bare
+        if ask.ports and not isinstance(answer, str):
+            if (ports := self._dynamic_ports(capacity, usage)) is None:
                 return fit.DYNAMIC_PORTS
             answer = NodeAssignment(
-                grant(ask, capacity, answer.pins, ports), answer.pins, ports, answer.penalty
+                with_ports(ask, capacity, answer.resources, ports), answer.pins, ports, answer.penalty
             )
-        return shortfall(capacity, usage, answer.resources) or answer
+        return answer if isinstance(answer, str) else shortfall(capacity, usage, answer.resources) or answer
+
+    def take_ports(self, capacity: Capacity, usage: Usage) -> tuple[int, ...] | None:
+        """Picks ports as `assign` would, for an ask that has a `lone_network`, and adds them to the usage."""
+        span, address = capacity.dynamic_ports, capacity.addresses.get(self._ask.lone_network, "")
+        reserved, size = capacity.reserved_ports_by_address.get(address), len(span)
+        if reserved is None or not size:
+            return None
+        taken, chosen = usage.ports.get(address) or set(), list[int]()
+        for _ in self._ask.dynamic_ports:
+            value = first = span.start + int(self._random.random() * size)
+            while value in taken or value in chosen or value in reserved or value in capacity.reserved_ports:
+                if (value := value + 1 if value < span[-1] else span.start) == first:
+                    return None
+            chosen.append(value)
+        taken.update(chosen)
+        usage.ports[address] = taken
+        return tuple(chosen)
+
+    def _dynamic_ports(self, capacity: Capacity, usage: Usage) -> tuple[int, ...] | None:
+        """Picks ports from a random start, so that one is seldom given again while its last user ends."""
+        ask, span, addresses = self._ask, capacity.dynamic_ports, capacity.addresses
+        taken = {(addresses.get(port.host_network, ""), port.value) for port in ask.static_ports}
+        chosen = []
+        for port in ask.dynamic_ports:
+            address = addresses.get(port.host_network, "")
+            start = int(self._random.random() * len(span))
+            for position in range(start - len(span), start):
+                value = span[position]
+                if (address, value) not in taken and port_is_free(capacity, usage, address, value):
+                    taken.add((address, value))
+                    chosen.append(value)
+                    break
+            else:
+                return None
+        return tuple(chosen)
+
+    def _known_for(self, capacity: Capacity, usage: Usage) -> NodeAssignment | None:
+        """Returns the pins that a machine in the same state got, if this one has the MHz for them."""
+        known = (
+            self._known.get(situation_of(capacity, usage))
+            if self._known and not self._ask.device_count
+            else None
+        )
+        if (
+            known is None
+            or isinstance(known, str)
+            or usage.amounts[CPU] + known.resources.cpu_mhz > capacity.amounts[CPU]
+        ):
+            return None
+        self.effort += 1
+        return known
 
     def _pinned(self, capacity: Capacity, usage: Usage) -> NodeAssignment | str:
         """Chooses the cores, memory and devices."""
         ask, free_mhz = self._ask, capacity.amounts[CPU] - usage.amounts[CPU]
-        known = None if ask.device_count else self._known.get(situation_of(capacity, usage))
-        if isinstance(known, NodeAssignment) and known.resources.cpu_mhz <= free_mhz:
-            self.effort += 1
+        if ask.ports and (known := self._known_for(capacity, usage)):
             return known
+        if pins := on_one_numa_node(ask, capacity, usage):
+            self.effort += 3
+            simple = self._known[situation_of(capacity, usage)] = NodeAssignment(
+                fit.with_pins(ask, capacity, pins), pins
+            )
+            if simple.resources.cpu_mhz <= free_mhz:
+                return simple
         allocator = Allocator(ask, capacity, usage, may_solve=not self._budget.is_spent)
         situation = allocator.situation()
         if (answer := self._known.get(situation)) is None:
@@ -130,22 +188,3 @@ def _penalty(ask: Ask, capacity: Capacity, pins: tuple[Pin, ...]) -> float:
     spans = [mask for mask in spread_of(ask, capacity, pins) if mask.bit_count() > 1]
     means = [total_distance(mask, capacity.layout.distances) / mask.bit_count() ** 2 for mask in spans]
     return SPAN_PENALTY + 1 - LOCAL_DISTANCE / max(LOCAL_DISTANCE, *means) if spans else 0.0
-
-
-def _dynamic_ports(ask: Ask, capacity: Capacity, usage: Usage, random: Random) -> tuple[int, ...] | None:
-    """Picks ports from a random start, so that one is seldom given again while its last user winds down."""
-    span, addresses = capacity.dynamic_ports, capacity.addresses
-    taken = {(addresses.get(port.host_network, ""), port.value) for port in ask.static_ports}
-    chosen = []
-    for port in ask.dynamic_ports:
-        address = addresses.get(port.host_network, "")
-        start = int(random.random() * len(span))
-        for position in range(start - len(span), start):
-            value = span[position]
-            if (address, value) not in taken and port_is_free(capacity, usage, address, value):
-                taken.add((address, value))
-                chosen.append(value)
-                break
-        else:
-            return None
-    return tuple(chosen)

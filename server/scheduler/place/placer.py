@@ -8,10 +8,10 @@ only for the node in the lead, which may then lose the lead.
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from itertools import repeat, takewhile
+from itertools import repeat
 from math import inf
 from random import Random
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from corral.fsm.records.allocation import AllocatedResources, Allocation
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.resources.ask import Ask
-from corral.fsm.resources.fit import Usage
+from corral.fsm.resources.fit import DYNAMIC_PORTS, Pin, Usage
 from corral.server.scheduler.fleet.columns import MOST_NUMA_CORES, ResourceVector, Score, Scores
 from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.place.assign import SPAN_PENALTY, Assigner, NodeAssignment, SolverBudget
@@ -47,6 +47,14 @@ class Pause(Exception):
     """The placer has worked for long enough, and has claimed nothing. `resume` it, and ask again."""
 
 
+class Picks(NamedTuple):
+    """Many picks, as columns. The last two are empty unless the ask is `exclusive`."""
+
+    rows: list[int]
+    pins: list[tuple[Pin, ...]]
+    dynamic_ports: list[tuple[int, ...]]
+
+
 class Placer:
     def __init__(
         self,
@@ -70,7 +78,7 @@ class Placer:
         self.job, self.group, self._occupancy = job, group, occupancy
         self._colocation = colocation
         self._asked = ResourceVector.of(self.ask)
-        self._assigner = Assigner(self.ask, random, budget)
+        self._assigner, self._budget = Assigner(self.ask, random, budget), budget
         self.last_score = 0.0  # of the node that `place` has just picked
         self._pause_at = EFFORT_PER_TURN
         self._occupied = occupancy[group.name]
@@ -144,25 +152,82 @@ class Placer:
                 return row, answer
         return None
 
-    def place_many(self, count: int) -> tuple[list[int], list[NodeAssignment]]:
-        """Makes at once the first of the picks that so many calls of `place` would: maybe fewer, or none."""
-        if count < MANY or self._spread_rules or self.ask.pinned:  # a pick would change more than its own row
-            return [], []
-        fleet = self._fleet
+    def place_many(self, count: int) -> Picks:
+        """Makes at once the first of the picks that so many calls of `place` would: maybe fewer, or none.
+
+        Raises Pause.
+        """
+        if count < MANY or self._spread_rules or self.ask.device_count:  # no forecast of the scores holds
+            return Picks([], [], [])
+        if self._assigner.effort >= self._pause_at:
+            raise Pause
+        fleet, penalties, after = self._fleet, self._penalties, self._scorer.after
         fleet.refresh()
         fits = self._asked.fits(fleet.usage.of_all(), fleet.usage.free_port)
         self._scores[~fits[: len(self._scores)]] = -inf
-        rows: list[int] = greedy_picks(self._scores, self._scorer.after, count).tolist()
-        if self.ask.exclusive:
-            answers = list(takewhile(bool, map(self.place_on, rows)))
-            return rows[: len(answers)], cast(list[NodeAssignment], answers)
-        if rows:
-            self._scores[rows] = self._scorer.after(np.array(rows), np.bincount(rows)[rows])
+        if penalties is None:
+            order = greedy_picks(self._scores, after, count)
+        else:
+            order = greedy_picks(self._scores - penalties, lambda r, n: after(r, n) - penalties[r], count)
+        if self.ask.exclusive and not self.ask.lone_network:
+            picks = self._assign_each(order.tolist())
+        else:
+            picks = self._take_ports(order.tolist()) if self.ask.ports else Picks(order.tolist(), [], [])
+            fleet.claim_alike(self._plan, picks.rows, self.ask, picks.dynamic_ports)
+        if rows := picks.rows:
+            order = order if len(order) == len(rows) else np.array(rows)
+            fleet.usage.note_added(order, self.ask)
             self._occupied.update(rows)
             if self._staying is not self._occupied:
                 self._staying.update(rows)
-            fleet.claim_each(self._plan, rows, self.ask.base)
-        return rows, [NodeAssignment(self.ask.base)] * len(rows)
+            self._scores[order] = np.where(self._scores[order] > -inf, after(order, np.zeros(1, int)), -inf)
+            self._set_back, self._picked_at = [], self._assigner.effort
+        return picks
+
+    def _take_ports(self, order: list[int]) -> Picks:
+        take, capacity, usage = (
+            self._assigner.take_ports,
+            self._fleet.nodes.capacity,
+            self._fleet.usage.by_row,
+        )
+        rows, ports, exhausted = [], [], set()
+        for row in order:
+            if row not in exhausted and (taken := take(capacity[row], usage[row])):
+                rows.append(row)
+                ports.append(taken)
+            else:
+                exhausted.add(row)
+                self._exhausted[row], self._scores[row] = DYNAMIC_PORTS, -inf
+        return Picks(rows, [()] * len(rows), ports)
+
+    def _assign_each(self, order: list[int]) -> Picks:
+        """Claims a place in each row, for as long as the answers bear the forecast out.
+
+        A row that refuses has no bearing on the order of the others, so only its own later picks are void.
+        """
+        assigner, nodes, usage, ask = self._assigner, self._fleet.nodes, self._fleet.usage.by_row, self.ask
+        rows, answers, refused = [], [], set()
+        for row in order:
+            if row in refused:
+                continue
+            answer = assigner.assign(nodes.capacity[row], usage[row])
+            if isinstance(answer, str):
+                refused.add(row)
+                self._exhausted[row], self._scores[row] = answer, -inf
+            elif answer.penalty and self._penalties is not None and answer.penalty > self._penalties[row]:
+                break
+            else:
+                usage[row].add(answer.resources)
+                rows.append(row)
+                answers.append(answer)
+                if ask.core_count:
+                    cores_mhz = answer.resources.cpu_mhz - ask.base.cpu_mhz
+                    if cores_mhz != ask.core_count * nodes.slowest_core.item(row):
+                        break
+            if ask.core_count and (assigner.effort >= self._pause_at or self._budget.is_spent):
+                break
+        self._fleet.claim_added(self._plan, rows, [each.resources for each in answers])
+        return Picks(rows, [each.pins for each in answers], [each.dynamic_ports for each in answers])
 
     def replace(self, old: Allocation) -> tuple[int, NodeAssignment] | None:
         """Places as if `old` were stopped. If even so nothing fits, nothing has changed."""

@@ -20,6 +20,7 @@ from corral.fsm.resources.ask import Ask
 from corral.fsm.resources.fit import shortfall
 from corral.fsm.resources.scalars import CPU, MEMORY, resources_of
 from corral.server.scheduler.fleet.columns import (
+    CORES,
     Column,
     Mask,
     NodeColumns,
@@ -145,11 +146,14 @@ class Scorer:
         return self._sum(node, self._packing.of_row(self._usage, row), self._occupied[row] or None, gpus)
 
     def after(self, rows: Rows, picks: Rows) -> Scores:
-        """Scores rows as they would be after one or more picks each, which take no cores or devices."""
+        """Scores rows as they would be after one or more picks each, of its slowest cores and no devices."""
         now = self._usage.of_all()
         free = list(now.free[:, rows])
         for column, amount in enumerate(self._asked.scalars):
             free[column] = free[column] - picks * amount
+        if self._asked.cores:
+            free[CORES] = free[CORES] - picks * self._asked.cores
+            free[CPU] = free[CPU] - picks * self._asked.cores * now.slowest_core[rows]
         nodes = NodeColumns(rows, free, now.total[:, rows], now.slowest_core[rows])
         gpus = self._stranding.of(nodes) if self._stranding else None
         scores = self._sum(nodes, self._packing.of(nodes), self._siblings()[rows] + picks, gpus)

@@ -20,7 +20,7 @@ from corral.server.scheduler.fleet.columns import Score
 from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.place.assign import NodeAssignment, SolverBudget
 from corral.server.scheduler.place.demand import holding_of
-from corral.server.scheduler.place.placer import Placer
+from corral.server.scheduler.place.placer import Picks, Placer
 from corral.server.scheduler.place.spread import Colocation, Occupancy
 from corral.server.scheduler.plan.allowance import LIMIT, Allowance, Spending
 
@@ -82,16 +82,15 @@ class PlacementsDraft:
             placements.dynamic_ports.append(assignment.dynamic_ports)
         self._draft.changes += 1
 
-    def extend(self, indexes: list[int], rows: list[int], assignments: list[NodeAssignment]) -> None:
+    def extend(self, indexes: list[int], picks: Picks) -> None:
         """Adds many placements, none of which takes over from another allocation."""
         placements, nodes = self._placements, self._nodes
         if indexes and not placements.indexes:
             self._draft.placements.append(placements)
         placements.indexes.extend(indexes)
-        placements.node_ids.extend([nodes[row].id for row in rows])
-        if self._exclusive:
-            placements.pins.extend([each.pins for each in assignments])
-            placements.dynamic_ports.extend([each.dynamic_ports for each in assignments])
+        placements.node_ids.extend([nodes[row].id for row in picks.rows])
+        placements.pins.extend(picks.pins)
+        placements.dynamic_ports.extend(picks.dynamic_ports)
         self._draft.changes += len(indexes)
 
 

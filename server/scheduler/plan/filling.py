@@ -1,7 +1,7 @@
 """Finds a place for each vacancy of a group."""
 
 from collections.abc import Collection, Generator, Iterable
-from itertools import groupby, islice, repeat, takewhile
+from itertools import groupby, islice, repeat
 
 import numpy as np
 from msgspec.structs import replace
@@ -73,17 +73,19 @@ def _fill_alike(
     left = len(vacancies) if most is None else min(most, len(vacancies))
     if not left:
         return []
-    spending, each, filled = draft.spending, draft.holding_of(placer), []
-    if left >= MANY and not placements.keeps_scores:
-        filled = _fill_fresh(
-            placer, placements, islice(vacancies, spending.affordable(each, min(left, draft.changes_left)))
-        )
-        spending.spend(each, len(filled))
+    spending, each, filled = draft.spending, draft.holding_of(placer), list[Vacancy]()
+    while left - len(filled) >= MANY and not placements.keeps_scores:
+        most = spending.affordable(each, min(left - len(filled), draft.changes_left))
+        next_ones = islice(vacancies, len(filled), len(filled) + most)
+        filled += (more := (yield from _fill_fresh(placer, placements, next_ones)))
+        spending.spend(each, len(more))
+        if len(more) < MANY:
+            break
     left -= len(filled)
     row_of, is_full, obstacle = draft.fleet.nodes.row_of, False, ""
     preemptor = preemptor_for(draft, placer)
-    for vacancy in islice(vacancies, len(filled), None):
-        index, succession, failed, leaving = vacancy
+    for vacancy in islice(vacancies, len(filled), None) if left else ():
+        failed, leaving = vacancy.failed, vacancy.leaving
         if not left or not draft.may_change():
             break
         if leaving and not spending.allows_exchange(each, Holding.of(leaving.resources)):
@@ -118,7 +120,7 @@ def _fill_alike(
             spending.exchange(each, Holding.of(leaving.resources))
         else:
             spending.spend(each)
-        placements.add(index, *pick, succession, placer.last_score)
+        placements.add(vacancy.alloc_index, *pick, vacancy.succession, placer.last_score)
         filled.append(vacancy)
         left -= 1
     draft.queued[placer.group.name] += left
@@ -128,10 +130,16 @@ def _fill_alike(
     return filled
 
 
-def _fill_fresh(placer: Placer, placements: PlacementsDraft, vacancies: Iterable[Vacancy]) -> list[Vacancy]:
+def _fill_fresh(
+    placer: Placer, placements: PlacementsDraft, vacancies: Iterable[Vacancy]
+) -> Generator[None, None, list[Vacancy]]:
     """Fills at once the first vacancies that take over from no other allocation, and returns them."""
-    fresh = list(takewhile(lambda each: each.succession is None, vacancies))
-    rows, assignments = placer.place_many(len(fresh))
-    del fresh[len(rows) :]
-    placements.extend([each.alloc_index for each in fresh], rows, assignments)
+    fresh = []
+    for each in vacancies:
+        if each.succession is not None:
+            break
+        fresh.append(each)
+    picks = yield from with_pauses(placer, placer.place_many, len(fresh))
+    del fresh[len(picks.rows) :]
+    placements.extend([each.alloc_index for each in fresh], picks)
     return fresh

@@ -232,10 +232,10 @@ def _plan_gang(draft: PlanDraft, job: Job, changes: JobChanges, live: list[Alloc
         return
     for name, (placer, picks) in picked.items():
         placements = PlacementsDraft(draft, placer)
-        for (index, succession, failed, _), pick in zip(vacancies[name], picks, strict=True):
-            if failed:
-                draft.stops[failed.id] = RESCHEDULED
-            placements.add(index, *pick, succession)
+        for vacancy, pick in zip(vacancies[name], picks, strict=True):
+            if vacancy.failed:
+                draft.stops[vacancy.failed.id] = RESCHEDULED
+            placements.add(vacancy.alloc_index, *pick, vacancy.succession)
 
 
 def _can_stay(draft: PlanDraft, job: Job, changes: GroupChanges) -> bool:

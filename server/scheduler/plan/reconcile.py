@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple, cast
+from typing import cast
+
+from msgspec import Struct
 
 from corral.fsm.batch import backoff_ns, is_final_timeout
 from corral.fsm.commands import Succession
@@ -19,7 +21,7 @@ from corral.server.scheduler.plan.shrinking import surplus_by_group, with_stand_
 _LATEST_NS = 2**63 - 1
 
 
-class Vacancy(NamedTuple):
+class Vacancy(Struct, frozen=True, gc=False):
     alloc_index: int
     succession: Succession | None = None
     failed: Allocation | None = None  # the allocation that is being rescheduled

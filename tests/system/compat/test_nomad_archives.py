@@ -127,7 +127,7 @@ def test_inspect_says_what_a_restore_would_bring(folder, release):
         assert expected in shown
     assert "is left out" not in shown and "unknown type" not in shown and node.secret_id not in shown
     usage = state.usage[node.id]
-    assert (usage.amounts[CPU], usage.amounts[MEMORY], len(usage.ports)) == (60, 48, 1)
+    assert (usage.amounts[CPU], usage.amounts[MEMORY], *map(len, usage.ports.values())) == (60, 48, 1)
 
 
 @each_release

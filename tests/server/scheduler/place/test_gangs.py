@@ -414,4 +414,4 @@ def test_a_gang_meets_at_a_port_that_nothing_else_on_its_first_node_has():
     first, second = machine.live("one")
     assert first.master_port == second.master_port == first.resources.ports[0].value
     assert not second.resources.ports
-    assert sorted(port for _, port in machine.state.usage["a"].ports) == [20_000, 20_001, 20_002, 20_003]
+    assert sorted(*machine.state.usage["a"].ports.values()) == [20_000, 20_001, 20_002, 20_003]

@@ -6,17 +6,22 @@ from random import Random
 import numpy as np
 import pytest
 
+from corral.fsm.records.node import ReservedNetworks, ReservedResources
 from corral.fsm.records.resources import DeviceRequest, Resources
 from corral.fsm.records.rules import Affinity
 from corral.fsm.resources import fit
+from corral.fsm.resources.ask import Ask
+from corral.fsm.resources.fit import Usage
+from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.fleet.usage import UsageTable
-from corral.server.scheduler.place import placer, scoring
+from corral.server.scheduler.numa.allocator import Allocator
+from corral.server.scheduler.place import assign, placer, scoring
 from corral.server.scheduler.place.greedy import greedy_picks
 from corral.server.scheduler.plan import filling
 from support.builders import make_job, make_node, make_task
 from support.counting import count_calls
 from support.machine import Machine
-from support.machines import gpus
+from support.machines import gpus, numa_job, numa_node
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -76,6 +81,79 @@ def test_a_job_lands_where_it_would_if_each_pick_were_made_and_scored_afresh(see
     monkeypatch.setattr(UsageTable, "rows_written_since", lambda table, _: np.arange(len(table.by_row)))
 
     assert quick and quick == placements(seed, with_gpus)
+
+
+def pinned_placements(seed):
+    random = Random(seed)
+    machine = Machine(
+        *(
+            numa_node(
+                f"n{n}",
+                cores=(8 + 2 * n, random.choice((4, 16))),
+                memory_mb=random.randint(9000, 40_000),
+                smt=2,
+            )
+            for n in range(random.randint(2, 20))
+        )
+    )
+    for number in range(6):
+        size = {"cores": random.choice((1, 2, 3, 6)), "memory_mb": random.choice((64, 900, 5000))}
+        affinity = random.choice(("none", "prefer", "require"))
+        machine.run(numa_job(f"job{number}", count=random.randint(24, 40), affinity=affinity, **size))
+    return Counter((a.job.id, a.node_id, a.resources) for a in machine.state.allocs.by_id.values())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_job_with_cores_gets_those_that_a_search_for_each_pick_would_give(seed, monkeypatch):
+    quick = pinned_placements(seed)
+
+    monkeypatch.setattr(filling, "MANY", 10**9)
+    monkeypatch.setattr(assign, "on_one_numa_node", lambda *_: None)
+
+    assert quick and quick == pinned_placements(seed)
+
+
+def test_a_large_job_with_cores_is_placed_without_a_search_of_nodes_or_of_cores(monkeypatch):
+    machine = Machine(*(numa_node(f"n{number}", cores=(8, 8)) for number in range(100)))
+    searches = count_calls(monkeypatch, placer.Placer, "place")
+    allocations = count_calls(monkeypatch, Allocator, "allocate")
+
+    machine.run(numa_job("web", count=400, cores=2, affinity="require"))
+
+    assert len(machine.live()) == 400
+    assert not searches and not allocations
+
+
+def test_a_large_job_with_ports_is_not_assigned_one_by_one(monkeypatch):
+    machine = Machine(*(make_node(f"n{number}") for number in range(100)))
+    assigned = count_calls(monkeypatch, assign.Assigner, "assign")
+
+    machine.run(make_job(count=400, dynamic=2))
+
+    assert len({(a.node_id, port.value) for a in machine.live() for port in a.resources.ports}) == 800
+    assert not assigned
+
+
+def test_a_large_job_takes_the_last_dynamic_ports_and_none_that_is_reserved():
+    few = {"min_dynamic_port": 20_000, "max_dynamic_port": 20_020}
+    reserved = ReservedResources(networks=ReservedNetworks("20003-20005"))
+    machine = Machine(*(make_node(name, resources=few, reserved_resources=reserved) for name in "abc"))
+
+    machine.run(make_job(count=40, dynamic=2, cpu=10, memory_mb=10))
+
+    given = Counter(port.value for alloc in machine.live() for port in alloc.resources.ports)
+    assert given == dict.fromkeys({*range(20_000, 20_021)} - {20_003, 20_004, 20_005}, 3)
+
+
+def test_ports_that_a_plan_has_claimed_still_count_when_their_node_is_counted_afresh():
+    machine = Machine(make_node("a"))
+    job = make_job(dynamic=2)
+    fleet, ask = Fleet(machine.state), Ask.of(job, job.task_groups[0])
+    fleet.claim_alike(7, [0, 0], ask, [(20_001, 20_002), (20_003, 20_004)])
+
+    assert list(fleet.usage_of(0, with_kept_room=False).ports.values()) == [{20_001, 20_002, 20_003, 20_004}]
+    fleet.release(7)
+    assert fleet.usage_of(0, with_kept_room=False) == Usage()
 
 
 def test_a_large_job_is_placed_without_a_search_or_a_copy_for_each_allocation(monkeypatch):
