@@ -29,7 +29,10 @@ class Vacancy(Struct, frozen=True, gc=False):
 
 
 class Replacements(Collection[Vacancy]):
-    """The vacancies of a group's outdated allocations, found on demand, since few may go at once."""
+    """The vacancies of a service's outdated allocations, found on demand, since few may go at once.
+
+    One that ends while the planner pauses is passed over. Its end brings another evaluation.
+    """
 
     def __init__(self, roster: GroupRoster) -> None:
         self._roster = roster
@@ -43,8 +46,7 @@ class Replacements(Collection[Vacancy]):
     def __iter__(self) -> Iterator[Vacancy]:
         index: int | None = -1  # the roster may change between two of them
         while (index := next(self._roster.outdated.irange(index, inclusive=(False, True)), None)) is not None:
-            alloc = self._roster.latest[index]
-            yield Vacancy(index, Succession(alloc.id), leaving=alloc)
+            yield _replacing(index, self._roster.latest[index])
 
 
 @dataclass(slots=True)
@@ -122,14 +124,13 @@ class _GroupReconciler:
 
     def look_at_indexes(self, roster: GroupRoster, most_new: int) -> None:
         job, group, changes, is_held = self._job, self._group, self.changes, self._rollout.is_held
-        latest, outdated = roster.latest, Replacements(roster)
+        latest = roster.latest
         vacant, troubled, changes.unlisted = self._due(roster, most_new)
         if roster.outdated and not is_held:
             changes.older_versions = roster.outdated_versions
-            changes.outdated = outdated
-            if job.type == "batch" and group.width < group.count:
-                due = set(roster.may_run())
-                changes.outdated = [each for each in outdated if each.alloc_index in due]
+            changes.outdated = Replacements(roster)
+            if job.type == "batch":  # listed now, since one that completes brings no evaluation
+                changes.outdated = [_replacing(index, latest[index]) for index in self._outdated_due(roster)]
         if not latest:
             changes.vacancies = [] if is_held else list(map(Vacancy, vacant))
             return
@@ -153,7 +154,12 @@ class _GroupReconciler:
                 is_linked = group.is_stateful or alloc.is_disconnected
                 changes.vacancies.append(Vacancy(index, Succession(alloc.id) if is_linked else None))
             else:  # it migrates
-                changes.vacancies.append(Vacancy(index, Succession(alloc.id), leaving=alloc))
+                changes.vacancies.append(_replacing(index, alloc))
+
+    def _outdated_due(self, roster: GroupRoster) -> Iterable[int]:
+        if self._group.width < self._group.count:
+            return filter(set(roster.may_run()).__contains__, roster.outdated)
+        return roster.outdated
 
     def _due(self, roster: GroupRoster, most_new: int) -> tuple[list[int], Iterable[int], int]:
         """Returns the vacant and the troubled indexes to look at, and how many more vacant ones may run.
@@ -221,6 +227,10 @@ class _GroupReconciler:
         if group.backoff_limit is not None and self._job.type == "batch":
             return backoff_ns(self._run.failures.get(group.name, 0))
         return reschedule_delay(group.reschedule_policy, failed)
+
+
+def _replacing(index: int, alloc: Allocation) -> Vacancy:
+    return Vacancy(index, Succession(alloc.id), leaving=alloc)
 
 
 def _succession(alloc: Allocation) -> Succession:

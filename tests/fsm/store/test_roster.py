@@ -6,9 +6,11 @@ from random import Random
 
 import pytest
 
-from corral.fsm.commands import AllocReport, ReportAllocs
+from corral.fsm.commands import AllocReport, RegisterJob, ReportAllocs
 from corral.fsm.records.allocation import DeploymentStatus
 from corral.fsm.records.base import SECOND
+from corral.server.scheduler.place.placer import finish_now
+from corral.server.scheduler.plan.planner import make_plan
 from support.builders import SECRET, batch_group, batch_job, make_node
 from support.generate import random_change
 from support.invariants import stale_rosters
@@ -79,6 +81,23 @@ def test_a_healthy_report_costs_the_same_in_a_rolling_update_of_any_size():
         return cost_of(machine, machine.live()[0], "running", deployment_status=healthy)
 
     assert cost(1000) <= 1.1 * cost(10)
+
+
+def test_an_outdated_index_that_completes_while_the_planner_pauses_runs_the_new_version():
+    def job(release):
+        return batch_job(*(batch_group(name, count=2) for name in "gh"), meta={"release": release})
+
+    machine = Machine(make_node("a", **ROOMY))
+    machine.run(job("old"))
+    evaluation = machine.state.evals[machine.do(RegisterJob(job("new"))).eval_id]
+    steps = make_plan(machine.state, machine.fleet, evaluation, 0, machine.now_ns, machine.random)
+
+    next(steps)  # between the groups
+    machine.report(machine.live()[-1], "complete")
+    machine.do(finish_now(steps))
+    machine.schedule()
+
+    assert [each.job.meta["release"] for each in machine.live()] == ["new"] * 4
 
 
 def test_no_roster_is_kept_for_a_job_that_is_at_rest():
