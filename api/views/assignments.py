@@ -32,6 +32,8 @@ def assignment_view(allocs: Iterable[Allocation], *, known_through: int) -> Call
 
 def is_echo(alloc: Allocation, known_through: int) -> bool:
     """Whether the only news of an allocation is what its node has reported."""
+    if alloc.client_status in ("unknown", "lost"):  # its node must account for it, or stop it
+        return False
     return alloc.alloc_modify_index <= known_through and (alloc.ended or not alloc.no_shutdown_delay)
 
 

@@ -3,10 +3,14 @@ import base64
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from corral.api import reads
+from corral.api.views.assignments import is_echo
 from corral.client.state.assignment import read_list
 from support.api import HEARTBEAT_TTL_S, group_json, node_json, running_api
+from support.builders import make_job, make_node
+from support.machine import Machine
 
 TOPOLOGY = "Node.NodeResources.Processors.Topology"
 
@@ -222,6 +226,16 @@ async def test_a_nodes_own_report_comes_back_with_its_next_orders(api, monkeypat
     await api.run_job("second")
 
     assert sorted(each["ClientStatus"] for each in await following) == ["pending", "running"]
+
+
+@pytest.mark.parametrize("status", ["unknown", "lost"])
+def test_what_the_servers_decide_about_a_silent_node_is_no_echo(status):
+    machine = Machine(make_node("a"))
+    machine.run(make_job())
+    [alloc] = machine.live()
+
+    assert is_echo(replace(alloc, client_status="running"), machine.state.index)
+    assert not is_echo(replace(alloc, client_status=status), machine.state.index)
 
 
 async def test_a_compact_list_of_an_unknown_node_is_not_an_empty_one(api):
