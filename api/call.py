@@ -15,7 +15,7 @@ from corral.api.login.providers import Providers
 from corral.api.pacing import Pacers
 from corral.api.tunnels import Tunnels
 from corral.config.tls import Tls
-from corral.fsm.commands import Command, Receipt
+from corral.fsm.commands import Command, Receipt, Refused
 from corral.fsm.records.base import Record
 from corral.fsm.records.job import JobKey
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE
@@ -160,6 +160,24 @@ class Call(BaseCall):
         """Carries a command out for the caller."""
         self.subjects = [command]
         return await self.server.write(command)
+
+    async def write_judged(self, judge: Callable[[], Command]) -> Receipt:
+        """Carries out what `judge` makes of the current state. The leader needs no round trip for that."""
+
+        async def judged() -> Command:
+            await self.catch_up(even_if_stale=True)
+            self.subjects = [command := judge()]
+            return command
+
+        if not self._is_current and self.server.leads_with_all_applied:
+            try:
+                self.authorize()
+                self.subjects = [command := judge()]
+            except Refused:
+                pass  # nothing would prove that it was judged by the current state
+            else:
+                return await self.server.write_as_leader(command, judged)
+        return await self.server.write(await judged())
 
     def refuse_flag(self, name: str) -> None:
         """Refuses a flag that is set, where that would change Nomad's answer and so cannot be ignored."""

@@ -1,6 +1,6 @@
 """Finds the marked fields that a record sets, and says what follows from each."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import compress
 from operator import attrgetter, ne
@@ -47,21 +47,23 @@ def refuse_unsupported(record: Struct, path: str) -> None:
     review.errors.refuse_if_any()
 
 
-def marked_fields(record: Struct, path: str) -> Iterator[Marked]:
-    """Gives each marked field, at any depth, whose value asks for something."""
+def marked_fields(record: Struct, path: str) -> list[Marked]:
+    """Returns each marked field, at any depth, whose value asks for something."""
+    found = []
     fields, read, defaults = _shape(type(record))
     for attribute, name, mark in compress(fields, map(ne, read(record), defaults)):
         value = getattr(record, attribute)
         if mark and _asks_for_something(mark, value, record):
-            yield Marked(f"{path}.{name}", mark, value)
+            found.append(Marked(f"{path}.{name}", mark, value))
             if not isinstance(mark, FromLevel):
                 continue
-        if isinstance(value, Struct):
-            yield from marked_fields(value, f"{path}.{name}")
-        elif isinstance(value, tuple):
+        if type(value) is tuple:
             for position, item in enumerate(value):
                 if isinstance(item, Struct):
-                    yield from marked_fields(item, f"{path}.{name}[{position}]")
+                    found += marked_fields(item, f"{path}.{name}[{position}]")
+        elif isinstance(value, Struct):
+            found += marked_fields(value, f"{path}.{name}")
+    return found
 
 
 def _asks_for_something(mark: Mark, value: Any, owner: Struct) -> bool:

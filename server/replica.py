@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from corral.fsm.apply import apply
-from corral.fsm.commands import Outcome, Refusal, ShiftTimers, decode_proposal
+from corral.fsm.commands import Outcome, Proposal, Refusal, ShiftTimers, decode_proposal
 from corral.fsm.store import snapshot
 from corral.fsm.store.effects import Effects
 from corral.fsm.store.state import State
@@ -20,6 +20,8 @@ class Replica:
         self.state = State()
         self.watchers = Watchers()
         self.history = History()
+        # What the writes that this server has proposed decode to. It has decoded them to check them.
+        self.decoded: dict[bytes, Proposal] = {}
         # The leader's. It is called within apply, so what it derives never lags behind the state.
         self.on_effects: Callable[[Effects], None] | None = None
         self.on_keys: Callable[[], None] = lambda: None  # the data keys, or what they seal, may have changed
@@ -30,7 +32,8 @@ class Replica:
         return self.state.feature_level
 
     def apply(self, command: bytes) -> Outcome:
-        proposal, index = decode_proposal(command), self.state.index
+        proposal = (self.decoded.pop(command, None) if self.decoded else None) or decode_proposal(command)
+        index = self.state.index
         outcome, effects = apply(self.state, proposal)
         if isinstance(outcome, Refusal) and outcome.kind == "internal":
             self._faults.count("apply")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterable, Callable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from functools import partial
 from operator import attrgetter
 from random import Random
@@ -21,7 +21,17 @@ from corral.fsm.store.state import State
 from corral.server.agreement import keep_comparing
 from corral.server.errors import accepted
 from corral.server.faults import Faults
-from corral.server.forwarding import Answer, Forwarder, Heartbeat, Profile, Queues, Request, Write
+from corral.server.forwarding import (
+    UNSTORABLE,
+    Answer,
+    Forwarder,
+    Heartbeat,
+    Profile,
+    Queues,
+    Request,
+    Write,
+    unstorable,
+)
 from corral.server.io.clock import Clock
 from corral.server.io.disk import Disk
 from corral.server.io.network import PeerNetwork
@@ -173,6 +183,33 @@ class Server:
         finally:
             self.writes_under_way -= 1
 
+    @property
+    def leads_with_all_applied(self) -> bool:
+        """Whether `state` is current, unless another server has taken the lead and this has yet to hear."""
+        is_leading = self.leader is not None and self.raft.is_leader and self._takes_writes.is_set()
+        is_applied = self.raft.applied_index >= self.raft.commit_index
+        return is_leading and is_applied and self.state.feature_level == FEATURE_LEVEL
+
+    async def write_as_leader(
+        self, command: Command, judge_again: Callable[[], Awaitable[Command]]
+    ) -> Receipt:
+        """Writes a command that was judged by `state`, with no wait since `leads_with_all_applied` held.
+
+        Its commit proves that the state was current, as a read barrier would have. If the lead is lost
+        first, the command is replaced by what `judge_again` returns, unless it has taken effect.
+        """
+        request_id = self._random.randbytes(16)
+
+        async def revise() -> Write | Outcome:
+            await self.read_barrier()  # a later leader's, so the first try is applied by then or never
+            return self.state.requests.outcome(request_id) or Write(request_id, await judge_again())
+
+        self.writes_under_way += 1
+        try:
+            return accepted(await self._forwarder.send_from_leader(Write(request_id, command), revise))
+        finally:
+            self.writes_under_way -= 1
+
     async def heartbeat(
         self, node_id: str, secret_id: str, run_id: str = "", ended_run_id: str = ""
     ) -> Receipt:
@@ -277,16 +314,30 @@ class Server:
             raise NotLeader("this server does not lead")
         if self.leader is not None:
             self.leader.admit(write.command)
-        command = self.keyring.seal_command(self.state, write.command)
-        return await self._propose(command, request_id=write.request_id)
+        try:
+            data = self._encoded(self.keyring.seal_command(self.state, write.command), write.request_id)
+            decoded = commands.decode_proposal(data)
+        except UNSTORABLE as error:
+            return unstorable(error)
+        outcome = self._commit(data)
+        self._replica.decoded[data] = decoded
+        try:
+            return await outcome
+        finally:
+            self._replica.decoded.pop(data, None)
 
-    def _propose(
-        self, command: Command, *, request_id: bytes | None = None, epoch: int | None = None
-    ) -> asyncio.Future[Outcome]:
+    def _propose(self, command: Command, *, epoch: int | None = None) -> asyncio.Future[Outcome]:
+        data = self._encoded(command, self._random.randbytes(16), epoch)
+        return self._commit(data, is_plan=isinstance(command, commands.ApplyPlan))
+
+    def _encoded(self, command: Command, request_id: bytes, epoch: int | None = None) -> bytes:
         level = command.level if isinstance(command, commands.RaiseLevel) else self.state.feature_level
-        request_id = request_id or self._random.randbytes(16)
-        proposal = commands.Proposal(request_id, self.clock.time_ns(), epoch, command, level)
-        started, is_plan = self.clock.monotonic(), isinstance(command, commands.ApplyPlan)
+        return commands.encode_proposal(
+            commands.Proposal(request_id, self.clock.time_ns(), epoch, command, level)
+        )
+
+    def _commit(self, data: bytes, *, is_plan: bool = False) -> asyncio.Future[Outcome]:
+        started = self.clock.monotonic()
 
         def measure(done: asyncio.Future[Outcome]) -> None:
             if not done.cancelled() and done.exception() is None:
@@ -296,7 +347,7 @@ class Server:
                 if is_plan:
                     self.metrics.plans.observe(now - started, now)
 
-        outcome = self.raft.propose(commands.encode_proposal(proposal))
+        outcome = self.raft.propose(data)
         outcome.add_done_callback(measure)
         return outcome
 

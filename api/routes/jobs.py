@@ -32,12 +32,20 @@ from corral.web.replies import job_write_reply
 
 @takes(RegisterRequest)
 async def register(call: Call) -> web.Response:
-    submitted, command = await accepted_job(call)
-    return job_write_reply(await call.write(command), Warnings=submitted.warnings)
+    submitted = await _submitted_job(call)
+    receipt = await call.write_judged(partial(_accept, call, submitted))
+    return job_write_reply(receipt, Warnings=warnings_of(submitted, call.server.state))
 
 
 async def accepted_job(call: Call) -> tuple[Submitted, RegisterJob]:
     """Returns the request's job as it was sent, and the command that would register it. Raises Refused."""
+    submitted = await _submitted_job(call)
+    await call.catch_up(even_if_stale=True)
+    command = _accept(call, submitted)
+    return submitted._replace(warnings=warnings_of(submitted, call.server.state)), command
+
+
+async def _submitted_job(call: Call) -> Submitted:
     asked = partial(
         read_submission, job_id=call.id, namespace=call.text("namespace"), unix_user=call.rights.unix_user
     )
@@ -45,12 +53,16 @@ async def accepted_job(call: Call) -> tuple[Submitted, RegisterJob]:
     call.subjects = [submitted.command.job]
     call.require_use_of(submitted.command.job.namespace)
     check_may_mount(call.rights, submitted.command.job)
-    await call.catch_up(even_if_stale=True)  # its namespace may just have been changed through another server
+    return submitted
+
+
+def _accept(call: Call, submitted: Submitted) -> RegisterJob:
+    """Needs the current state: the job's namespace may just have been changed through another server."""
     check_may_act_as(call.rights, submitted.command.job)  # its token may have come to light only now
     command = accept(submitted, call.server.state)
     command = replace(command, job=replace(command.job, submitter=submitter_of(call)))
     check_node_pool(command.job, call.server.state)
-    return submitted._replace(warnings=warnings_of(submitted, call.server.state)), command
+    return command
 
 
 async def stop(call: Call) -> web.Response:

@@ -303,6 +303,9 @@ class State:
     def drop_roster(self, key: JobKey) -> None:
         self._rosters.pop(key, None)
 
+    def has_any_alloc(self, key: JobKey) -> bool:
+        return key in self._allocs_by_job
+
     def has_live_alloc(self, key: JobKey) -> bool:
         return key in self._live
 

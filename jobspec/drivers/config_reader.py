@@ -66,6 +66,8 @@ class DriverConfig(ConfigBlock, frozen=True, kw_only=True):
     @classmethod
     def level_needed(cls, config: Mapping[str, Any]) -> int:
         """Returns the highest feature level among the keys that a submitted Config sets."""
+        if cls.levels_of_values is DriverConfig.levels_of_values and _later_keys(cls).isdisjoint(config):
+            return FIRST_LEVEL
         reader = _ConfigReader(Findings(), Review(), FEATURE_LEVEL, filled_in=False)
         read: Self = reader.block(cls, config, "Config")
         return max([reader.level_needed, *read.levels_of_values().values()])
@@ -141,6 +143,34 @@ def config_keys(shape: type[ConfigBlock]) -> dict[str, tuple[KeyType, object]]:
     }
 
 
+@cache
+def _later_keys(shape: type[ConfigBlock]) -> frozenset[str]:
+    """Returns the keys that are marked `from_level`, or that may hold one that is."""
+
+    def is_later(hint: KeyType) -> bool:
+        if isinstance(hint.mark, FromLevel):
+            return True
+        return (
+            is_later(hint.item)
+            if hint.item
+            else issubclass(hint.kind, ConfigBlock) and bool(_later_keys(hint.kind))
+        )
+
+    return frozenset(key for key, (hint, _) in config_keys(shape).items() if is_later(hint))
+
+
+@cache
+def _blanks(shape: type[ConfigBlock]) -> dict[str, str]:
+    """Returns a blank for each key that is required."""
+    return {key: "" for key, (_, default) in config_keys(shape).items() if default is msgspec.NODEFAULT}
+
+
+@cache
+def _attributes(shape: type[ConfigBlock]) -> dict[str, str]:
+    """Returns the attribute of each key, which differs for one such as `class`."""
+    return dict(zip(shape.__struct_encode_fields__, shape.__struct_fields__, strict=True))
+
+
 def _asks_for_something(mark: Mark, read: object, default: object) -> bool:
     """Whether a marked key's value would have an effect. None is not known yet, and so may."""
     harmless = () if isinstance(mark, Hint) else mark.harmless
@@ -179,9 +209,7 @@ class _ConfigReader:
             self.errors.add(path, "must be one block")
             return None
         fields = config_keys(shape)
-        values: dict[str, Any] = {
-            key: "" for key, (_, default) in fields.items() if default is msgspec.NODEFAULT
-        }
+        values: dict[str, Any] = {**_blanks(shape)}
         for name in values:
             if given.get(name) in (None, ""):
                 self.errors.add(f"{path}.{name}", "is missing")
@@ -198,9 +226,7 @@ class _ConfigReader:
                     Marked(f"{path}.{key}", mark, read).report(self.review)
                     if isinstance(mark, FromLevel) and not self._reaches(mark.level, f"{path}.{key}"):
                         values.pop(key, None)
-        names = dict(
-            zip(shape.__struct_encode_fields__, shape.__struct_fields__, strict=True)
-        )  # as for `class`
+        names = _attributes(shape)
         return shape(**{names[key]: read for key, read in values.items()})
 
     def _reaches(self, level: int, path: str) -> bool:

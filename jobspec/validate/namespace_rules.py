@@ -35,6 +35,7 @@ class PoolRules(Record, frozen=True):
     denied: tuple[str, ...] = ()
 
 
+_ANYTHING, _ANY_POOL = Capabilities(), PoolRules()
 _CAPABILITIES, _POOL_RULES = Decoder(Capabilities, ignored=()), Decoder(PoolRules, ignored=())
 
 
@@ -49,6 +50,8 @@ class NamespaceRules(NamedTuple):
 
     def check(self, job: Job, errors: Findings) -> None:
         """Adds a line for each thing that the job uses and may not."""
+        if self.capabilities == _ANYTHING and self._allows_pool(job.node_pool):
+            return
         within, can = f"in namespace {quoted(self.name)}", self.capabilities
         if not self._allows_pool(job.node_pool):
             errors.add(
@@ -56,7 +59,7 @@ class NamespaceRules(NamedTuple):
                 f"{quoted(job.node_pool)} is not allowed {within}; use {quoted(self.default_pool)}, "
                 "or another that its NodePoolConfiguration allows",
             )
-        if can == Capabilities():
+        if can == _ANYTHING:
             return
         allows_host = not _advice(HOST_MODE, can.enabled_network_modes, can.disabled_network_modes)
         for number, group in enumerate(job.task_groups):
@@ -104,6 +107,8 @@ def read_namespace_rules(namespace: Namespace) -> NamespaceRules:
 
 def stored_rules(namespace: Namespace) -> NamespaceRules:
     """Returns a stored namespace's rules. Those that cannot be read allow nothing, and so raise Refused."""
+    if namespace.capabilities is None and namespace.node_pool_configuration is None:
+        return NamespaceRules(namespace.name, _ANYTHING, _ANY_POOL)
     try:
         return read_namespace_rules(namespace)
     except Refused as refused:

@@ -1,10 +1,12 @@
 """Many timeouts of one length, on one timer. Nearly all are cancelled, and a timer for each is costly."""
 
 from collections.abc import Callable
+from itertools import takewhile
 
 from corral.server.io.clock import Clock, Timer
 
 _RESOLUTION_S = 0.001
+_ROUNDING_S = 1e-9
 
 
 class Timeouts:
@@ -32,7 +34,7 @@ class Timeouts:
 
     def _expire(self) -> None:
         now = self._clock.monotonic()
-        late = [token for token, due in self._due.items() if due <= now]
+        late = [token for token, _ in takewhile(lambda each: each[1] <= now + _ROUNDING_S, self._due.items())]
         for token in late:
             del self._due[token]
         self._timer = None

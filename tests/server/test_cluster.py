@@ -5,15 +5,19 @@ import contextlib
 
 import pytest
 
+from corral.fsm import commands
 from corral.fsm.commands import Refused, RegisterJob, RegisterNode
 from corral.fsm.handlers import nodes
+from corral.fsm.records.namespace import Namespace
 from corral.fsm.records.node import Core, Processors, Topology
+from corral.server import replica
 from corral.server.errors import Unavailable
 from corral.server.forwarding import PATIENCE_S
 from corral.server.leader import worker
 from support import reference
 from support.builders import SECRET, make_job, make_node
 from support.cluster import ADDRESSES, TRAILING_ENTRIES, Cluster
+from support.counting import count_calls
 from support.invariants import digest
 from support.virtual_time import virtual_time
 
@@ -40,6 +44,72 @@ async def test_a_command_that_could_not_be_read_back_never_reaches_the_log():
                     await server.write(RegisterJob(job))
 
         assert (await cluster.leader.write(RegisterJob(make_job()))).eval_id
+
+
+@virtual_time
+async def test_the_leader_decodes_a_write_once(monkeypatch):
+    async with Cluster() as cluster:
+        await asyncio.sleep(1)
+        checks = count_calls(monkeypatch, commands, "decode_proposal")
+        applies = count_calls(monkeypatch, replica, "decode_proposal")
+
+        await cluster.leader.write(commands.PutNamespace(Namespace("team")))
+        await asyncio.sleep(1)
+
+        assert (len(checks), len(applies)) == (1, len(cluster.followers))
+        assert all("team" in server.state.namespaces for server in cluster.servers.values())
+        assert not cluster.leader._replica.decoded
+
+
+async def never_judged_again():
+    raise AssertionError("the first try took effect")
+
+
+@virtual_time
+async def test_a_write_that_the_leader_has_judged_needs_no_read_barrier(monkeypatch):
+    async with Cluster() as cluster:
+        await asyncio.sleep(1)
+        barriers = count_calls(monkeypatch, cluster.leader.raft, "read_barrier")
+        assert [each for each in cluster.servers.values() if each.leads_with_all_applied] == [cluster.leader]
+
+        assert (await cluster.leader.write_as_leader(RegisterJob(make_job()), never_judged_again)).eval_id
+        assert not barriers
+
+
+@virtual_time
+async def test_a_write_that_a_deposed_leader_has_judged_is_judged_again_by_the_current_state():
+    async with Cluster() as cluster:
+        await asyncio.sleep(1)
+        old, other = cluster.leader, cluster.followers[0]
+
+        async def judge_again():
+            return RegisterJob(make_job("current" if "team" in old.state.namespaces else "stale"))
+
+        cluster.isolate(old.address)
+        writing = asyncio.create_task(old.write_as_leader(RegisterJob(make_job("stale")), judge_again))
+        await other.write(commands.PutNamespace(Namespace("team")))
+        cluster.network.heal()
+        await writing
+
+        assert list(cluster.state.job_versions) == [("default", "current")]
+
+
+@virtual_time
+async def test_a_judged_write_that_outlives_its_leader_is_not_judged_again():
+    async with Cluster() as cluster:
+        await asyncio.sleep(1)
+        old, last = cluster.leader, cluster.leader.raft.commit_index
+        command = RegisterJob(make_job(), enforce_index=0)
+        writing = asyncio.create_task(old.write_as_leader(command, never_judged_again))
+        while not all(each.raft._journal.durable_index > last for each in cluster.followers):
+            await asyncio.sleep(1e-5)
+        assert not writing.done()
+
+        cluster.isolate(old.address)
+        await cluster.followers[0].write(commands.PutNamespace(Namespace("team")))
+        cluster.network.heal()
+
+        assert (await writing).eval_id
 
 
 @virtual_time

@@ -85,8 +85,9 @@ def offers_driver(nodes: NodeTable, driver: str) -> FilterResult:
 
 def runtimes_of(_job: Job, group: TaskGroup) -> list[Constraint]:
     """Gives a rule for each container runtime that the group names. A `${...}` is judged on the node."""
-    tasks = group.tasks if group.feature_level >= CONTAINER_LEVEL else ()
-    names = (task.config.get("runtime") for task in tasks if task.driver == "docker")
+    if group.feature_level < CONTAINER_LEVEL:
+        return []
+    names = (task.config.get("runtime") for task in group.tasks if task.driver == "docker")
     return [
         Constraint(l_target="${attr.driver.docker.runtimes}", operand="set_contains", r_target=name)
         for name in names
@@ -96,6 +97,8 @@ def runtimes_of(_job: Job, group: TaskGroup) -> list[Constraint]:
 
 def programs_of(_job: Job, group: TaskGroup) -> list[str]:
     """Names each program beside the cluster that the group needs, as its attributes and its setting do."""
+    if not any(task.templates or task.vault is not None for task in group.tasks):
+        return []
     needs = {"consul": calls_any(group, NEEDING_CONSUL), "vault": any(map(group.vault_of, group.tasks))}
     return [program for program, is_needed in needs.items() if is_needed]
 
@@ -132,7 +135,9 @@ def has_network_mode(nodes: NodeTable, mode: str) -> FilterResult:
 
 
 def volumes_of(job: Job, group: TaskGroup) -> list[tuple[str, VolumeRequest]]:
-    requests = group.volume_requests.values() if group.volumes else ()
+    if not group.volumes:
+        return []
+    requests = group.volume_requests.values()
     return [(job.namespace, replace(each, name="", mount_options=None)) for each in requests]
 
 

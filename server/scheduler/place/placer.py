@@ -102,7 +102,8 @@ class Placer:
         self._set_back: list[int] = []  # for their alignment, since the last pick
         self._picked_at = self._assigner.effort
         self._scores = self._scorer.of_all()
-        if widest := max([0] + [self.ask.cores_of(a) for a in self.ask.alignments if a.minds_distance]):
+        aligned = self.ask.alignments
+        if aligned and (widest := max([0] + [self.ask.cores_of(a) for a in aligned if a.minds_distance])):
             self._penalties = SPAN_PENALTY * (fleet.usage.of_all().free[MOST_NUMA_CORES] < widest)
 
     @property

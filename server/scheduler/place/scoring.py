@@ -120,7 +120,7 @@ class Scorer:
         bias: Score | None,
     ) -> None:
         """`occupied` is how many of the group each row has, and the caller keeps it up to date."""
-        self._among = among
+        self._among, self._is_among_all = among, np.count_nonzero(among) == len(among)
         self._usage, self._asked, self._occupied, self._count = fleet.usage, asked, occupied, group.count or 1
         self._terms = list(filter(None, [*[term(fleet.nodes, job, group) for term in TERMS], bias]))
         settings = scheduling_in(fleet.view.node_pools.get(job.node_pool), fleet.view.scheduler_config)
@@ -137,13 +137,13 @@ class Scorer:
         siblings = self._siblings() if self._occupied else None
         gpus = self._stranding.of_all() if self._stranding else None
         scores = self._sum(self._usage.of_all(), self._packing.of_all(self._usage), siblings, gpus)
-        return np.where(self._among, scores, -inf)
+        return scores if self._is_among_all else np.where(self._among, scores, -inf)
 
     def of_row(self, row: int) -> Column:
         """Scores one node, whether or not it is full."""
         node = self._usage.of_row(row) if self._terms else None
         gpus = self._stranding.of_row(row) if self._stranding else None
-        return self._sum(node, self._packing.of_row(self._usage, row), self._occupied[row] or None, gpus)
+        return self._sum(node, self._packing.of_row(self._usage, row), self._occupied.get(row) or None, gpus)
 
     def after(self, rows: Rows, picks: Rows) -> Scores:
         """Scores rows as they would be after one or more picks each, of its slowest cores and no devices."""

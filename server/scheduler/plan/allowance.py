@@ -4,7 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from corral.fsm import shares
-from corral.fsm.resources.holdings import NOTHING, Holding
+from corral.fsm.resources.holdings import NOTHING, UNBOUNDED, Holding
 from corral.fsm.store.state import State
 
 # They stand among the dimensions of FailedTGAllocs.
@@ -36,9 +36,10 @@ class Spending:
 
     def is_owed(self, more: Holding) -> bool:
         """Whether its team's guarantee covers this much more, so that it may be taken from borrowers."""
-        return (
-            shares.covered(shares.owed(self._state, self._namespace, self._coming.plus(self.spent)), more) > 0
-        )
+        if not shares.share_of(self._state, self._namespace).guaranteed:
+            return False
+        left = shares.owed(self._state, self._namespace, self._coming.plus(self.spent))
+        return shares.covered(left, more) > 0
 
     def spend(self, each: Holding, count: int = 1) -> None:
         self.most -= count
@@ -48,4 +49,6 @@ class Spending:
         self._count(new.minus(old), 1)
 
     def _count(self, each: Holding, count: int) -> None:
-        self.spent, self._headroom = self.spent.plus(each, count), self._headroom.plus(each, -count)
+        self.spent = self.spent.plus(each, count)
+        if self._headroom is not UNBOUNDED:
+            self._headroom = self._headroom.plus(each, -count)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from random import Random
 
 from msgspec.structs import replace
@@ -108,7 +109,6 @@ class PlanDraft:
         self.state, self.fleet, self.evaluation, self.token = state, fleet, evaluation, token
         self.now_ns = now_ns
         self.spending = Spending(state, evaluation.namespace, allowance)
-        self.borrowed = Borrowed(state)  # less what this plan evicts
         self.reclaims: set[str] = set()
         self.occupancy: Occupancy = {}
         self.colocations: dict[Colocate, Colocation] = {}  # by rule, in which versions may differ
@@ -128,6 +128,11 @@ class PlanDraft:
         self._budget = SolverBudget(fleet.solver_failures)
         self._failed: dict[str, PlacementMetrics] = {}
         self._eligibility: dict[str, bool] = {}
+
+    @cached_property
+    def borrowed(self) -> Borrowed:
+        """What teams have borrowed, less what this plan evicts."""
+        return Borrowed(self.state)
 
     def may_change(self) -> bool:
         """Whether the plan can take one more change. If not, it becomes partial."""
@@ -231,7 +236,7 @@ class PlanDraft:
             evictions=tuple(self.evictions),
             totals=self.totals,
             with_master_port=bool(job and job.is_gang) and self.state.feature_level >= SHARE_LEVEL,
-            reclaims=tuple(each for each in self.evictions if each in self.reclaims),
+            reclaims=tuple(filter(self.reclaims.__contains__, self.evictions)),
         )
 
     def _shortage(self) -> Shortage | None:

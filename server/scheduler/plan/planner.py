@@ -1,7 +1,7 @@
 """Makes the plan for one evaluation."""
 
 from collections import Counter
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from functools import partial
 from random import Random
 from typing import cast
@@ -35,7 +35,7 @@ from corral.server.scheduler.plan.draft import (
 )
 from corral.server.scheduler.plan.filling import fill
 from corral.server.scheduler.plan.preemptor import GangEvictions
-from corral.server.scheduler.plan.reconcile import GroupChanges, JobChanges, reconcile
+from corral.server.scheduler.plan.reconcile import GroupChanges, JobChanges, reconcile, reconcile_new
 from corral.server.scheduler.plan.system import plan_system
 
 # Failed allocations that are due this close together share a follow-up evaluation.
@@ -70,9 +70,9 @@ def make_plan(
         return draft.plan(job)
     finally:
         # What this plan stops is not free for other plans until it is applied.
-        fleet.recount(
-            alloc.node_id for alloc in map(state.allocs.get, (*draft.stops, *draft.evictions)) if alloc
-        )
+        if draft.stops or draft.evictions:
+            ended = map(state.allocs.get, (*draft.stops, *draft.evictions))
+            fleet.recount(alloc.node_id for alloc in ended if alloc)
 
 
 def _plan(draft: PlanDraft, job: Job | None) -> Steps:
@@ -87,10 +87,13 @@ def _plan(draft: PlanDraft, job: Job | None) -> Steps:
     elif job.is_system:
         yield from plan_system(draft, job, state.allocs_of_job(key))
     else:
-        roster, most_new = _roster_of(state, job), int(min(draft.spending.most, MAX_CHANGES))
-        changes = reconcile(roster, run, state.deployment_of(job), state.nodes, draft.now_ns, most_new)
+        deployment, most_new = state.deployment_of(job), int(min(draft.spending.most, MAX_CHANGES))
+        if roster := _roster_of(state, job) if state.has_any_alloc(key) else None:
+            changes = reconcile(roster, run, deployment, state.nodes, draft.now_ns, most_new)
+        else:
+            changes = reconcile_new(job, deployment, most_new)
         if not job.is_gang:
-            yield from _plan_groups(draft, job, changes, roster)
+            yield from _plan_groups(draft, job, changes, roster.live_by_node if roster else {})
         elif not any(alloc.is_unknown for alloc in state.allocs_of_job(key)):  # or its place is not free
             yield from _plan_gang(draft, job, changes, _live(state, job))
         draft.postponed = changes.postponed
@@ -120,19 +123,17 @@ def _is_out_of_scope(state: State, job: Job, alloc: Allocation) -> bool:
     return not is_in_scope(alloc.job, node)  # or else it is the job that has changed, and is rolled out
 
 
-def _plan_groups(draft: PlanDraft, job: Job, changes: JobChanges, roster: Roster) -> Steps:
-    draft.occupancy = occupancy_from(draft.fleet.nodes, roster.live_by_node)  # before any pause
-    live = _live(draft.state, job) if any(each.canaries for each in changes.groups) else []
+def _plan_groups(
+    draft: PlanDraft, job: Job, changes: JobChanges, live_by_node: Mapping[str, Counter[str]]
+) -> Steps:
+    draft.occupancy = occupancy_from(draft.fleet.nodes, live_by_node)  # before any pause
+    live = _live(draft.state, job) if live_by_node and any(each.canaries for each in changes.groups) else []
     if (colocation := draft.colocation_of(job)) and colocation.value is None:
         wanted = {g.group.name: len(g.vacancies) + g.unlisted + len(g.outdated) for g in changes.groups}
         first = first_colocation(draft.fleet, draft.token, job, wanted, partial(draft.placer, job))
         draft.colocations[colocation.rule] = yield from first
-    draft.stop(changes.unwanted, NOT_NEEDED)
-    stopped = occupancy_of(draft.fleet.nodes, (each for each in changes.unwanted if each.id in draft.stops))
-    for name, rows in stopped.items():
-        draft.occupancy[name].subtract(rows)
-        for row in (row for row in rows if draft.occupancy[name][row] <= 0):
-            del draft.occupancy[name][row]
+    if changes.unwanted:
+        _stop_unwanted(draft, changes.unwanted)
     for number, each in enumerate(changes.groups):
         if number:
             yield
@@ -155,6 +156,15 @@ def _plan_groups(draft: PlanDraft, job: Job, changes: JobChanges, roster: Roster
             )
 
 
+def _stop_unwanted(draft: PlanDraft, unwanted: list[Allocation]) -> None:
+    draft.stop(unwanted, NOT_NEEDED)
+    stopped = occupancy_of(draft.fleet.nodes, (each for each in unwanted if each.id in draft.stops))
+    for name, rows in stopped.items():
+        draft.occupancy[name].subtract(rows)
+        for row in (row for row in rows if draft.occupancy[name][row] <= 0):
+            del draft.occupancy[name][row]
+
+
 def _displaced(draft: PlanDraft, job: Job, group: str, live: list[Allocation]) -> Counter[int]:
     """Counts by row the group's allocations that the deployment is going to replace."""
     own = [each for each in live if each.group == group and each.id not in draft.stops]
@@ -165,6 +175,9 @@ def _displaced(draft: PlanDraft, job: Job, group: str, live: list[Allocation]) -
 def _update_and_fill(draft: PlanDraft, placer: Placer, changes: GroupChanges) -> Steps:
     """Updates in place, replaces, and fills vacancies. What is replaced runs on until that has a place."""
     job, placements = placer.job, PlacementsDraft(draft, placer)
+    if not changes.outdated:
+        yield from fill(draft, placer, placements, changes.vacancies)
+        return
     in_place, restarts, unproven = (
         _in_place(job, changes.group.name, changes.older_versions),
         changes.outdated,

@@ -106,6 +106,25 @@ def reconcile(
     return changes
 
 
+def reconcile_new(job: Job, deployment: Deployment | None, most_new: int) -> JobChanges:
+    """Returns the same for a job that has no allocations, and so needs no roster."""
+    changes = JobChanges()
+    for group in job.task_groups:
+        rollout = rollout_from(job, deployment, group, unproven=0, has_older=False)
+        due = group.width if job.type == "batch" else group.count
+        listed = min(due, most_new + 1) if _is_sweep(job, group) else due
+        vacancies = [] if rollout.is_held else list(map(Vacancy, range(listed)))
+        canaries = list(map(Vacancy, range(rollout.canaries)))
+        changes.groups.append(
+            GroupChanges(group, rollout.restarts, (), (), vacancies, due - listed, canaries)
+        )
+    return changes
+
+
+def _is_sweep(job: Job, group: TaskGroup) -> bool:
+    return job.type == "batch" and not (job.is_gang or group.is_stateful)
+
+
 class _GroupReconciler:
     def __init__(
         self,
@@ -179,8 +198,7 @@ class _GroupReconciler:
                 last = roster.last_due()
                 troubled, count = [i for i in troubled if i <= last], roster.vacant.bisect_right(last)
             self._overall.unwanted += roster.live_beyond(last)
-        is_sweep = job.type == "batch" and not (job.is_gang or group.is_stateful)
-        listed = list(islice(vacant, min(count, most_new + 1) if is_sweep else count))
+        listed = list(islice(vacant, min(count, most_new + 1) if _is_sweep(job, group) else count))
         return listed, troubled, count - len(listed)
 
     def look_at_canaries(self, latest: Mapping[int, Allocation]) -> None:

@@ -2,17 +2,46 @@
 
 import pytest
 
-from corral.fsm.commands import RegisterNode, SetNodeEligibility, SetNodeStatus, StopJob
+from corral.fsm.commands import RegisterJob, RegisterNode, SetNodeEligibility, SetNodeStatus, StopJob
 from corral.fsm.records.base import HOUR, SECOND
 from corral.fsm.records.policies import ReschedulePolicy
 from corral.fsm.records.rules import Constraint
 from corral.server.scheduler.place.placer import Placer
-from support.builders import make_group, make_job, make_node, make_task
+from corral.server.scheduler.plan import planner
+from corral.server.scheduler.plan.reconcile import reconcile, reconcile_new
+from support.builders import batch_group, batch_job, make_group, make_job, make_node, make_task
+from support.counting import count_calls
 from support.machine import Machine
+from support.nodes import rolling_job
 
 
 def ids(machine):
     return [alloc.id for alloc in machine.live()]
+
+
+@pytest.mark.parametrize("most_new", [0, 3, 100])
+@pytest.mark.parametrize(
+    "job",
+    [
+        make_job(count=0),
+        make_job(count=8),
+        rolling_job(count=8, canary=2),
+        batch_job(batch_group(count=8), batch_group("h", count=9, parallelism=5)),
+        batch_job(batch_group(count=8, parallelism=6), gang=True),
+    ],
+)
+def test_a_job_without_allocations_needs_no_roster(job, most_new, monkeypatch):
+    machine = Machine(make_node("a"))
+    machine.do(RegisterJob(job))
+    state, job = machine.state, machine.state.job(job.key)
+    deployment, run = state.deployment_of(job), state.summaries[job.key].run
+    by_roster = reconcile(state.roster_of(job.key), run, deployment, state.nodes, 0, most_new)
+    rosters = count_calls(monkeypatch, planner, "_roster_of")
+
+    machine.schedule()
+
+    assert reconcile_new(job, deployment, most_new) == by_roster
+    assert not rosters
 
 
 def test_scaling_keeps_the_low_indexes():
