@@ -10,6 +10,7 @@ import asyncio
 import statistics
 from itertools import product
 
+import targets
 from rig import run, running_rig
 from workloads import Mix, medians, rate_of
 
@@ -17,6 +18,8 @@ from corral.client.simulated.layouts import simulated_node
 
 CROWD = 10_000
 BULK_ALLOCS = 20_000
+LEAST_SHARE = 0.5  # of the usual rate. Work that followed what exists would leave a tenth
+MOST_LAG_MS = 100
 
 
 def size(rounds):
@@ -24,14 +27,14 @@ def size(rounds):
         (rate, mb, lag), (large_rate, large_mb, large_lag) = (
             medians(name, rounds, scale, is_mixed=mix == "mixed") for scale in (1, 10)
         )
-        line = (
-            f"{name:8} {mix} {rate:7,.0f}/s, at ten times {large_rate:7,.0f}/s, ratio {large_rate / rate:.2f}"
-        )
-        print(f"{line}; longest lag {lag:.0f} and {large_lag:.0f} ms", flush=True)
+        targets.show(f"{name}, {mix}", rate, "/s")
+        targets.at_least("  at ten times the size, as a share of that", large_rate / rate, LEAST_SHARE)
+        targets.at_most("  the longest loop lag", lag, MOST_LAG_MS, "ms")
+        targets.at_most("  the longest loop lag at ten times the size", large_lag, MOST_LAG_MS, "ms")
         if name == "bulk":
             idle = run(idle_mb())
-            each = [(m - idle) * 2**20 / (BULK_ALLOCS * scale) for m, scale in ((mb, 1), (large_mb, 10))]
-            print(f"memory   {each[0]:,.0f} and {each[1]:,.0f} bytes an allocation, with its share of a node")
+            for used, count in ((mb, BULK_ALLOCS), (large_mb, 10 * BULK_ALLOCS)):
+                targets.show(f"  for each of {count:,} allocations", (used - idle) * 2**20 / count, "bytes")
 
 
 async def idle_mb():
@@ -75,8 +78,10 @@ async def crowded(rounds):
 def crowd(rounds):
     alone, (together, lag, down) = run(quiet(rounds)), run(crowded(rounds))
     for name, before, after in zip(("bulk", "small"), alone, together, strict=True):
-        print(f"{name:8} {before:7,.0f}/s, in the crowd {after:7,.0f}/s, ratio {after / before:.2f}")
-    print(f"crowd    longest lag {lag:.0f} ms; {down} nodes marked down", flush=True)
+        targets.show(f"{name}, beside {CROWD:,} nodes that are only registered", before, "/s")
+        targets.at_least("  in the crowd, as a share of that", after / before, LEAST_SHARE)
+    targets.at_most("the longest loop lag in the crowd", lag, MOST_LAG_MS, "ms")
+    targets.at_most("nodes marked down in the crowd", down, 0)
 
 
 def main():
@@ -86,6 +91,7 @@ def main():
     args = parser.parse_args()
     for part in args.parts:
         {"size": size, "crowd": crowd}[part](args.rounds)
+    targets.finish()
 
 
 if __name__ == "__main__":

@@ -8,22 +8,18 @@ solver   Groups that are known to fit, since their tasks were cut from a machine
          many are placed without the integer program and with it, and how long the program takes.
 """
 
-import asyncio
 import json
 import statistics
 import sys
-import tempfile
 import time
-from contextlib import redirect_stdout
-from io import StringIO
 from itertools import pairwise
 from pathlib import Path
 from random import Random
 
-import aiohttp
 import msgspec
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+import targets
+from rig import run, running_rig
+from workloads import rate_of
 
 from corral.fsm.fixups import canonical_node
 from corral.fsm.resources.ask import Ask
@@ -31,7 +27,6 @@ from corral.fsm.resources.fit import Capacity, Usage
 from corral.server.scheduler.place.assign import Assigner, SolverBudget
 from support.api import job_json, node_json
 from support.machines import gpus, node_with, numa_job, numa_node, numa_task, sample_node
-from support.processes import Cluster
 
 NODES, JOBS, COUNT, ROUNDS = 2000, 40, 500, 3
 REQUESTS = 3000
@@ -57,37 +52,14 @@ async def placements_per_second(*, pinned, mixed):
             for n, size in enumerate(sizes)
         ]
 
-    async def call(method, path, body=None):
-        async with http.request(method, f"{url}/v1/{path}", json=body, raise_for_status=True) as reply:
-            return await reply.json()
-
-    async def put_all(path, bodies, connections):
-        async def put_each(share):
-            for body in share:
-                await call("PUT", path, body)
-
-        await asyncio.gather(*(put_each(bodies[n::connections]) for n in range(connections)))
-
     async def place(batch):
-        await put_all("jobs", [{"Job": job} for job in batch], 4)
-        for job in batch:
-            index, placed = 0, 0
-            while placed < job["TaskGroups"][0]["Count"]:
-                summary = await call("GET", f"job/{job['ID']}/summary?index={index}")
-                index, placed = summary["ModifyIndex"], summary["Summary"]["g"]["Starting"]
+        return await rate_of(rig, batch, rig.submit(batch, 4))
 
-    with tempfile.TemporaryDirectory() as root, redirect_stdout(StringIO()):
-        async with Cluster(Path(root), heartbeat_ttl="1h") as cluster, aiohttp.ClientSession() as http:
-            url = (await cluster.leader()).url
-            await put_all(
-                "nodes", [{"Node": node_json(f"n{n}", resources=hardware)} for n in range(NODES)], 32
-            )
-            if mixed:
-                await place(jobs("before", COUNT // 5))
-            started = time.perf_counter()
-            async with asyncio.timeout(300):
-                await place(jobs("job", COUNT))
-            return JOBS * COUNT / (time.perf_counter() - started)
+    async with running_rig(heartbeat_ttl="1h") as rig:
+        await rig.register(node_json(f"n{n}", resources=hardware) for n in range(NODES))
+        if mixed:
+            await place(jobs("before", COUNT // 5))
+        return await place(jobs("job", COUNT))
 
 
 def large_machine(path):
@@ -160,26 +132,29 @@ def solver_gain(tasks_per_node, fill):
 def main():
     for mixed in (False, True):
         rounds = [
-            [asyncio.run(placements_per_second(pinned=pinned, mixed=mixed)) for pinned in (False, True)]
+            [run(placements_per_second(pinned=pinned, mixed=mixed)) for pinned in (False, True)]
             for _ in range(ROUNDS)
         ]
         plain, pinned = map(statistics.median, zip(*rounds, strict=True))
         label = "mixed sizes, used nodes" if mixed else "one size, idle nodes"
-        print(
-            f"rate     {label:24} plain {plain:,.0f}/s   require {pinned:,.0f}/s   ratio {pinned / plain:.2f}"
-        )
+        targets.show(f"{label}, without cores", plain, "/s")
+        targets.show(f"{label}, with `require`", pinned, "/s")
+        targets.at_least("  the second, over the first", pinned / plain, 0.5)
     for policy in ("best-effort", "restricted", "single-numa-node", "numeric"):
         times = choice_times_ms(large_machine(sys.argv[1] if sys.argv[1:] else None), policy)
         p50, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
-        print(f"latency  {policy:24} p50 {p50:.2f} ms   p99 {p99:.2f} ms   worst {max(times):.2f} ms")
+        for name, ms in (("p50", p50), ("p99", p99), ("the longest", max(times))):
+            targets.show(f"a choice by {policy}, {name}", ms, "ms")
     for tasks_per_node in (2, 4):
         for fill in (0.75, 0.9, 1):
             by_search, times = solver_gain(tasks_per_node, fill)
-            label, by_both = f"{4 * tasks_per_node} tasks, {fill:.0%} full", by_search + len(times)
-            print(
-                f"solver   {label:24} of {GROUPS}: search {by_search}, with the solver {by_both}"
-                f"   p50 {statistics.median(times or [0]):.0f} ms   worst {max(times, default=0):.0f} ms"
-            )
+            label = f"of {GROUPS} groups of {4 * tasks_per_node} tasks that fill {fill:.0%}"
+            targets.show(f"{label}, placed by the search", by_search)
+            targets.show("  with the solver", by_search + len(times))
+            if times:
+                targets.show("  the solver's median time", statistics.median(times), "ms")
+                targets.show("  its longest", max(times), "ms")
+    targets.finish()
 
 
 if __name__ == "__main__":

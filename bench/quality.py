@@ -1,23 +1,20 @@
 """How full a cluster gets before a job first blocks: `.venv/bin/python bench/quality.py`
 
 Seeded services of mixed sizes and counts go, one after another, to 60 nodes of mixed sizes. The figure is
-the share of the cluster's CPU and memory held by the jobs that were placed whole. If Nomad is at hand, on
-PATH or as NOMAD_BIN, it gets the same nodes and jobs.
+the share of the cluster's CPU and memory held by the jobs that were placed whole. Nomad gets
+the same nodes and jobs.
 """
 
 import argparse
-import asyncio
 import statistics
-import tempfile
 from itertools import count
-from pathlib import Path
 from random import Random
 
-import msgpack
+import targets
+from nomad_rig import NEW, NotInstalled, complete_node, install, running_nomad
 from rig import run, running_rig
 
-from support.api import LOOPBACK, job_json, node_json
-from support.real_nomad import NOMAD, RealNomad
+from support.api import job_json, node_json
 
 NODES = 60
 
@@ -26,21 +23,9 @@ def nodes_of(seed):
     random = Random(seed)
     for number in range(NODES):
         cores = random.choice((8, 16, 32, 64))
-        has = {
-            "Cpu": {
-                "CpuShares": 2000 * cores,
-                "TotalCpuCores": cores,
-                "ReservableCpuCores": list(range(cores)),
-            },
-            "Networks": [{"Mode": "host", "Device": "lo", "CIDR": f"{LOOPBACK}/32", "IP": LOOPBACK}],
-            "NodeNetworks": [{"Mode": "host", "Addresses": [{"Alias": "default", "Address": LOOPBACK}]}],
-        }
-        # Nomad has no defaults for these.
-        known = {"Datacenter": "dc1", "Status": "ready", "SchedulingEligibility": "eligible"}
-        known |= {"NodePool": "default", "Attributes": {"nomad.version": "1.11.3"}, "ReservedResources": {}}
-        yield node_json(
-            f"n{number}", memory_mb=cores * random.choice((2048, 4096, 8192)), resources=has, **known
-        )
+        has = {"Cpu": {"CpuShares": 2000 * cores, "TotalCpuCores": cores}}
+        memory_mb = cores * random.choice((2048, 4096, 8192))
+        yield complete_node(node_json(f"n{number}", memory_mb=memory_mb, resources=has))
 
 
 def jobs_of(seed):
@@ -70,44 +55,35 @@ async def fill(call, nodes, seed):
     )
 
 
-async def on_corral(seed):
-    async with running_rig(heartbeat_ttl="1h") as rig:
+async def shares_on(cluster, seed):
+    async with cluster as rig:
         await rig.register(nodes := list(nodes_of(seed)), connections=1)
         return await fill(rig.call, nodes, seed)
 
 
-async def on_nomad(seed):
-    with tempfile.TemporaryDirectory() as root:
-        async with RealNomad(Path(root), (), min_heartbeat_ttl="1h") as nomad:
-            await register_by_rpc(nomad.rpc_port, nodes := list(nodes_of(seed)))
-            return await fill(
-                lambda method, path, body=None: nomad.call(method, f"/v1/{path}", body), nodes, seed
-            )
-
-
-async def register_by_rpc(port, nodes):
-    """Registers nodes with Nomad. After a byte that names the protocol, a message is a header and a body."""
-    reader, writer = await asyncio.open_connection(LOOPBACK, port)
-    writer.write(b"\x01")
-    for number, node in enumerate(nodes):
-        for part in ({"ServiceMethod": "Node.Register", "Seq": number}, {"Node": node, "Region": "global"}):
-            writer.write(msgpack.packb(part))
-    answers, parts = msgpack.Unpacker(raw=True, strict_map_key=False), []
-    while len(parts) < 2 * len(nodes) and (data := await reader.read(2**16)):
-        answers.feed(data)
-        parts += answers
-    writer.close()
-    assert [header[b"Error"] for header in parts[::2]] == [b""] * len(nodes), parts[0]
+def mean_percents(start, seeds):
+    by_seed = [run(shares_on(start(), seed)) for seed in range(seeds)]
+    return [100 * statistics.mean(each) for each in zip(*by_seed, strict=True)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=8)
-    seeds = range(parser.parse_args().seeds)
-    for name, system in {"corral": on_corral, **({"Nomad": on_nomad} if NOMAD else {})}.items():
-        cpu, memory = zip(*(run(system(seed)) for seed in seeds), strict=True)
-        means = f"CPU {statistics.mean(cpu):.1%}, memory {statistics.mean(memory):.1%}"
-        print(f"{name:7} {means}; CPU by seed: {' '.join(f'{each:.1%}' for each in cpu)}", flush=True)
+    seeds = parser.parse_args().seeds
+    own = dict(zip(("CPU", "memory"), mean_percents(lambda: running_rig("1h"), seeds), strict=True))
+    try:
+        install(NEW)
+    except NotInstalled as error:
+        for resource, percent in own.items():
+            targets.show(f"{resource} in use when the first job blocks", percent, "%")
+        targets.skip("  against Nomad's", str(error))
+    else:
+        theirs = mean_percents(lambda: running_nomad(NEW, servers=1), seeds)
+        for (resource, percent), other in zip(own.items(), theirs, strict=True):
+            targets.at_least(
+                f"{resource} in use when the first job blocks, against Nomad's", percent, other, "%"
+            )
+    targets.finish()
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from corral.client.simulated.fleet import run_fleet
 from corral.client.simulated.layouts import simulated_node
 from support.processes import Cluster
 
+_LIVE = "Starting", "Running"
 _SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -35,9 +36,14 @@ def count_of(job):
     return sum(group["Count"] for group in job["TaskGroups"])
 
 
+def _count_in(summary, states=_LIVE):
+    return sum(group[state] for group in summary["Summary"].values() for state in states)
+
+
 class Rig:
     def __init__(self, cluster, http, leader):
         self.cluster, self.http, self.leader = cluster, http, leader
+        self.registered_at = {}  # the index of each job that it has submitted
         self.longest_heartbeat_s = _SPAWN.RawValue("d")  # of any simulated node, with its retries
 
     @classmethod
@@ -58,10 +64,10 @@ class Rig:
                     return msgspec.json.decode(await reply.read())
             await asyncio.sleep(float(reply.headers["Retry-After"]))
 
-    async def put_all(self, path, bodies, connections):
+    async def put_all(self, path, bodies, connections, on_answer=lambda _body, _answer: None):
         async def put_each():
             for body in left:
-                await self.call("PUT", path, body)
+                on_answer(body, await self.call("PUT", path, body))
 
         left = iter(bodies)
         await asyncio.gather(*(put_each() for _ in range(connections)))
@@ -70,29 +76,34 @@ class Rig:
         await self.put_all("nodes", ({"Node": node} for node in nodes), connections)
 
     async def submit(self, jobs, connections):
-        await self.put_all("jobs", ({"Job": job} for job in jobs), connections)
+        def note(body, answer):
+            self.registered_at[body["Job"]["ID"]] = answer["JobModifyIndex"]
 
-    async def await_job(self, job, states=("Starting", "Running")):
+        await self.put_all("jobs", ({"Job": job} for job in jobs), connections, note)
+
+    async def await_job(self, job, states=_LIVE):
+        """Waits until a job has all its allocations in these states, and returns the index of that."""
         index = 0
         while True:
             summary = await self.call("GET", f"job/{job['ID']}/summary?index={index}")
-            if sum(group[state] for group in summary["Summary"].values() for state in states) == count_of(
-                job
-            ):
-                return
             index = summary["ModifyIndex"]
+            if _count_in(summary, states) == count_of(job):
+                return index
 
-    async def await_allocs(self, total):
-        """Waits for so many allocations. It reads one counter, so watching costs the same at any size."""
-        async with asyncio.timeout(900):
-            while (await self.metrics())["state_allocs"] < total:
-                await asyncio.sleep(0.02)
+    async def await_placed(self, jobs):
+        """Waits until each job has just what it asks for, and returns a time by which that was so.
 
-    async def check_placed(self, jobs):
-        """Checks that each job has just what it asked for. Call it after the clock has stopped."""
-        summaries = {row["ID"]: row["JobSummary"]["Summary"] for row in await self.call("GET", "jobs")}
-        for job in jobs:
-            assert sum(g["Starting"] + g["Running"] for g in summaries[job["ID"]].values()) == count_of(job)
+        A list of all is costly, so it waits for the last, and the list then shows if any other came later.
+        """
+        late = sorted(jobs, key=lambda job: -self.registered_at[job["ID"]])
+        watched = late[:1]
+        while True:
+            index, seen_at = max([await self.await_job(job) for job in watched]), time.monotonic()
+            summaries = {row["ID"]: row["JobSummary"] for row in await self.call("GET", "jobs")}
+            if not (late := [job for job in late if _count_in(summaries[job["ID"]]) != count_of(job)]):
+                last = max(summaries[job["ID"]]["ModifyIndex"] for job in jobs)
+                return seen_at if last <= index else time.monotonic()
+            watched = late[:: max(1, len(late) // 20)]
 
     async def metrics(self, server=None):
         gauges = (await self.call("GET", "metrics", server=server))["Gauges"]

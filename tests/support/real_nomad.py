@@ -24,17 +24,41 @@ needs_nomad = pytest.mark.skipif(not NOMAD, reason="needs Nomad 1.11.3: set NOMA
 LOCAL_FINGERPRINTS = "arch,cgroup,cpu,host,memory,network,nomad,signal,storage"
 
 
+def spawn_agent(binary, root, name, **settings):
+    """Starts one agent that keeps to loopback. A client's `settings` must also limit its fingerprints."""
+    config = {
+        "name": name,
+        "data_dir": str(root / name),
+        "bind_addr": LOOPBACK,
+        "advertise": {"http": LOOPBACK, "rpc": LOOPBACK, "serf": LOOPBACK},
+        "log_level": "WARN",
+        "disable_update_check": True,
+        "limits": {"http_max_conns_per_client": 0, "rpc_max_conns_per_client": 0},
+        # Nomad always polls Consul, so it gets a socket of ours where nothing listens.
+        "consul": {
+            "address": f"unix://{root}/no-consul.sock",
+            "auto_advertise": False,
+            "server_auto_join": False,
+            "client_auto_join": False,
+        },
+        **settings,
+    }
+    path = root / f"{name}.json"
+    path.write_text(json.dumps(config))
+    with (root / f"{name}.log").open("wb") as log:
+        command, env = [binary, "agent", "-config", str(path)], {"PATH": os.environ["PATH"]}
+        return subprocess.Popen(command, stdout=log, stderr=log, env=env)
+
+
 class RealNomad:
     """An async context manager, with a client named node-N for each of `datacenters`."""
 
-    def __init__(self, root, datacenters, **server_settings):
+    def __init__(self, root, datacenters):
         self._root = root
-        self._server_settings = server_settings
         self._datacenters = datacenters
         self._ports = [address.port for address in free_addresses(3 + len(datacenters))]
         self._processes = []
         self.url = f"http://{LOOPBACK}:{self._ports[0]}"
-        self.rpc_port = self._ports[1]
 
     async def __aenter__(self):
         try:
@@ -59,7 +83,7 @@ class RealNomad:
 
     async def _start(self):
         http, rpc, serf, *client_ports = self._ports
-        server = {"enabled": True, "bootstrap_expect": 1, **self._server_settings}
+        server = {"enabled": True, "bootstrap_expect": 1}
         self._spawn("server-0", ports={"http": http, "rpc": rpc, "serf": serf}, server=server)
         # A node that registers before the leader has its keyring backs off for 15 s. A variable needs it too.
         probe = {"Items": {"keyring": "ready"}}
@@ -87,28 +111,7 @@ class RealNomad:
         await eventually(ready, "Nomad's nodes", every_s=0.1)
 
     def _spawn(self, name, **settings):
-        config = {
-            "name": name,
-            "data_dir": str(self._root / name),
-            "bind_addr": LOOPBACK,
-            "advertise": {"http": LOOPBACK, "rpc": LOOPBACK, "serf": LOOPBACK},
-            "log_level": "WARN",
-            "disable_update_check": True,
-            "limits": {"http_max_conns_per_client": 0, "rpc_max_conns_per_client": 0},
-            # Nomad always polls Consul, so it gets a socket of ours where nothing listens.
-            "consul": {
-                "address": f"unix://{self._root}/no-consul.sock",
-                "auto_advertise": False,
-                "server_auto_join": False,
-                "client_auto_join": False,
-            },
-            **settings,
-        }
-        path = self._root / f"{name}.json"
-        path.write_text(json.dumps(config))
-        with (self._root / f"{name}.log").open("wb") as log:
-            command, env = [NOMAD, "agent", "-config", str(path)], {"PATH": os.environ["PATH"]}
-            self._processes.append(subprocess.Popen(command, stdout=log, stderr=log, env=env))
+        self._processes.append(spawn_agent(NOMAD, self._root, name, **settings))
 
     async def _stop_jobs(self):
         """Tasks outlive their client."""
