@@ -207,7 +207,7 @@ async def test_an_allocation_is_forgotten_once_the_servers_know_it_has_ended(ben
 async def test_an_allocation_that_trips_a_bug_fails_alone(bench, servers, monkeypatch):
     bystander = servers.place(shell("t", SLEEPER))
     await servers.reaches(bystander, "running")
-    monkeypatch.setattr("corral.client.task.runner._terminated", lambda *_: 1 / 0)
+    monkeypatch.setattr("corral.client.task.runner.terminated", lambda *_: 1 / 0)
     alloc = servers.place(shell("a", bench.once_marked("go")), shell("b", SLEEPER))
     [pid] = await bench.pids(alloc, "b")
 

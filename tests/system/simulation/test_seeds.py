@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -40,9 +39,8 @@ def test_every_check_holds(seed):
 
 
 def test_the_seeds_between_them_meet_every_fault_and_kind_of_work():
-    totals = sum((played(seed).totals for seed in SEEDS), Counter())
-
-    assert totals.keys() >= {
+    """Any change to the product deals every seed a new hand, so it plays on until the rarest has come."""
+    unmet = {
         *(f"{name} carried out" for name in ADMINISTRATION.split()),
         "allocations held back",
         "allocations kept after a cut",
@@ -66,6 +64,7 @@ def test_the_seeds_between_them_meet_every_fault_and_kind_of_work():
         "deployments failed",
         "deployments successful",
         "disks lost",
+        "disks stalled",
         "drains completed",
         "evaluations checked as blocked",
         "gangs placed",
@@ -89,6 +88,12 @@ def test_the_seeds_between_them_meet_every_fault_and_kind_of_work():
         "snapshots loaded at boot",
         "torn writes dropped at boot",
     }
+    for seed in range(4 * len(SEEDS)):
+        if unmet:
+            assert played(seed).violation is None, describe(played(seed))
+            unmet -= {name for name, count in played(seed).totals.items() if count}
+
+    assert not unmet
 
 
 @pytest.mark.parametrize(("seed", "hash_seed"), [(3, "1"), (4, "2")])
