@@ -1,8 +1,9 @@
 """`/v1/usage`"""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date
+from itertools import chain
 
 from aiohttp import web
 
@@ -37,8 +38,8 @@ async def get_usage(call: Call) -> web.Response:
     # All is taken at once, so that an allocation which ends meanwhile counts once.
     state, now_ns = call.server.state, call.server.clock.time_ns()
     index, nodes = state.index, dict(state.capacity)
-    rows: list[UsageRecord | Allocation] = [*state.team_usage.values(), *state.job_usage.values()]
-    rows += state.allocs.by_id.values()
+    records = *state.team_usage.values(), *state.job_usage.values()
+    rows: Iterable[UsageRecord | Allocation] = chain(records, state.allocs.frozen())
     totals: dict[tuple[str, str, str], UsageTotal] = {}
     for seen, row in enumerate(rows, 1):
         if seen % RECORDS_PER_SLICE == 0:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence, Set, ValuesView
 from itertools import chain
 from typing import Generic, Protocol, TypeVar
+from weakref import ref
 
 from sortedcontainers import SortedDict
 
@@ -24,12 +25,29 @@ K = TypeVar("K")
 M = TypeVar("M")
 
 
+class _Frozen(Generic[R]):
+    """The records of one segment as they are now. They are copied only when read, or about to change."""
+
+    def __init__(self, segment: dict[str, R]) -> None:
+        self._segment = segment
+        self._saved: list[R] | None = None
+
+    def save(self) -> None:
+        self._saved = list(self._segment.values())
+
+    def read(self) -> list[R]:
+        """Any thread may call it: if a write came before the copy, so did `save`."""
+        copy = [] if self._saved is not None else list(self._segment.values())
+        return copy if self._saved is None else self._saved
+
+
 class Segments(Mapping[str, R]):
     """Records by id, in the order of insertion, in dicts so small that none takes long to grow."""
 
     def __init__(self) -> None:
         self.newest: dict[str, R] = {}
         self._all = [self.newest]  # newest first
+        self._frozen: dict[int, ref[_Frozen[R]]] = {}  # by the identity of a segment, until it is written
 
     def __len__(self) -> int:
         return sum(map(len, self._all))
@@ -52,6 +70,20 @@ class Segments(Mapping[str, R]):
     def records(self) -> Iterator[R]:
         return chain.from_iterable(map(dict.values, reversed(self._all)))
 
+    def frozen(self) -> Iterator[R]:
+        parts = []
+        for segment in self._all:
+            known = self._frozen.get(id(segment))
+            parts.append(part := (known and known()) or _Frozen(segment))
+            self._frozen[id(segment)] = ref(part)
+        return chain.from_iterable(parts.pop().read() for _ in range(len(parts)))
+
+    def to_write(self, segment: dict[str, R]) -> dict[str, R]:
+        """Returns a segment, once whoever has it `frozen` is safe from a write to it."""
+        if self._frozen and (known := self._frozen.pop(id(segment), None)) and (part := known()):
+            part.save()
+        return segment
+
     @property
     def quickest(self) -> Mapping[str, R]:
         """Itself, or else the one dict that holds it all until the next write."""
@@ -69,7 +101,7 @@ class Segments(Mapping[str, R]):
         if self.newest and len(self.newest) + count > SEGMENT_ROWS:
             self.newest = {}
             self._all.insert(0, self.newest)
-        return self.newest
+        return self.to_write(self.newest)
 
     def tidy(self) -> None:
         """Joins two neighbours that have shrunk, if there are any, so that a look-up has few to try."""
@@ -77,6 +109,8 @@ class Segments(Mapping[str, R]):
             newer, older = self._all[position : position + 2]
             if len(newer) + len(older) <= SEGMENT_ROWS // 4:
                 self._all[position : position + 2] = [older | newer]
+                self._frozen.pop(id(older), None)  # they never change again
+                self._frozen.pop(id(newer), None)
                 self.newest = self._all[0]
                 return
 
@@ -113,6 +147,10 @@ class Ledger(Generic[R]):
     def get(self, record_id: str) -> R | None:
         return self._rows.newest.get(record_id) or self._rows.segment_of(record_id).get(record_id)
 
+    def frozen(self) -> Iterator[R]:
+        """Returns the records as they are now, at no cost. They can be read later, and on any thread."""
+        return self._rows.frozen()
+
     def add(self, records: Sequence[R]) -> None:
         rows, by_prefix, create_index = self._rows.with_room_for(len(records)), self._by_prefix, None
         for record in records:
@@ -125,11 +163,11 @@ class Ledger(Generic[R]):
             by_prefix[record_id[:_BUCKET_DIGITS]].append(record_id)
 
     def update(self, record: R) -> None:
-        self._rows.segment_of(record.id)[record.id] = record
+        self._segment_to_write(record.id)[record.id] = record
 
     def remove(self, records: Sequence[R]) -> None:
         for record in records:
-            del self._rows.segment_of(record.id)[record.id]
+            del self._segment_to_write(record.id)[record.id]
         self._rows.tidy()
         _drop(self._by_create_index, {each.create_index for each in records}, {each.id for each in records})
         for record in records:
@@ -142,7 +180,7 @@ class Ledger(Generic[R]):
         """Undoes `add` for records of one command, however far it got."""
         ids = {record.id for record in records}
         for record_id in ids:
-            self._rows.segment_of(record_id).pop(record_id, None)
+            self._segment_to_write(record_id).pop(record_id, None)
         _drop(self._by_create_index, {record.create_index for record in records}, ids)
         _drop(self._by_prefix, {record_id[:_BUCKET_DIGITS] for record_id in ids}, ids)
 
@@ -164,6 +202,9 @@ class Ledger(Generic[R]):
             if start is not None and create_index == first:
                 ids = [each for each in ids if (each <= start[1] if reverse else each >= start[1])]
             yield from map(self.by_id.__getitem__, ids)
+
+    def _segment_to_write(self, record_id: str) -> dict[str, R]:
+        return self._rows.to_write(self._rows.segment_of(record_id))
 
 
 def _drop(index: MutableMapping[K, list[str]], keys: Iterable[K], ids: Set[str]) -> None:

@@ -97,11 +97,11 @@ def capture(state: State, *, for_archive: bool = False) -> Iterator[bytes]:
         "nodes": _in_order(state.nodes),
         "jobs": jobs,
         "summaries": list(state.summaries.values()),
-        "evals": list(state.evals.by_id.values()),
-        "deployments": list(state.deployments.by_id.values()),
+        "evals": state.evals.frozen(),
+        "deployments": state.deployments.frozen(),
         "requests": () if for_archive else state.requests.capture(),
     }
-    allocs, staged = list(state.allocs.by_id.values()), []
+    allocs, staged = state.allocs.frozen(), []
     if not for_archive and (incoming := state.incoming):
         staged = [Staged(incoming.restore_id, incoming.begun_ns, each) for each in incoming.pieces]
 

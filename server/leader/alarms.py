@@ -4,7 +4,7 @@ Each time follows from the state, and apply checks it again. So a new leader mis
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from operator import attrgetter
 from typing import NoReturn
@@ -35,6 +35,7 @@ LONGEST_SLEEP_S = 10.0  # they go by the wall clock, which may be set meanwhile
 RETRY_S = 0.1
 JOBS_PER_WRITE = 32
 ALLOCS_PER_WRITE = 500
+ALLOCS_PER_TURN = 2000
 FIRST_REPORTS_S = 5.0  # nodes could report no success while there was no leader
 
 Alarm = tuple[int, Command]  # when, and what to write
@@ -111,22 +112,34 @@ class Alarms:
                 await asyncio.sleep(0)
 
 
+def _with_limits(allocs: Iterable[Allocation]) -> Iterator[Allocation]:
+    for job, run in groupby(allocs, attrgetter("job")):
+        if any(group.max_run_duration for group in job.task_groups):
+            yield from run
+
+
 class TimeLimits:
     """An alarm for each allocation that has a time limit, so that the cost follows those that change."""
 
     def __init__(self, state: State, write: WriteCommand, clock: Clock) -> None:
+        self._state = state
         self._write = write
         self._clock = clock
         self._by_alloc: dict[str, int] = {}
         self._in_order: SortedSet[tuple[int, str]] = SortedSet()
         self._news = asyncio.Event()
-        self.allocs_changed(state.allocs.by_id.values())
 
     def allocs_changed(self, allocs: Iterable[Allocation]) -> None:
-        for job, run in groupby(allocs, attrgetter("job")):
-            if any(group.max_run_duration for group in job.task_groups):
-                for alloc in run:
-                    self._set(alloc.id, timeout_ns(alloc))
+        for alloc in _with_limits(allocs):
+            self._set(alloc.id, timeout_ns(alloc))
+
+    async def _take_in_stored(self) -> None:
+        stored = self._state.allocs.frozen()
+        while some := list(islice(stored, ALLOCS_PER_TURN)):
+            self.allocs_changed(
+                filter(None, (self._state.allocs.get(each.id) for each in _with_limits(some)))
+            )
+            await asyncio.sleep(0)
 
     def _set(self, alloc_id: str, due_ns: int | None) -> None:
         if due_ns == self._by_alloc.get(alloc_id):
@@ -140,6 +153,7 @@ class TimeLimits:
                 self._news.set()
 
     async def run(self) -> NoReturn:
+        await self._take_in_stored()
         await self._clock.sleep(FIRST_REPORTS_S)
         while True:
             self._news.clear()

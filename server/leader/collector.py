@@ -56,7 +56,7 @@ async def collect(
         most: int = DELETES_PER_WRITE,
     ) -> None:
         found: list[T] = []
-        for looks, record in enumerate(list(records), 1):
+        for looks, record in enumerate(records, 1):
             try:
                 if is_garbage(record):
                     found.append(record)
@@ -73,13 +73,13 @@ async def collect(
     async def sweep_table(table: Table[Any, Any]) -> None:
         schema = table.schema
         await sweep(
-            table.values(),
+            list(table.values()),
             lambda record: schema.is_garbage(record, cutoffs.history_ns),
             lambda records: Collect(cutoffs, keys=tuple(map(schema.key, records)), table=schema.name),
         )
 
     await sweep(
-        state.summaries,
+        list(state.summaries),
         lambda key: (
             garbage.job_is_garbage(state, key, cutoffs_of(key)) and not _has_tag(state.summaries[key])
         ),
@@ -87,17 +87,17 @@ async def collect(
         JOBS_PER_WRITE,
     )
     await sweep(
-        state.evals.by_id.values(),
+        state.evals.frozen(),
         lambda evaluation: garbage.eval_is_garbage(evaluation, cutoffs),
         lambda evals: Collect(cutoffs, eval_ids=tuple(each.id for each in evals)),
     )
     await sweep(
-        state.deployments.by_id.values(),
+        state.deployments.frozen(),
         lambda deployment: garbage.deployment_is_garbage(state, deployment, cutoffs),
         lambda deployments: Collect(cutoffs, deployment_ids=tuple(each.id for each in deployments)),
     )
     await sweep(
-        state.allocs.by_id.values(),
+        state.allocs.frozen(),
         lambda alloc: garbage.alloc_is_garbage(state, alloc, cutoffs_of(alloc.job.key)),
         lambda allocs: Collect(cutoffs, alloc_ids=tuple(each.id for each in allocs)),
     )
@@ -105,7 +105,7 @@ async def collect(
         if schema.is_garbage is not kept_for_ever:
             await sweep_table(state.table(name))
     await sweep(
-        state.nodes.values(),
+        list(state.nodes.values()),
         lambda node: garbage.node_is_garbage(state, node, cutoffs),
         lambda nodes: Collect(cutoffs, node_ids=tuple(each.id for each in nodes)),
     )

@@ -113,7 +113,7 @@ class Teams:
         if self._histories is not None:
             return
         now_ns, averages = self._clock.time_ns(), dict[str, Holding]()
-        allocs = iter(list(self._state.allocs.by_id.values()))
+        allocs = self._state.allocs.frozen()
         while some := list(islice(allocs, ALLOCS_PER_TURN)):
             for alloc in some:
                 ended_ns = now_ns if alloc.live else alloc.end_time or alloc.modify_time

@@ -7,6 +7,7 @@ import pytest
 
 from corral.fsm.store import containers
 from corral.fsm.store.containers import Ledger
+from support.counting import count_calls
 
 
 class Row(NamedTuple):
@@ -19,7 +20,10 @@ class Row(NamedTuple):
 def test_a_ledger_reads_as_one_dict_and_keeps_few_small_ones(seed, monkeypatch):
     monkeypatch.setattr(containers, "SEGMENT_ROWS", 20)
     random, ledger, model, most_segments = Random(seed), Ledger(), {}, 0
+    frozen = []
     for index in range(150):
+        if random.random() < 0.4:
+            frozen.append((ledger.frozen(), list(model.values())))
         rows = [Row(f"{random.getrandbits(40):x}", index) for _ in range(random.randint(1, 6))]
         ledger.add(rows)
         if index < 60 and random.random() < 0.8:
@@ -43,3 +47,20 @@ def test_a_ledger_reads_as_one_dict_and_keeps_few_small_ones(seed, monkeypatch):
         assert max(sizes) <= 20
         most_segments = max(most_segments, len(sizes))
     assert most_segments > 4 and len(sizes) == 1
+    assert frozen and all(list(read_late) == as_it_was for read_late, as_it_was in frozen)
+
+
+def test_freezing_copies_only_a_segment_that_is_written_before_it_is_read(monkeypatch):
+    monkeypatch.setattr(containers, "SEGMENT_ROWS", 10)
+    ledger, copies = Ledger(), count_calls(monkeypatch, containers._Frozen, "save")
+    for index in range(100):
+        ledger.add([Row(f"{index:03}", index)])
+
+    frozen = ledger.frozen()
+    ledger.update(Row("041", 41, 1))
+    ledger.update(Row("042", 42, 1))
+    assert len(copies) == 1 and not any(row.value for row in frozen)
+
+    del frozen
+    ledger.update(Row("077", 77, 1))
+    assert len(copies) == 1
