@@ -8,7 +8,7 @@ import click
 
 from corral import sdk
 from corral.config import values
-from corral.config.settings import SettingsError
+from corral.config.errors import SettingsError
 from corral.sdk.transport import ApiError, ClientError, HttpTransport, Unreachable
 
 

@@ -10,7 +10,6 @@ import click
 
 from corral.cli.connection import address_option, client_of, explained, namespace_option, remember
 from corral.cli.terminal import Line, reporting, say, say_json
-from corral.config.text_file import decode_text, read_text
 
 
 class CommandOutput(NamedTuple):
@@ -82,5 +81,7 @@ def exact_text_of(file: str) -> str:
 
 def text_of(file: str) -> str:
     """Returns the text of a file, whatever editor saved it. `-` is standard input."""
+    from corral.config.text_file import decode_text, read_text  # few commands need what this loads
+
     with reporting(ValueError, about=file):
         return decode_text(sys.stdin.buffer.read()) if file == "-" else read_text(Path(file))

@@ -12,10 +12,11 @@ from msgspec import Struct, field
 from corral.config import logs, networks, values
 from corral.config.capabilities import read_capabilities
 from corral.config.devices import Device, read_devices, read_pci_types
+from corral.config.errors import SettingsError as SettingsError
 from corral.config.values import Address
 from corral.config.volumes import DeclaredVolume, read_host_volumes
 
-DEFAULT_HTTP = Address("127.0.0.1", 4646)
+DEFAULT_HTTP = values.DEFAULT_HTTP
 DEFAULT_RAFT = Address("127.0.0.1", 4647)
 DEFAULT_GANG_WAIT_S = 30.0
 DEFAULT_KEEP_LOGS_S = 24 * 3600.0
@@ -28,10 +29,6 @@ DEFAULT_CNI_PATH = Path("/opt/cni/bin"), Path("/usr/lib/cni"), Path("/usr/libexe
 DEFAULT_CNI_CONFIG = Path("/opt/cni/config")
 DEFAULT_BRIDGE_SUBNET = IPv4Network("172.26.64.0/20")
 DEFAULT_DYNAMIC_PORTS = networks.PortRange(20_000, 32_000)
-
-
-class SettingsError(Exception):
-    """A mistake in the settings. The message is complete, and meant for the operator."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, cast
 
-from corral.config.settings import SettingsError
+from corral.config.errors import SettingsError
 from corral.config.tls_errors import WrongRole, explain
 
 SERVER_ROLE = "server.global.nomad"

@@ -31,6 +31,9 @@ class Address(NamedTuple):
         return f"https://{self}" if tls else self.url
 
 
+DEFAULT_HTTP = Address("127.0.0.1", 4646)
+
+
 def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f"expected text in quotes, got {value!r}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any, Self
 
-from corral.config.settings import SettingsError
+from corral.config.errors import SettingsError
 from corral.sdk.acl import Acl
 from corral.sdk.allocations import Allocations
 from corral.sdk.deployments import Deployments

@@ -4,7 +4,6 @@ import http.client
 import json
 import os
 import pwd
-import shutil
 import ssl
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -12,7 +11,7 @@ from typing import IO, Any, Self, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 from corral.config import values
-from corral.config.settings import DEFAULT_HTTP, SettingsError
+from corral.config.errors import SettingsError
 from corral.config.tls import trusting
 from corral.config.tls_errors import explain, is_not_tls, is_other_ca
 
@@ -22,6 +21,7 @@ TRANSFER_WAIT_S = 3600  # a server is silent while it packs or loads an archive
 T = TypeVar("T")
 Query = Mapping[str, str | Sequence[str]]
 
+_CHUNK_BYTES = 2**16
 _BROKEN = (OSError, http.client.HTTPException, ValueError)
 
 
@@ -76,7 +76,7 @@ class HttpTransport:
                         raise SettingsError(f"{name}: {error}") from None
             return None
 
-        urls = read("ADDR", values.urls) or [DEFAULT_HTTP.url]
+        urls = read("ADDR", values.urls) or [values.DEFAULT_HTTP.url]
         needs_ca = any(url.startswith("https:") for url in urls)
         trust = read("CACERT", lambda path: trusting(values.path(path))) if needs_ca else None
         return cls(urls, token=read("TOKEN", values.header_secret), trust=trust, user=login_name())
@@ -120,7 +120,8 @@ class HttpTransport:
         def save(response: http.client.HTTPResponse) -> None:
             into.seek(0)
             into.truncate()  # of what another server began to send
-            shutil.copyfileobj(response, into)
+            while chunk := response.read(_CHUNK_BYTES):
+                into.write(chunk)
             if response.length:  # a sized `read` is silent about an answer that is shorter than it said
                 raise ConnectionError
 

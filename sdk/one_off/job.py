@@ -2,11 +2,9 @@
 
 import os
 import re
-import secrets
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from corral.sdk.one_off.site import Site
 
@@ -18,8 +16,7 @@ _DOLLAR = "dollar"  # a key of the job's meta, by which `${` gets past the node'
 _MARKERS = {"%a": "$NOMAD_ALLOC_INDEX", "%j": "$NOMAD_JOB_ID", "%%": "%"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(NamedTuple):
     """What the user asked for. None and "" stand for the default."""
 
     argv: Sequence[str]
@@ -28,21 +25,21 @@ class Request:
     memory_mb: int
     gpus: float | None
     time_s: float | None
+    image: str
+    env: Mapping[str, str]
+    directory: str
+    user: str
+    pool: str
+    priority: int
     warning: tuple[str, float | None] | None = None
     array: tuple[int, int | None] | None = None  # how many, and how many at once
     nodes: int | None = None
     retries: int = 0
-    image: str
     after: Sequence[tuple[str, str]] = ()
-    env: Mapping[str, str]
-    directory: str
     needs_directory: bool = False
     input: str = ""
     output: str = ""
     error: str = ""
-    user: str
-    pool: str
-    priority: int
 
     @property
     def files(self) -> list[str]:
@@ -53,7 +50,7 @@ def job_of(request: Request, site: Site) -> dict[str, Any]:
     name = request.name or os.path.basename(request.argv[0])
     stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("-.")[:40] or TASK
     job = {
-        "ID": f"{stem}-{secrets.token_hex(4)}",
+        "ID": f"{stem}-{os.urandom(4).hex()}",
         "Type": "batch",
         "Priority": request.priority,
         "NodePool": request.pool,

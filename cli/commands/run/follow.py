@@ -5,18 +5,20 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
+from typing import Any
 
-from corral.cli.show.tables import Json
 from corral.cli.terminal import say
 from corral.sdk import ApiError, Client, ClientError, Unreachable
 from corral.sdk.endpoints import segment
 from corral.sdk.one_off.job import CANNOT_RUN, TASK
 from corral.sdk.transport import HttpTransport
 from corral.sdk.troubles import troubles
+
+Json = Mapping[str, Any]
 
 TIMED_OUT = 124  # as with `timeout`
 MAX_FOLLOWED = 64  # allocations at once. The output of the others follows as these end
@@ -45,8 +47,10 @@ class Follower:
         while True:
             try:
                 allocs, index = watch(f"{path}/allocations", after=index)
-                job = self._http.get(path, namespace=self._api.namespace)
-                if is_over := job["Status"] == "dead":
+                self._follow(allocs)
+                # While one is under way the job is not over, and a change to that one ends the next watch.
+                job = None if any(map(_is_under_way, allocs)) else self._job_if_over(path)
+                if job and job["ModifyIndex"] > index:
                     allocs, _ = watch(f"{path}/allocations", after=0)  # it may have ended since
             except Unreachable as error:  # the job goes on, so this does too
                 if not is_cut_off:
@@ -56,7 +60,7 @@ class Follower:
                 continue
             is_cut_off = False
             self._follow(allocs)
-            if is_over and not any(map(_may_start_writing, allocs)):
+            if job and not any(map(_may_start_writing, allocs)):
                 self.drain()
                 return self._exit_status(job, allocs)
             time.sleep(len(allocs) / _LISTED_PER_S)
@@ -64,6 +68,10 @@ class Follower:
                 is_told = True
                 with suppress(ClientError):
                     note(f'job "{self._job_id}" is queued. {self._api.jobs.explain(self._job_id)["Reason"]}')
+
+    def _job_if_over(self, path: str) -> Json | None:
+        job = self._http.get(path, namespace=self._api.namespace)
+        return job if job["Status"] == "dead" else None
 
     def drain(self, timeout_s: float | None = None) -> None:
         """Waits for the output of the tasks that have started, which ends as they do."""
@@ -153,6 +161,10 @@ def _task_state(alloc: Json) -> Json:
 
 def _is_out_of_time(alloc: Json) -> bool:
     return bool(alloc["ClientDescription"] == "Ran out of time")
+
+
+def _is_under_way(alloc: Json) -> bool:
+    return alloc["DesiredStatus"] == "run" and alloc["ClientStatus"] in ("pending", "running")
 
 
 def _may_start_writing(alloc: Json) -> bool:

@@ -170,3 +170,13 @@ async def test_a_container_runs_in_the_directory_as_the_nodes_user(podman, share
 
     assert (done.returncode, done.stderr) == (3, "set\n")
     assert done.stdout.split() == [str(pwd.getpwnam("games").pw_uid), str(shared), "NoNewPrivs:", "1"]
+
+
+def test_it_loads_nothing_that_only_servers_and_files_need(run, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+
+    status, _, err = run("", "true")
+
+    loaded = {line.rpartition("|")[2].strip() for line in err.decode().splitlines()}
+    heavy = {"corral.config.settings", "msgspec", "logging", "dataclasses", "tomllib", "asyncio"}
+    assert (status, loaded & {"click", *heavy}) == (0, {"click"})
