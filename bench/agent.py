@@ -14,17 +14,18 @@ It fails if the median ratio of a driver is above 1.5.
 import argparse
 import asyncio
 import os
-import re
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import targets
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from corral.client.keeper import launcher
 from support.processes import Cluster
 
 TENTH, LAST = slice(4, 14), slice(-10, None)
@@ -32,10 +33,10 @@ MOST_RATIO = 1.5
 
 
 def resident_mb(agent):
-    """Returns the memory of the agent and of the keepers, which are its only children."""
-    children = Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()
-    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in (agent.pid, *children)]
-    return sum(int(re.search(r"VmRSS:\s+(\d+)", each)[1]) for each in statuses) / 1024
+    """Returns the memory of the agent, the keepers, which are its only children, and their launchers."""
+    own = [psutil.Process(agent.pid), *(keepers := psutil.Process(agent.pid).children())]
+    own += [each for keeper in keepers for each in keeper.children() if launcher.__file__ in each.cmdline()]
+    return sum(each.memory_info().rss for each in own) / 2**20
 
 
 async def start_times_ms(cluster, name, driver):

@@ -64,7 +64,7 @@ class Agent:
         self._allows_exec = settings.remote_exec
         self._is_exposed = not (settings.insecure or is_loopback(settings.http.host))
         self._work = asyncio.TaskGroup()
-        self._reporter = Reporter(servers, store.identity, lambda: membership.run_id)
+        self._reporter = Reporter(servers, store.identity, lambda: membership.run_id, store.synced)
         self._collector = host.disks.collector
         state = StateHandler(store, self._reporter)
         self._allocations = AllocManager(host, state, self._collector, spawn=self._work.create_task)

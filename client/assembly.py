@@ -102,6 +102,7 @@ async def assemble(
             issuers,
             registrar,
             store.caught_up,
+            store.synced,
             disabled,
         )
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from time import monotonic
 
 import msgspec
@@ -31,9 +32,14 @@ class StreamFrame(Record, frozen=True, omit_defaults=True):
 
 
 async def follow(
-    read: Callable[[], StreamFrame | None], complete: Callable[[], bool]
+    read: Callable[[], StreamFrame | None],
+    complete: Callable[[], bool],
+    completed: Callable[[], Awaitable[object]] | None = None,
 ) -> AsyncIterator[StreamFrame]:
-    """Yields frames until all is `complete`. `read` runs in a thread, and gives None if nothing is new."""
+    """Yields frames until all is `complete`. `read` runs in a thread, and gives None if nothing is new.
+
+    `completed` returns once all is complete, which then need not wait for the next look.
+    """
     sent_at = monotonic()
     while True:
         was_complete = complete()  # asked first, or a task's last words could fall between the two
@@ -41,7 +47,9 @@ async def follow(
         if frame is None and was_complete:
             return
         if frame is None and monotonic() - sent_at < HEARTBEAT_S:
-            await asyncio.sleep(POLL_S)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_S):
+                    await (completed() if completed else asyncio.Future())
         else:
             yield frame or StreamFrame()
             sent_at = monotonic()

@@ -1,6 +1,7 @@
 """Keeps a node agent up until it is told to stop."""
 
 import asyncio
+import gc
 from contextlib import AsyncExitStack
 
 import click
@@ -32,4 +33,6 @@ async def _serve(settings: ClientSettings) -> None:
             await running.enter_async_context(serve_http(agent.route_context, settings.http, tls))
         except OSError as error:
             raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
+        gc.freeze()  # what is loaded by now stays, so no scan for cycles need look at it
+        gc.set_threshold(10_000)  # and what a short task makes is mostly gone by the next scan
         await agent.run(until=stop)

@@ -26,6 +26,7 @@ from corral.fsm.records.base import SECOND
 log = logging.getLogger(__name__)
 
 _STOP_SLACK_S = 5.0  # beyond the kill timeouts, as when a container engine is away
+_STARTS_PER_TURN = 16  # of the event loop
 
 
 class AllocManager:
@@ -45,7 +46,7 @@ class AllocManager:
         self._unfinished: set[str] = set()  # by the servers' account
         self._undecided: set[str] = set()  # disconnected, until the servers have their reports
         self._running: set[asyncio.Task[None]] = set()
-        self._turn = asyncio.Lock()
+        self._turn = asyncio.Semaphore(_STARTS_PER_TURN)
         self._closed = False
 
     def running(self, alloc_id: str) -> AllocRunner | None:
@@ -220,7 +221,7 @@ class AllocManager:
         running.add_done_callback(self._running.discard)
 
     async def _run(self, runner: AllocRunner) -> None:
-        # A start holds the loop for a few syncs. Hundreds in one turn would hold up a heartbeat.
+        # The starts of one turn share a sync, but hundreds would hold up a heartbeat.
         async with self._turn:
             await asyncio.sleep(0)
         try:

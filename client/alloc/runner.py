@@ -42,11 +42,11 @@ class AllocRunner:
         self.begun = False  # set by whoever is about to call `run`
         self.stopping = False  # the servers have given its room away, though its tasks may still be using it
         self.hooks = HookChain()
+        directory = AllocDir(host.data_dir, alloc.id)
         self._tasks = [
-            TaskRunner(task.name, alloc, host, self.hooks, self._publish, self._reported)
+            TaskRunner(task.name, alloc, host, self.hooks, directory, self._publish, self._reported)
             for task in alloc.group.tasks
         ]
-        directory = AllocDir(host.data_dir, alloc.id)
         self._context = AllocContext(alloc, host, directory, self._tasks, self.hooks, self._publish)
         self.hooks.attach(self._context)
         self._state = state
@@ -144,6 +144,9 @@ class AllocRunner:
 
     def is_dead(self, task: str) -> bool:
         return all(runner.dead for runner in self._tasks if task in ("", runner.name))
+
+    async def until_dead(self, task: str) -> None:
+        await self._until(lambda: self.is_dead(task))
 
     def restart(self, task: str, *, all_tasks: bool) -> None:
         """Restarts a task, or with "" those that run, or even `all_tasks`. Raises NotRunning."""

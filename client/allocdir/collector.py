@@ -106,7 +106,7 @@ class AllocDirCollector:
         self._added.set()
 
     def add(self, alloc_id: str, *, has_failed: bool = False) -> None:
-        if not (self._root / alloc_id).exists():
+        if not os.path.exists(f"{self._root}/{alloc_id}"):
             self._ledger.drop(alloc_id)
             return
         self._ledger.put(alloc_id, Ended(time.time_ns(), has_failed))
@@ -162,7 +162,7 @@ class AllocDirCollector:
                 del queue[name]
                 self._going.add(name)
                 self._ledger.drop(name)
-                await self._attempt(name, AllocDir.remove)
+                await asyncio.to_thread(_attempt, self._directory(name), AllocDir.remove)
                 if not (self._root / name).exists():
                     self._going.discard(name)
 
@@ -179,25 +179,26 @@ class AllocDirCollector:
         del self._whole[alloc_id]
         ended = self._ledger.entries[alloc_id]
         self._logs[ended.has_failed][alloc_id] = None
-        await self._attempt(alloc_id, AllocDir.remove_all_but_logs)
-        size = await asyncio.to_thread(_bytes_in, self._directory(alloc_id).logs)
+        size = await asyncio.to_thread(_leave_logs, self._directory(alloc_id))
         if alloc_id in self._logs[ended.has_failed]:  # or it was removed meanwhile
             self._ledger.put(alloc_id, ended._replace(log_bytes=size))
 
-    async def _attempt(self, alloc_id: str, removal: Callable[[AllocDir], None]) -> None:
-        try:
-            await asyncio.to_thread(removal, self._directory(alloc_id))
-        except OSError as error:
-            log.warning(
-                "cannot remove the directory of allocation %(alloc)s: %(error)s",
-                {"alloc": alloc_id, "error": error},
-            )
+
+def _attempt(directory: AllocDir, removal: Callable[[AllocDir], None]) -> None:
+    try:
+        removal(directory)
+    except OSError as error:
+        log.warning(
+            "cannot remove the directory of allocation %(alloc)s: %(error)s",
+            {"alloc": directory.root.name, "error": error},
+        )
 
 
-def _bytes_in(logs: Path) -> int:
-    """Gives the disk that the logs take, with the three directories that lead to them."""
+def _leave_logs(directory: AllocDir) -> int:
+    """Removes the rest, and gives the disk that the logs take, with the three directories above them."""
+    _attempt(directory, AllocDir.remove_all_but_logs)
     size = 3 * _BLOCK_BYTES
     with suppress(OSError):
-        if not (logs.is_symlink() or logs.parent.is_symlink()):
-            size += sum(each.lstat().st_blocks * 512 for each in logs.iterdir())
+        if not (os.path.islink(logs := directory.logs) or os.path.islink(directory.shared)):
+            size += sum(os.lstat(f"{logs}/{name}").st_blocks * 512 for name in os.listdir(logs))
     return size

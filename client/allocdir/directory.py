@@ -35,6 +35,13 @@ class TaskMount(NamedTuple):
     selinux_label: str = ""  # z or Z
 
 
+class _TaskPaths(NamedTuple):
+    root: Path
+    local: Path
+    secrets: Path
+
+
+@cache
 def alloc_root(data_dir: Path) -> Path:
     return data_dir / "alloc"
 
@@ -44,28 +51,36 @@ class AllocDir:
         self.root = alloc_root(data_dir) / alloc_id
         self.shared = self.root / "alloc"
         self.logs = self.shared / "logs"
+        self._tasks: dict[str, _TaskPaths] = {}  # each start asks for these dozens of times
 
     def task(self, name: str) -> Path:
-        return self.root / name
+        return self._paths(name).root
 
     def secrets(self, task: str) -> Path:
-        return self.task(task) / "secrets"
+        return self._paths(task).secrets
+
+    def _paths(self, task: str) -> _TaskPaths:
+        if task not in self._tasks:
+            root = self.root / task
+            self._tasks[task] = _TaskPaths(root, root / "local", root / "secrets")
+        return self._tasks[task]
 
     def mounts(self, task: str) -> tuple[TaskMount, ...]:
         """Returns the directories that a task sees: the shared one, its `local`, and its `secrets`."""
-        sources = self.shared, self.task(task) / "local", self.secrets(task)
-        return tuple(TaskMount(source, f"/{source.name}") for source in sources)
+        _, local, secrets = self._paths(task)
+        return TaskMount(self.shared, ALLOC_MOUNT), TaskMount(local, "/local"), TaskMount(secrets, "/secrets")
 
     def build(self) -> None:
         """Makes the allocation's directory and the shared one, if they are missing. Raises OSError."""
-        _make(self.root.parent, PASSABLE)
-        if not self.root.exists():
-            _make(self.root, PRIVATE)
-        if not self.shared.exists():
-            self.shared.mkdir(mode=0o700)
-            _make(self.logs, 0o755)
-            for folder in (self.shared / "data", self.shared / "tmp", self.shared):
-                _make(folder, _SHARED)
+        if os.path.exists(self.shared):
+            return
+        _make(os.path.dirname(self.root), PASSABLE)
+        with suppress(FileExistsError):
+            os.mkdir(self.root, PRIVATE)
+        os.mkdir(self.shared, PRIVATE)
+        _make(self.logs, 0o755)
+        for folder in (f"{self.shared}/data", f"{self.shared}/tmp", self.shared):
+            _make(folder, _SHARED)
 
     def prepare(self, task: str, owner: FileOwner | None, *, mounted: bool) -> None:
         """Makes a task's directories, before its first start. Raises StartError or OSError.
@@ -75,19 +90,35 @@ class AllocDir:
         if not self._can_name_a_task(task):
             raise StartError(f'"{task}" cannot be the name of a task\'s directory')
         self.build()  # again, since an earlier task may have removed the shared directory
-        _make(self.task(task), 0o700)
+        _make(own := self.task(task), 0o700)
         for name in ("local", "secrets", "tmp"):
-            _make(self.task(task) / name, 0o777 if mounted else 0o700, owner)
-        _make(self.task(task), 0o700, owner)  # last: whoever owns it can replace what is in it
+            _make(f"{own}/{name}", 0o777 if mounted else 0o700, owner)
+        if owner is not None:
+            _make(own, 0o700, owner)  # last: whoever owns it can replace what is in it
         if owner is not None and not mounted:
             found = (folder.lstat() for folder in self.root.iterdir() if folder != self.shared)
             users = {FileOwner(each.st_uid, each.st_gid) for each in found if each.st_uid != os.geteuid()}
             posix_acl.open_to(self.root, users)
 
+    def mend(self, task: str, owner: FileOwner | None, *, mounted: bool) -> None:
+        """Remakes the directories that a power cut has taken. Raises StartError or OSError."""
+        if not os.path.lexists(self.task(task)):
+            self.prepare(task, owner, mounted=mounted)
+        self.build()
+        own = 0o777 if mounted else 0o700
+        wanted = [(self.task(task) / name, own, owner) for name in ("local", "secrets", "tmp")]
+        wanted += [
+            (self.logs, 0o755, None),
+            *((self.shared / name, _SHARED, None) for name in ("data", "tmp")),
+        ]
+        for folder, mode, its_owner in wanted:
+            if not os.path.lexists(folder):
+                _make(folder, mode, its_owner)
+
     def close(self) -> None:
         """Removes the secrets of an allocation that has ended, and shuts its tasks' users out."""
-        for folder in self.root.glob("*"):
-            self.remove_secrets(folder.name)
+        for name in _names_in(self.root):
+            self.remove_secrets(name)
         with suppress(OSError):
             self.root.chmod(PRIVATE)
 
@@ -98,13 +129,16 @@ class AllocDir:
         """
         path, mode = self.secrets(task), 0o777 if mounted else 0o700
         _make(path, mode, owner)
-        if size_mb and not os.path.ismount(path) and not os.listdir(path):  # a mount would hide what is there
+        is_in_memory = os.lstat(path).st_dev != os.lstat(self.task(task)).st_dev
+        if size_mb and not is_in_memory and not os.listdir(path):  # a mount would hide what is there
             uid, gid = owner or (os.geteuid(), os.getegid())
             try:
                 kernel.mount_tmpfs(path, f"size={size_mb}m,mode={mode:o},uid={uid},gid={gid}")
             except PermissionError:
                 _warn_of_secrets_on_disk()
-        return os.path.ismount(path)
+            else:
+                return True
+        return is_in_memory
 
     def remove_secrets(self, task: str) -> None:
         """Removes a task's `secrets`. It is safe to repeat, and for a task that never started."""
@@ -130,10 +164,10 @@ class AllocDir:
     def remove_all_but_logs(self) -> None:
         """Removes the files of an ended allocation, but for its logs. Raises OSError."""
         kernel.unmount_all(self.root)
-        for folder, kept in ((self.root, self.shared), (self.shared, self.logs)):
-            if not folder.is_symlink():
-                for path in set(folder.glob("*")) - {kept}:
-                    trees.remove(path)
+        for folder, kept in ((self.root, self.shared.name), (self.shared, self.logs.name)):
+            if not os.path.islink(folder):
+                for name in set(_names_in(folder)) - {kept}:
+                    trees.remove(f"{folder}/{name}")
 
     @property
     def has_only_logs(self) -> bool:
@@ -154,8 +188,18 @@ def _warn_of_secrets_on_disk() -> None:
     log.warning("this agent may not mount, so the secrets of tasks are on the disk while they run")
 
 
-def _make(folder: Path, mode: int, owner: FileOwner | None = None) -> None:
-    folder.mkdir(mode=0o700, exist_ok=True)
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def _make(folder: Path | str, mode: int, owner: FileOwner | None = None) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(folder, PRIVATE)
+        if mode == PRIVATE and owner is None:
+            return
     with open_descriptor(folder, confined.DIRECTORY) as descriptor:
         os.fchmod(descriptor, mode)  # whatever the umask
         if owner is not None:

@@ -35,16 +35,18 @@ class Ledger:
     def put(self, alloc_id: str, ended: Ended) -> None:
         before, self.entries[alloc_id] = self.entries.get(alloc_id), ended
         with suppress(OSError):  # as on a full disk
-            self._folder.mkdir(mode=PRIVATE, exist_ok=True)
-            if before and self._path(alloc_id, before).exists():
-                self._path(alloc_id, before).rename(self._path(alloc_id, ended))
-            else:
-                self._path(alloc_id, ended).touch(mode=0o600)
+            if before:
+                with suppress(FileNotFoundError):
+                    os.rename(self._path(alloc_id, before), self._path(alloc_id, ended))
+                    return
+            if not self._folder.exists():
+                self._folder.mkdir(mode=PRIVATE)
+            os.close(os.open(self._path(alloc_id, ended), os.O_WRONLY | os.O_CREAT, 0o600))
 
     def drop(self, alloc_id: str) -> None:
         if ended := self.entries.pop(alloc_id, None):
             with suppress(OSError):
-                self._path(alloc_id, ended).unlink()
+                os.unlink(self._path(alloc_id, ended))
 
-    def _path(self, alloc_id: str, ended: Ended) -> Path:
-        return self._folder / f"{alloc_id}_{ended.at_ns}_{ended.has_failed:d}_{ended.log_bytes}"
+    def _path(self, alloc_id: str, ended: Ended) -> str:
+        return f"{self._folder}/{alloc_id}_{ended.at_ns}_{ended.has_failed:d}_{ended.log_bytes}"

@@ -49,7 +49,14 @@ class RotatingLog:
         self._number = max(log_numbers(self._directory, spec.task, stream), default=0)
         self._failure: OSError | None = None
         self._lost_bytes = 0
-        self.write(b"")  # so that there is a file to read, even if it stays empty
+        if spec.max_files and not self._create():  # so that there is a file to read, even if it stays empty
+            self.write(b"")
+
+    def _create(self) -> bool:
+        with suppress(OSError), self._opened_directory() as parent:
+            os.close(os.open(self._name(self._number), os.O_CREAT | os.O_EXCL, 0o644, dir_fd=parent))
+            return True
+        return False
 
     def write(self, data: bytes) -> None:
         if not self._spec.max_files:
@@ -93,7 +100,7 @@ class RotatingLog:
                     os.unlink(self._name(number), dir_fd=parent)
 
     def _name(self, number: int) -> str:
-        return log_path(self._directory, self._spec.task, self._stream, number).name
+        return f"{self._spec.task}.{self._stream}.{number}"
 
     def _opened_directory(self) -> AbstractContextManager[int]:
         # Its parent is mounted in containers, so it may have been swapped for a link.

@@ -1,8 +1,10 @@
 """The files and directories of a cgroup."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
-from corral.client.linux.files import read_or_empty
+from corral.client.linux.files import read_or_empty, write_bytes
 
 
 def read_counts(path: Path) -> dict[str, int]:
@@ -10,21 +12,31 @@ def read_counts(path: Path) -> dict[str, int]:
     return {name: int(count) for name, count in map(str.split, read_or_empty(path).splitlines())}
 
 
-def write(path: Path, value: object) -> None:
+def write(path: Path | str, value: object) -> None:
     try:
-        path.write_text(f"{value}\n")  # a write of no bytes would never reach the kernel
+        write_bytes(path, f"{value}\n".encode())  # a write of no bytes would never reach the kernel
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def make(cgroup: Path) -> None:
-    cgroup.mkdir(exist_ok=True)
+def make(cgroup: Path | str) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(cgroup)
 
 
 def remove(cgroup: Path) -> None:
     """Removes a cgroup, and any that a task made inside it. Raises OSError while one has a process."""
     for each in reversed(tree(cgroup)):
         each.rmdir()
+
+
+def remove_if_empty(cgroup: str) -> bool:
+    """Returns whether it is gone. The kernel refuses while it has a process, or a cgroup inside it."""
+    try:
+        os.rmdir(cgroup)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
 
 
 def children(cgroup: Path) -> list[Path]:

@@ -18,10 +18,10 @@ class Hierarchy(Protocol):
     def homes(self) -> list[Path]:
         """The cgroups that hold all the others."""
 
-    def create(self, run_id: str, limits: Limits) -> list[Path]:
+    def create(self, run_id: str, limits: Limits) -> list[str]:
         """Makes a run's cgroups, and returns the files to join by. Its cores and memory nodes must exist."""
 
-    def cgroups(self, run_id: str) -> list[Path]:
+    def cgroups(self, run_id: str) -> list[str]:
         """Returns all the cgroups that a run may have."""
 
     def runs(self) -> set[str]: ...

@@ -32,6 +32,8 @@ class V1:
         self._homes = _find_homes(root, name, record)
         home = self._homes["cpuset"]
         self.share, self.reserve = home / "share", home / "reserve"
+        # Of a run's cgroups. Paths on the way of every task are strings, which cost a tenth as much.
+        self._parents = [*(str(each) for each in self.homes() if each != home), str(self.reserve)]
         for each in self._homes.values():
             files.make(each)
         for cpuset in (home, self.share, self.reserve):
@@ -43,34 +45,33 @@ class V1:
     def homes(self) -> list[Path]:
         return list(dict.fromkeys(self._homes.values()))  # cpu and cpuacct are often one
 
-    def create(self, run_id: str, limits: Limits) -> list[Path]:
+    def create(self, run_id: str, limits: Limits) -> list[str]:
         *own, cpuset = self.cgroups(run_id)
         for each in own:
             files.make(each)
-        memory = self._homes["memory"] / run_id
+        memory = f"{self._homes['memory']}/{run_id}"
         most = -1 if limits.hard_memory_mb is None else limits.hard_memory_mb * MB
-        files.write(memory / "memory.limit_in_bytes", most)
+        files.write(f"{memory}/memory.limit_in_bytes", most)
         if limits.is_oversubscribed:
-            files.write(memory / "memory.soft_limit_in_bytes", limits.memory_mb * MB)
-        if (with_swap := memory / "memory.memsw.limit_in_bytes").exists():
+            files.write(f"{memory}/memory.soft_limit_in_bytes", limits.memory_mb * MB)
+        if os.path.exists(with_swap := f"{memory}/memory.memsw.limit_in_bytes"):
             files.write(with_swap, most)
         else:
-            files.write(memory / "memory.swappiness", 0)
+            files.write(f"{memory}/memory.swappiness", 0)
         shares = min(max(limits.cpu_mhz, _LEAST_SHARES), _MOST_SHARES)
-        files.write(self._homes["cpu"] / run_id / "cpu.shares", shares)
+        files.write(f"{self._homes['cpu']}/{run_id}/cpu.shares", shares)
         if limits.cores:
             files.make(cpuset)
-            files.write(cpuset / "cpuset.mems", format_idset(limits.memory_nodes or self.memory_nodes()))
-            files.write(cpuset / "cpuset.cpus", format_idset(limits.cores))
+            files.write(f"{cpuset}/cpuset.mems", format_idset(limits.memory_nodes or self.memory_nodes()))
+            files.write(f"{cpuset}/cpuset.cpus", format_idset(limits.cores))
         # `tasks` moves one thread, which is all there is. `cgroup.procs` would wait on a machine-wide lock.
-        return [each / "tasks" for each in (*own, cpuset if limits.cores else self.share)]
+        return [f"{each}/tasks" for each in (*own, cpuset if limits.cores else self.share)]
 
-    def cgroups(self, run_id: str) -> list[Path]:
-        return [*(home / run_id for home in self.homes() if home != self.share.parent), self.reserve / run_id]
+    def cgroups(self, run_id: str) -> list[str]:
+        return [f"{parent}/{run_id}" for parent in self._parents]
 
     def runs(self) -> set[str]:
-        parents = (self.reserve, *(home for home in self.homes() if home != self.share.parent))
-        return {each.name for parent in parents for each in files.children(parent)}
+        return {each.name for parent in self._parents for each in files.children(Path(parent))}
 
     def freeze(self, run_id: str, *, frozen: bool) -> None:
         files.write(self._homes["freezer"] / run_id / "freezer.state", "FROZEN" if frozen else "THAWED")
@@ -91,7 +92,7 @@ class V1:
         return files.read_counts(self._homes["memory"] / run_id / "memory.oom_control").get("oom_kill", 0)
 
     def peak_memory_bytes(self, run_id: str) -> int:
-        return int(read_or_empty(self._homes["memory"] / run_id / "memory.max_usage_in_bytes") or 0)
+        return int(read_or_empty(f"{self._homes['memory']}/{run_id}/memory.max_usage_in_bytes") or 0)
 
     def memory_nodes(self) -> frozenset[int]:
         return parse_idset(read_or_empty(self.reserve / "cpuset.mems"))

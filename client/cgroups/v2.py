@@ -45,7 +45,7 @@ class V2:
     def homes(self) -> list[Path]:
         return [self._home]
 
-    def create(self, run_id: str, limits: Limits) -> list[Path]:
+    def create(self, run_id: str, limits: Limits) -> list[str]:
         scope = (self.reserve if limits.cores else self.share) / f"{run_id}.scope"
         files.make(scope)
         files.write(
@@ -60,10 +60,10 @@ class V2:
             files.write(scope / "cpuset.cpus", format_idset(limits.cores))
         if limits.memory_nodes:
             files.write(scope / "cpuset.mems", format_idset(limits.memory_nodes))
-        return [scope / "cgroup.procs"]
+        return [f"{scope}/cgroup.procs"]
 
-    def cgroups(self, run_id: str) -> list[Path]:
-        return [self._scope(run_id)]
+    def cgroups(self, run_id: str) -> list[str]:
+        return [str(self._scope(run_id))]
 
     def shared_weight(self) -> int:
         """The CPU weight of all shared tasks together."""

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 
@@ -36,7 +37,7 @@ class CgroupWranglers:
         join = self._hierarchy.create(run_id, replace(limits, memory_nodes=nodes))
         self._on_change()
         # It drops the keeper's affinity, which the kernel would go on applying within the cpuset.
-        return Confinement(tuple(map(str, join)), affinity=_EVERY_CORE)
+        return Confinement(tuple(join), affinity=_EVERY_CORE)
 
     async def usage(self, run_id: str) -> TaskUsage:
         return self._hierarchy.usage(run_id)
@@ -48,7 +49,8 @@ class CgroupWranglers:
         return self._hierarchy.peak_memory_bytes(run_id)
 
     async def destroy(self, run_id: str) -> None:
-        await _until_none_left(self._kill_and_remove, run_id)
+        if not all(map(files.remove_if_empty, self._hierarchy.cgroups(run_id))):
+            await _until_none_left(self._kill_and_remove, run_id)
         self._on_change()
 
     def runs(self) -> set[str]:
@@ -56,7 +58,7 @@ class CgroupWranglers:
 
     async def _kill_and_remove(self, run_id: str) -> bool:
         """Whether anything is left."""
-        cgroups = self._hierarchy.cgroups(run_id)
+        cgroups = list(map(Path, self._hierarchy.cgroups(run_id)))
         if any(map(files.members, cgroups)):
             # Frozen, none can fork, or exit and leave its pid to a stranger.
             with suppress(OSError):

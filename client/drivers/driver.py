@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from corral.client.allocdir.directory import TaskMount
 from corral.client.allocdir.logs import LogSpec
@@ -98,11 +98,9 @@ class Handle(Protocol):
         """Returns what the task uses, or zeros once it has exited."""
 
 
-@runtime_checkable
-class OnDriversNetwork(Protocol):
-    """A handle of a driver that has networks of its own."""
-
-    address: str  # the run's, if it is on one of them
+def address_of(handle: Handle | None) -> str:
+    """Returns the run's `address`, which it has if its driver has put it on a network of its own."""
+    return getattr(handle, "address", "")
 
 
 class TerminalSize(NamedTuple):

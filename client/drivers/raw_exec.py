@@ -154,7 +154,11 @@ def network_path(launch: TaskLaunch) -> str:
 
 def find_program(command: str, task_dir: Path) -> str:
     """Finds the program among the task's files, and makes it executable, or else leaves it to PATH."""
+    if command.startswith("/") and ".." not in command and not command.startswith(os.path.dirname(task_dir)):
+        return command
     for candidate in (task_dir / "local" / command, task_dir / command):
+        if not os.path.lexists(candidate):
+            continue
         with suppress(OSError, Escape), confined.open_to_read(task_dir.parent, candidate) as file:
             mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
             if not mode & 0o111:

@@ -11,7 +11,11 @@ from pathlib import Path
 
 from corral.client.keeper.run import KeptProcess
 from corral.client.keeper.service import DetachedService, run_detached
+from corral.client.keeper.spawn import Spawner
 from corral.client.keeper.wire import Find, Forget, KeeperReply, KeeperRequest, Send, Start, Stay, WaitForExit
+
+# An agent syncs an exit status itself, along with others, and then has the run forgotten. It gets this long.
+SYNC_AFTER_S = 0.5
 
 
 class Keeper(DetachedService[KeeperRequest]):
@@ -20,6 +24,7 @@ class Keeper(DetachedService[KeeperRequest]):
         self._root = root
         self._runs = {each.name: KeptProcess.adopt(each) for each in root.iterdir()}
         self._children: dict[int, KeptProcess] = {}
+        self._spawner = Spawner()
 
     @property
     def is_busy(self) -> bool:
@@ -28,6 +33,8 @@ class Keeper(DetachedService[KeeperRequest]):
     async def serve(self, listener: socket.socket) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
         await super().serve(listener)
+        for run in self._runs.values():
+            run.sync_end()
 
     def caller_left(self, request: KeeperRequest) -> None:
         if isinstance(request, Stay) and request.then_kill_all:
@@ -47,7 +54,7 @@ class Keeper(DetachedService[KeeperRequest]):
             case Forget(run_id) if run := self._runs.pop(run_id, None):
                 run.send(signal.SIGKILL, to_group=True)
                 await run.ended.wait()
-                shutil.rmtree(run.directory, ignore_errors=True)
+                run.remove()
             case Find(prefix):
                 return KeeperReply(run_ids=tuple(each for each in self._runs if each.startswith(prefix)))
         return KeeperReply()
@@ -55,12 +62,11 @@ class Keeper(DetachedService[KeeperRequest]):
     def _start(self, request: Start) -> KeeperReply:
         directory = self._root / request.run_id
         try:
-            run = self._runs[request.run_id] = KeptProcess.start(directory, request)
+            run = self._runs[request.run_id] = KeptProcess.start(directory, request, self._spawner)
         except (OSError, ValueError) as error:
             shutil.rmtree(directory, ignore_errors=True)
             return KeeperReply(error=str(error))
-        assert run.child is not None
-        self._children[run.child.pid] = run
+        self._children[run.child_pid] = run
         return KeeperReply()
 
     def _reap(self) -> None:
@@ -68,9 +74,13 @@ class Keeper(DetachedService[KeeperRequest]):
             while exited := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 if run := self._children.pop(exited.si_pid, None):
                     run.reap()
-                else:  # it failed on its way into a sandbox
+                    asyncio.get_running_loop().call_later(
+                        SYNC_AFTER_S if self.has_callers else 0, run.sync_end
+                    )
+                else:  # it failed to start, or a task left it behind
                     os.waitpid(exited.si_pid, 0)
-        self._may_be_idle.set()
+        if not self.has_callers:
+            self._may_be_idle.set()
 
 
 if __name__ == "__main__":

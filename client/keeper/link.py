@@ -15,6 +15,7 @@ from corral.client.keeper.wire import BACKLOG, MAX_LINE_BYTES, RUNS, KeeperReply
 
 _MAX_FAILURES = 10  # to reach a keeper, in a row
 _PAUSE_S = 0.05
+_MOST_IDLE = 64  # connections
 _TOO_OLD = (
     "the keeper of this node's tasks is of an older release, and cannot join a network. "
     "Drain the node, and restart its agent"
@@ -42,7 +43,8 @@ class KeeperLink:
         self._staying: _Connection | None = None
         self._attaching = asyncio.Lock()
         self.is_in_another_mount_namespace = False  # as when each agent is started in a new one
-        self._knows_namespaces = False
+        self._greeting = KeeperReply()
+        self._idle: list[_Connection] = []
         self._pid = 0  # of a keeper that is our child
         (state_dir / RUNS).mkdir(parents=True, exist_ok=True)
         # A socket's path holds only 107 bytes, and a data directory's may be longer.
@@ -57,23 +59,36 @@ class KeeperLink:
     def close(self) -> None:
         if self._staying:
             self._staying[1].close()
+        self._close_idle()
+        self._greeting = KeeperReply()  # so that a request under way closes its connection
         os.close(self._directory)
 
     async def ask(self, request: msgspec.Struct) -> KeeperReply:
         """Sends a request until a keeper answers it. Raises AgentError if no keeper can be started."""
-        if len(msgspec.json.encode(request)) >= MAX_LINE_BYTES:
+        if len(line := msgspec.json.encode(request)) >= MAX_LINE_BYTES:
             return KeeperReply(error="its arguments and environment are too long")
         while True:
             await self._attach()
-            if isinstance(request, Start) and request.network_namespace and not self._knows_namespaces:
+            if (
+                isinstance(request, Start)
+                and request.network_namespace
+                and not self._greeting.knows_namespaces
+            ):
                 return KeeperReply(error=_TOO_OLD)
             try:
-                reply, (_, writer) = await self._exchange(request)
+                reply, connection = await self._exchange(line, self._idle.pop() if self._idle else None)
             except (OSError, asyncio.IncompleteReadError):
                 await asyncio.sleep(_PAUSE_S)
             else:
-                writer.close()
+                if self._greeting.keeps_connections and len(self._idle) < _MOST_IDLE:
+                    self._idle.append(connection)
+                else:
+                    connection[1].close()
                 return reply
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].close()
 
     async def _attach(self) -> None:
         async with self._attaching:
@@ -82,11 +97,12 @@ class KeeperLink:
                 if not reader.at_eof() and not reader.exception():
                     return
                 writer.close()
+                self._close_idle()
             for _ in range(_MAX_FAILURES):
                 try:
-                    reply, self._staying = await self._exchange(self._stay)
+                    reply, self._staying = await self._exchange(msgspec.json.encode(self._stay))
                     self._on_attach(reply.pid)
-                    self._knows_namespaces = reply.knows_namespaces
+                    self._greeting = reply
                     with suppress(OSError):
                         is_shared = os.path.samefile(f"/proc/{reply.pid}/ns/mnt", "/proc/self/ns/mnt")
                         self.is_in_another_mount_namespace = not is_shared
@@ -99,10 +115,12 @@ class KeeperLink:
                 f"the process {self._module} does not start: see {self._state_dir / 'keeper.log'}"
             )
 
-    async def _exchange(self, request: msgspec.Struct) -> tuple[KeeperReply, _Connection]:
-        reader, writer = await asyncio.open_unix_connection(self._address, limit=MAX_LINE_BYTES)
+    async def _exchange(
+        self, line: bytes, idle: _Connection | None = None
+    ) -> tuple[KeeperReply, _Connection]:
+        reader, writer = idle or await asyncio.open_unix_connection(self._address, limit=MAX_LINE_BYTES)
         try:
-            writer.write(msgspec.json.encode(request) + b"\n")
+            writer.write(line + b"\n")
             return msgspec.json.decode(await reader.readuntil(), type=KeeperReply), (reader, writer)
         except BaseException:
             writer.close()

@@ -7,7 +7,6 @@ import asyncio
 import logging
 import os
 import signal
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -15,10 +14,10 @@ from typing import Self
 import msgspec
 
 from corral.client.allocdir.logs import STREAMS, LogSpec, RotatingLog
-from corral.client.keeper.spawn import spawn
+from corral.client.keeper.spawn import Spawner
 from corral.client.keeper.wire import Start
 from corral.client.linux import processes
-from corral.client.linux.files import write_private
+from corral.client.linux.files import open_descriptor, sync_directory, write_bytes
 
 log = logging.getLogger(__name__)
 
@@ -35,31 +34,31 @@ class _Started(msgspec.Struct):
 class KeptProcess:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.child: subprocess.Popen[bytes] | None = None
+        self.child_pid = 0  # unless an earlier keeper started it
         self.status: int | None = None
         self.ended = asyncio.Event()
         self._token = self._holder = ""
         self._pipes: dict[int, RotatingLog] = {}
 
     @classmethod
-    def start(cls, directory: Path, request: Start) -> Self:
+    def start(cls, directory: Path, request: Start, spawner: Spawner) -> Self:
         """Starts the process, and follows its output. Raises OSError or ValueError."""
         run = cls(directory)
         directory.mkdir()
         for stream in STREAMS:
-            os.mkfifo(directory / stream, 0o600)
+            os.mkfifo(f"{directory}/{stream}", 0o600)
             if request.account:  # or it could not open /dev/stdout
                 os.chown(directory / stream, request.account.uid, request.account.gid)
         try:
             run._follow_output(request.logs)
-            run.child = spawn(directory, request)
+            run.child_pid = spawner.spawn(directory, request)
         except BaseException:
             run._close_pipes()
             raise
         run._holder = request.sandbox.holder if request.sandbox else ""
-        started = _Started(processes.token_of(run.child.pid), request.logs, run._holder)
+        started = _Started(processes.token_of(run.child_pid), request.logs, run._holder)
         with suppress(OSError):  # it runs, and this only matters to a later keeper
-            (directory / "started").write_bytes(msgspec.json.encode(started))
+            write_bytes(f"{directory}/started", msgspec.json.encode(started))
         return run
 
     @classmethod
@@ -81,15 +80,20 @@ class KeptProcess:
 
     def send(self, number: int, *, to_group: bool) -> None:
         # Until we reap a child, its pid cannot be reused.
-        pid = self.child.pid if self.child else processes.pid_of(self._token)
+        pid = self.child_pid or processes.pid_of(self._token)
         if pid and not self.ended.is_set():
             processes.send(-pid if to_group else pid, number)
 
     def reap(self) -> None:
         """Ends the run, whose process has exited."""
-        assert self.child is not None
         self.send(signal.SIGKILL, to_group=True)  # what it left in the background
-        self._end(self.child.wait())
+        self._end(os.waitstatus_to_exitcode(os.waitpid(self.child_pid, 0)[1]))
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            for name in os.listdir(self.directory):
+                os.unlink(f"{self.directory}/{name}")
+            os.rmdir(self.directory)
 
     def _watch_orphan(self) -> None:
         if processes.pid_of(self._token):
@@ -99,7 +103,7 @@ class KeptProcess:
 
     def _follow_output(self, logs: LogSpec) -> None:
         for stream in STREAMS:
-            pipe = os.open(self.directory / stream, os.O_RDWR | os.O_NONBLOCK)
+            pipe = os.open(f"{self.directory}/{stream}", os.O_RDWR | os.O_NONBLOCK)
             self._pipes[pipe] = RotatingLog(logs, stream)
             asyncio.get_running_loop().add_reader(pipe, self._copy, pipe)
 
@@ -120,9 +124,23 @@ class KeptProcess:
         self._close_pipes()
         self.status = status
         try:
-            write_private(self.directory / "ended", msgspec.json.encode(status))
+            write_bytes(f"{self.directory}/ended", msgspec.json.encode(status))
         except OSError as error:
-            log.warning(
-                "cannot record how %(run)s ended: %(error)s", {"run": self.directory.name, "error": error}
-            )
+            self._warn(error)
         self.ended.set()
+
+    def sync_end(self) -> None:
+        """Makes its exit status last through a power cut, if it has ended and is not removed."""
+        try:
+            with open_descriptor(f"{self.directory}/ended", os.O_RDONLY) as file:
+                os.fsync(file)
+            sync_directory(self.directory)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self._warn(error)
+
+    def _warn(self, error: OSError) -> None:
+        log.warning(
+            "cannot record how %(run)s ended: %(error)s", {"run": self.directory.name, "error": error}
+        )

@@ -29,6 +29,10 @@ class DetachedService(ABC, Generic[RequestT]):
     @abstractmethod
     def is_busy(self) -> bool: ...
 
+    @property
+    def has_callers(self) -> bool:
+        return self._callers > 0
+
     @abstractmethod
     async def act(self, request: RequestT) -> KeeperReply:
         """Carries out a request, which must be safe to repeat. It is cancelled if its caller leaves."""
@@ -43,25 +47,29 @@ class DetachedService(ABC, Generic[RequestT]):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._may_be_idle.wait(), _IDLE_CHECK_S)
             self._may_be_idle.clear()
-            if not self._callers and not self.is_busy:
+            if not self.has_callers and not self.is_busy:
                 return
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._callers += 1
         try:
             with closing(writer), suppress(ConnectionError, asyncio.IncompleteReadError):
-                request = self._decoder.decode(await reader.readuntil())
-                answer = asyncio.create_task(self._answer(request, writer))
-                with suppress(ConnectionError):
-                    await reader.read()  # until the agent has its answer, or has died
-                answer.cancel()
+                line = await reader.readuntil()
+                while line:
+                    request, line = self._decoder.decode(line), b""
+                    answer = asyncio.create_task(self._answer(request, writer))
+                    with suppress(ConnectionError, asyncio.IncompleteReadError):
+                        line = await reader.readuntil()  # until the agent has its answer, or has died
+                    answer.cancel()
                 self.caller_left(request)
         finally:
             self._callers -= 1
 
     async def _answer(self, request: RequestT, writer: asyncio.StreamWriter) -> None:
-        greeting = KeeperReply(pid=os.getpid(), knows_namespaces=True)
-        reply = greeting if isinstance(request, Stay) else await self.act(request)
+        if isinstance(request, Stay):
+            reply = KeeperReply(pid=os.getpid(), knows_namespaces=True, keeps_connections=True)
+        else:
+            reply = await self.act(request)
         writer.write(msgspec.json.encode(reply) + b"\n")
 
 

@@ -1,87 +1,68 @@
-"""Starts a task's process, confined before its first instruction. That is safe with no threads about."""
+"""Has the launcher start a task's process, as a child of this one."""
 
 import os
 import subprocess
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from corral.client.allocdir.logs import STREAMS
-from corral.client.keeper.entrance import Entrance
-from corral.client.keeper.wire import Start
+from corral.client.keeper import launcher
+from corral.client.keeper.wire import Sandbox, Start
 from corral.client.linux import namespaces
 
-_REPORT_BYTES = 4096
 
+class Spawner:
+    """Starts a launcher whenever there is none."""
 
-def spawn(directory: Path, request: Start) -> subprocess.Popen[bytes]:
-    """Starts it with its output going to the pipes in `directory`. Raises OSError or ValueError."""
-    if request.sandbox:
+    def __init__(self) -> None:
+        self._launcher: subprocess.Popen[bytes] | None = None
         namespaces.adopt_orphans()
-    with ExitStack() as opened:
-        # Open for reading too, so that the task gets no SIGPIPE while there is no keeper.
-        stdout, stderr = (
-            opened.enter_context(open(directory / each, "r+b", buffering=0)) for each in STREAMS
-        )
-        (pids, to_pids), (problems, to_problems) = (_pipe(opened) for _ in range(2))
+
+    def spawn(self, directory: Path, request: Start) -> int:
+        """Returns the pid. Its output goes to the pipes in `directory`. Raises OSError or ValueError."""
+        running = self._running_launcher()
+        assert running.stdin and running.stdout
         try:
-            child = subprocess.Popen(
-                request.argv,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=None if request.sandbox else request.directory,
-                env=request.env,
-                start_new_session=True,
-                preexec_fn=lambda: _confine(request, to_pids, to_problems),
-            )
-        except subprocess.SubprocessError:
-            os.write(to_problems, b" ")
-            raise OSError(os.read(problems, _REPORT_BYTES).decode(errors="replace").strip()) from None
-        if request.sandbox:  # the task is a child of that process, and ours once that has gone
-            os.waitpid(child.pid, 0)
-            child.pid = int(os.read(pids, _REPORT_BYTES))
-        return child
+            with suppress(PermissionError):
+                os.sched_setaffinity(running.pid, os.sched_getaffinity(0))  # the agent moves only the keeper
+            launcher.send(running.stdin.fileno(), _order(directory, request))
+            answer = launcher.receive(running.stdout.fileno())
+        except (OSError, EOFError):
+            raise OSError("the keeper's launcher has died") from None
+        if "problem" in answer:
+            raise OSError(answer["problem"][0])
+        return int(answer["pid"][0])
+
+    def _running_launcher(self) -> subprocess.Popen[bytes]:
+        if self._launcher is None or self._launcher.poll() is not None:
+            argv, pipe = (sys.executable, "-P", "-S", launcher.__file__), subprocess.PIPE
+            self._launcher = subprocess.Popen(argv, stdin=pipe, stdout=pipe, bufsize=0)
+        return self._launcher
 
 
-def _pipe(opened: ExitStack) -> tuple[int, int]:
-    ends = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    for each in ends:
-        opened.callback(os.close, each)
-    return ends
+def _order(directory: Path, request: Start) -> launcher.Message:
+    account, sandbox = request.account, request.sandbox or Sandbox("")
+    return {
+        "programs": _programs(request),
+        "argv": request.argv,
+        "names": list(request.env),
+        "values": list(request.env.values()),
+        "streams": [os.devnull, *(f"{directory}/{each}" for each in STREAMS)],
+        "directory": [request.directory],
+        "join": list(request.join),
+        "affinity": list(map(str, request.affinity)),
+        "network_namespace": [request.network_namespace] if request.network_namespace else [],
+        "account": list(map(str, (account.uid, account.gid, *account.groups))) if account else [],
+        "holder": [sandbox.holder] if request.sandbox else [],
+        "capabilities": list(map(str, sandbox.capabilities)),
+        "private_mounts": list(sandbox.private_mounts),
+        "python_path": sys.path if request.sandbox else [],
+    }
 
 
-def _confine(request: Start, to_pids: int, to_problems: int) -> None:
-    @contextmanager
-    def trying_to(step: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            os.write(to_problems, f"it cannot {step}: {error.strerror or error}".encode()[:_REPORT_BYTES])
-            raise
-
-    with trying_to("take on its limits"):
-        for path in request.join:
-            Path(path).write_bytes(b"0")
-        if request.affinity:
-            os.sched_setaffinity(0, request.affinity)
-    if request.network_namespace:
-        with trying_to("join its network"):
-            namespaces.join(os.open(request.network_namespace, os.O_RDONLY))
-    with trying_to("enter its sandbox"):
-        if entrance := request.sandbox and Entrance(request.sandbox):
-            if inside := os.fork():
-                os.write(to_pids, b"%d" % inside)
-                os._exit(0)
-            os.setsid()
-            entrance.enter()
-    with trying_to("become its user"):
-        if account := request.account:
-            os.setgroups(account.groups)
-            os.setgid(account.gid)
-            os.setuid(account.uid)
-        if entrance:
-            entrance.close()
-    if entrance:
-        with trying_to(f"change to {request.directory}"):
-            os.chdir(request.directory)
+def _programs(request: Start) -> list[str]:
+    """Lists where to look for the program, in order."""
+    if "/" in (name := request.argv[0]):
+        return [name]
+    return [os.path.join(folder, name) for folder in os.get_exec_path(request.env)]

@@ -1,4 +1,4 @@
-"""What an agent asks of the keeper: one line of JSON on a connection of its own, answered by one line.
+"""What an agent asks of the keeper: one line of JSON at a time on a connection, answered by one line.
 
 A keeper may be older than the agent that finds it, so these shapes only ever gain optional fields.
 """
@@ -77,3 +77,4 @@ class KeeperReply(Struct, frozen=True, omit_defaults=True):
     pid: int = 0  # the keeper's own
     run_ids: tuple[str, ...] = ()
     knows_namespaces: bool = False  # an older keeper would pass over them, and run the task outside
+    keeps_connections: bool = False  # an older keeper answers only the first request on each

@@ -11,6 +11,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
@@ -33,6 +34,8 @@ def resolve(root: Path, path: Path) -> Path:
     """Where `path` leads. `root` holds no links itself, and a relative `path` starts there. Raises Escape."""
     if "\0" in str(path):
         raise Escape("a path may hold no NUL")
+    if _is_plain(root, path):
+        return path
     try:
         real = Path(os.path.realpath(root / path))
     except RecursionError:
@@ -48,12 +51,20 @@ def resolve(root: Path, path: Path) -> Path:
     return real
 
 
+def _is_plain(root: Path, path: Path) -> bool:
+    """Whether the path is in `root` as it is written, and leads through no link. Most are."""
+    depth = len(root.parts)
+    if not root.is_absolute() or path.parts[:depth] != root.parts or ".." in path.parts:
+        return False
+    return not any(map(os.path.islink, accumulate(path.parts[depth:], os.path.join, initial=str(root))))
+
+
 @contextmanager
 def directory(
     root: Path, path: Path, *, create: bool = False, owner: FileOwner | None = None
 ) -> Iterator[int]:
     """Opens a directory, for use as `dir_fd`. `owner` gets what is created. Raises Escape or OSError."""
-    names = resolve(root, path).relative_to(root).parts
+    names = resolve(root, path).parts[len(root.parts) :]
     current = os.open(root, DIRECTORY)
     try:
         for name in names:

@@ -1,8 +1,6 @@
 """Small files: those that may be missing, and those that must be whole and stay private."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,22 +10,45 @@ from corral.client.errors import AgentError
 
 T = TypeVar("T")
 
-
-@contextmanager
-def open_descriptor(path: Path | str, flags: int, dir_fd: int | None = None) -> Iterator[int]:
-    descriptor = os.open(path, flags, dir_fd=dir_fd)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+_READ_BYTES = 2**16
 
 
-def read_or_empty(path: Path) -> str:
+class open_descriptor:
+    """Gives a descriptor, and closes it. As a generator, it would take longer than its system calls."""
+
+    def __init__(self, path: Path | str, flags: int, dir_fd: int | None = None) -> None:
+        self._path, self._flags, self._dir_fd = path, flags, dir_fd
+
+    def __enter__(self) -> int:
+        self._descriptor = os.open(self._path, self._flags, 0o666, dir_fd=self._dir_fd)
+        return self._descriptor
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+
+def read_or_empty(path: Path | str) -> str:
     """Returns a file's text, stripped, or "" if it is gone or this kernel has no such file."""
     try:
-        return path.read_text(errors="replace").strip()
+        return read_bytes(path).decode(errors="replace").strip()
     except OSError:
         return ""
+
+
+def read_bytes(path: Path | str) -> bytes:
+    """Reads a small file, in half the system calls that a file object makes. Raises OSError."""
+    data = b""
+    with open_descriptor(path, os.O_RDONLY) as file:
+        while more := os.read(file, _READ_BYTES):
+            data += more
+    return data
+
+
+def write_bytes(path: Path | str, data: bytes) -> None:
+    """Writes a small file, likewise. Raises OSError."""
+    with open_descriptor(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:
+        while data:
+            data = data[os.write(file, data) :]
 
 
 def read_json(path: Path, kind: type[T], remedy: str) -> T | None:

@@ -12,9 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from corral.client.linux.files import read_bytes
+
 _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_BIND, _MS_REC, _MS_PRIVATE = 2, 4, 8, 1 << 12, 1 << 14, 1 << 18
 _MNT_DETACH = 2
 _OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")
+_PLAIN_NAME = re.compile(r"[\w.-]+", re.ASCII)  # which is listed as it is
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -25,10 +28,8 @@ def opened(path: Path) -> Iterator[int]:
     current = os.open(path.anchor, os.O_PATH)
     try:
         for name in path.parts[1:]:
-            parent, current = current, os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=current)
+            parent, current = current, _open_entry(current, name)
             os.close(parent)
-            if _is_link(current):
-                raise OSError(errno.ELOOP, f'"{name}" has been replaced by a link')
         yield current
     finally:
         os.close(current)
@@ -59,14 +60,18 @@ def make_private(target: Path) -> None:
 
 def unmount(target: Path) -> None:
     """Detaches all that is mounted at `target` or on top of that, even if it is in use."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError), opened(target.parent) as parent:
+        outside = _mount_id(parent)
         while True:
-            with opened(target) as place, opened(target.parent) as parent:
-                if _mount_id(place) == _mount_id(parent):
+            place = _open_entry(parent, target.name)
+            try:
+                if _mount_id(place) == outside:
                     return
                 # Or the mounts beneath a bind would be taken from its source as well.
                 _mount(None, place, None, _MS_PRIVATE | _MS_REC)
                 check(libc.umount2(_path_of(place), _MNT_DETACH))
+            finally:
+                os.close(place)
 
 
 def unmount_all(folder: Path) -> None:
@@ -77,8 +82,10 @@ def unmount_all(folder: Path) -> None:
 
 def mounts_in(folder: Path) -> list[Path]:
     """Lists the mount points inside `folder`, outermost first."""
-    prefix, lines = os.path.join(folder, ""), Path("/proc/self/mountinfo").read_bytes().split(b"\n")
-    escaped = (line.split(b" ")[4] for line in lines if line)
+    prefix, table = os.path.join(folder, ""), read_bytes("/proc/self/mountinfo")
+    if _PLAIN_NAME.fullmatch(folder.name) and folder.name.encode() not in table:
+        return []
+    escaped = (line.split(b" ")[4] for line in table.split(b"\n") if line)
     points = (os.fsdecode(_OCTAL_ESCAPE.sub(lambda code: bytes([int(code[1], 8)]), each)) for each in escaped)
     return sorted(Path(each) for each in points if each.startswith(prefix))
 
@@ -91,13 +98,20 @@ def _mount(source: bytes | None, target: int, kind: bytes | None, flags: int, op
     check(libc.mount(source, _path_of(target), kind, ctypes.c_ulong(flags), options.encode() or None))
 
 
-def _is_link(descriptor: int) -> bool:
-    return stat.S_ISLNK(os.fstat(descriptor).st_mode)
+def _open_entry(parent: int, name: str) -> int:
+    try:
+        return os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=parent)  # so it is no link
+    except NotADirectoryError:
+        found = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
+    if stat.S_ISLNK(os.fstat(found).st_mode):
+        os.close(found)
+        raise OSError(errno.ELOOP, f'"{name}" has been replaced by a link')
+    return found
 
 
-def _mount_id(descriptor: int) -> list[str]:
+def _mount_id(descriptor: int) -> bytes:
     """Identifies a mount. Unlike a device number, it tells a bind from the file system that it is of."""
-    return re.findall(r"^mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{descriptor}").read_text(), re.MULTILINE)
+    return read_bytes(f"/proc/self/fdinfo/{descriptor}").partition(b"mnt_id:")[2].partition(b"\n")[0]
 
 
 def _path_of(descriptor: int) -> bytes:

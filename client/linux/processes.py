@@ -12,13 +12,13 @@ from corral.client.linux.files import read_or_empty
 
 
 def boot_id() -> str:
-    return read_or_empty(Path("/proc/sys/kernel/random/boot_id"))
+    return read_or_empty("/proc/sys/kernel/random/boot_id")
 
 
 def token_of(pid: int) -> str:
     """Returns the pid, the clock tick at which it started, and the boot's id; or "" if it has exited."""
     # The command's name comes before these fields, and may itself hold spaces and brackets.
-    fields = read_or_empty(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()
+    fields = read_or_empty(f"/proc/{pid}/stat").rpartition(")")[2].split()
     # A zombie holds nothing, and in a container nobody may ever reap it.
     return f"{pid}:{fields[19]}:{boot_id()}" if fields and fields[0] not in "ZX" else ""
 

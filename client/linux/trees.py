@@ -3,10 +3,13 @@
 import asyncio
 import os
 import shutil
+import stat
 import subprocess
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+
+from corral.client.linux.files import open_descriptor
 
 
 async def sizes(root: Path, names: Collection[str]) -> dict[str, int]:
@@ -30,13 +33,13 @@ async def sizes(root: Path, names: Collection[str]) -> dict[str, int]:
     return {name: int(kb) * 1024 for kb, _, name in rows if name in names}
 
 
-def remove(path: Path) -> None:
+def remove(path: Path | str) -> None:
     """Removes whatever is at `path`, if anything is. Raises OSError."""
     try:
-        if path.is_symlink() or not path.is_dir():
-            path.unlink()
-        else:
+        if stat.S_ISDIR(os.lstat(path).st_mode):
             _remove_directory(path)
+        else:
+            os.unlink(path)
     except FileNotFoundError:
         pass
     except PermissionError:  # read-only directories, as in Go's module cache
@@ -49,7 +52,12 @@ def remove(path: Path) -> None:
         _remove_directory(path)
 
 
-def _remove_directory(path: Path) -> None:
+def _remove_directory(path: Path | str) -> None:
+    with suppress(OSError):  # most hold nothing, or only empty directories, and need no walk
+        with open_descriptor(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) as folder:
+            for name in os.listdir(folder):
+                os.rmdir(name, dir_fd=folder)
+        return os.rmdir(path)
     try:
         shutil.rmtree(path)
     except RecursionError:  # rm has no limit on depth

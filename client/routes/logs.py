@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
@@ -27,6 +28,7 @@ async def read_logs(call: AgentCall) -> web.StreamResponse:
         runner = call.agent.allocations.running(target.id)
         return not following or runner is None or runner.is_dead(task)
 
+    completed = partial(target.runner.until_dead, task) if target.runner else None
     reader, was_complete = _LogReader(target.directory, task, stream), complete()
     sizes = await asyncio.to_thread(reader.sizes)
     reader.seek(sizes, call.start(sum(sizes.values())))
@@ -34,7 +36,7 @@ async def read_logs(call: AgentCall) -> web.StreamResponse:
         raise HttpError(404, f"task {quoted(task)} has no {stream} log: it has not started, or keeps none")
     if not following:  # or a task that writes fast would keep the answer going
         reader.end = _FileOffset(*max(sizes.items()))
-    return await send(call.request, follow(reader.read, complete), plain=plain)
+    return await send(call.request, follow(reader.read, complete, completed), plain=plain)
 
 
 class _FileOffset(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -129,7 +129,8 @@ class AssignedAlloc(Record, frozen=True):
 
     @property
     def group(self) -> TaskGroup:
-        return next(group for group in self.job.task_groups if group.name == self.task_group)
+        groups = self.job.task_groups  # as a rule, the node keeps no other
+        return groups[0] if len(groups) == 1 else cast(TaskGroup, self.job.group(self.task_group))
 
     def with_end(self, now_ns: int) -> "AssignedAlloc":
         """Returns it with the end of its time limit fixed, unless that is done.

@@ -33,6 +33,8 @@ class StateHandler:
             )
         if report != before:
             self._reporter.send(report)
+        if stored.alloc is None:  # it has ended, and is cleaned up
+            self._reporter.hurry(report.id)
 
     async def delivered(self, alloc_id: str) -> None:
         await self._reporter.delivered(alloc_id)

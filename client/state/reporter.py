@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from itertools import islice
 
 from corral.client.servers import Servers
@@ -12,22 +14,37 @@ from corral.client.state.store import NodeIdentity
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 128
-_GATHER_S = 0.02  # a short task starts and ends within this, and costs the servers one write
+GATHER_S = 0.02  # a short task starts and ends within this, and costs the servers one write
 _RETRY_S = 1.0
 
 
 class Reporter:
-    def __init__(self, servers: Servers, identity: NodeIdentity, run_id: Callable[[], str] = str) -> None:
+    def __init__(
+        self,
+        servers: Servers,
+        identity: NodeIdentity,
+        run_id: Callable[[], str] = str,
+        synced: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """`synced` returns once all that was given to `send` is on the disk."""
+        self._synced = synced
         self._run_id = run_id
         self._servers = servers
         self._identity = identity
         self._unsent: dict[str, StatusReport] = {}  # by allocation: a newer report replaces an older
+        self._last_ends_s = 0.0
         self._news = asyncio.Event()
+        self._ended = asyncio.Event()
         self._took_some = asyncio.Event()
 
     def send(self, report: StatusReport) -> None:
         self._unsent[report.id] = report
         self._news.set()
+
+    def hurry(self, alloc_id: str) -> None:
+        """Cuts the gathering short, for an allocation whose room is free again."""
+        if alloc_id in self._unsent:
+            self._ended.set()
 
     async def delivered(self, alloc_id: str = "") -> None:
         """Returns once a server has taken the allocation's latest report, or with "" every report."""
@@ -39,9 +56,22 @@ class Reporter:
         while True:
             await self._news.wait()
             while self._unsent:
-                await asyncio.sleep(_GATHER_S)
-                await self._deliver(list(islice(self._unsent.values(), MAX_BATCH)))
+                await self._gather()
+                batch = list(islice(self._unsent.values(), MAX_BATCH))
+                if self._synced:
+                    await self._synced()
+                await self._deliver(batch)
             self._news.clear()
+
+    async def _gather(self) -> None:
+        """Waits for more to report. An end frees room, so it waits only if others have just gone."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GATHER_S):
+                await asyncio.sleep(self._last_ends_s + GATHER_S - time.monotonic())
+                await self._ended.wait()
+        if self._ended.is_set():
+            self._ended.clear()
+            self._last_ends_s = time.monotonic()
 
     async def _deliver(self, batch: list[StatusReport]) -> None:
         body = {"SecretID": self._identity.secret_id, "RunID": self._run_id(), "Allocs": batch}

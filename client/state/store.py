@@ -14,15 +14,19 @@ from typing import Literal, Self
 import msgspec
 
 from corral.client.errors import AgentError
-from corral.client.linux.files import read_json, write_private
+from corral.client.linux.files import read_json, sync_directory, write_private
 from corral.client.state.assignment import AssignedAlloc
 from corral.client.state.ballast import Ballast
+from corral.client.state.group_sync import GroupSync
 from corral.client.state.reports import StatusReport
 from corral.client.state.restarts import RestartBudget
 from corral.config.directories import PASSABLE, PRIVATE, make_directory
 from corral.fsm.records.base import Record
 
 log = logging.getLogger(__name__)
+
+# Unlike a REPLACE, it leaves the index alone, and the pages that have not changed.
+_UPSERT = "INSERT INTO allocations VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET progress = ?2"
 
 
 class NodeIdentity(Record, frozen=True):
@@ -51,17 +55,21 @@ class StoredAlloc(Record, frozen=True):
 
 
 class Store:
-    """The agent's database. A write is on disk when it returns, unless the disk and ballast are used up.
+    """The agent's database. A write outlasts the agent when it returns, and a power cut once it is `synced`.
 
-    It then waits in memory, and `caught_up` is clear. Any other failure ends `open` with an AgentError.
+    If the disk and the ballast are used up, it waits in memory, and `caught_up` is clear. Any other failure
+    ends `open` with an AgentError.
     """
 
-    def __init__(self, identity: NodeIdentity, database: sqlite3.Connection, ballast: Ballast) -> None:
+    def __init__(
+        self, identity: NodeIdentity, database: sqlite3.Connection, ballast: Ballast, syncs: GroupSync
+    ) -> None:
         self.identity = identity
         self.caught_up = asyncio.Event()
         self.caught_up.set()
         self._database = database
         self._ballast = ballast
+        self._syncs = syncs
         self._unwritten: dict[str, bytes | None] = {}  # the latest of each allocation; None deletes it
         self._holds_ended_jobs = True  # in the write-ahead log
 
@@ -80,11 +88,14 @@ class Store:
                 database = held.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
                 # With an exclusive lock it needs no index file, and so opens on a full disk.
                 database.executescript(
-                    "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                    "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                     "PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
                     "CREATE TABLE IF NOT EXISTS allocations (id TEXT PRIMARY KEY, progress BLOB NOT NULL)"
                 )
-                store = cls(identity, database, Ballast(state / "reserve"))
+                # NORMAL leaves out one sync, that of the write-ahead log after each commit. We make that one.
+                syncs = held.enter_context(closing(GroupSync(state / "allocations.db-wal")))
+                sync_directory(state)
+                store = cls(identity, database, Ballast(state / "reserve"), syncs)
                 store._erase_free_pages()
                 store.maintain()
                 yield store
@@ -105,8 +116,13 @@ class Store:
         self._unwritten[alloc_id] = None
         self._catch_up()
 
+    async def synced(self) -> None:
+        """Returns once all is on the disk that it had room for. Raises AgentError."""
+        await self._syncs.wait()
+
     def maintain(self) -> None:
         """Writes what waits, and erases the jobs of ended allocations, which may hold secrets."""
+        self._syncs.check()
         self._catch_up()
         if self.caught_up.is_set():
             if self._holds_ended_jobs:
@@ -127,12 +143,13 @@ class Store:
                     self.caught_up.clear()
                     return
             del self._unwritten[alloc_id]
+            self._syncs.note_write()
         self.caught_up.set()
 
     def _write(self, alloc_id: str, row: bytes | None) -> bool:
         if row is None:
             return self._fits("DELETE FROM allocations WHERE id = ?", (alloc_id,))
-        return self._fits("INSERT OR REPLACE INTO allocations VALUES (?, ?)", (alloc_id, row))
+        return self._fits(_UPSERT, (alloc_id, row))
 
     def _fits(self, statement: str, values: Sequence[object] = ()) -> bool:
         """Runs the statement, and returns whether the disk had room for it."""

@@ -1,7 +1,7 @@
 """What every task of a node runs on."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,6 +35,7 @@ class Host:
     issuers: Issuers
     consul: Registrar | None
     state_saved: asyncio.Event  # set unless a full disk holds back some of the agent's state
+    sync_state: Callable[[], Awaitable[None]]  # returns once what is saved would outlast a power cut
     # Drivers that the settings leave off, with the reason. They only serve allocations that are here already.
     disabled_drivers: Mapping[str, str] = field(default_factory=dict)
     # Set once the servers have said what is wanted here. Until then, work may have been replaced

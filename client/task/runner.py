@@ -72,6 +72,7 @@ class TaskRunner:
         alloc: AssignedAlloc,
         host: Host,
         hooks: TaskProvider,
+        directory: AllocDir,
         on_change: Callable[[], None],
         reported: Callable[[], Awaitable[None]],
     ) -> None:
@@ -82,7 +83,7 @@ class TaskRunner:
         self.local_state = TaskLocalState()
         self.handle: Handle | None = None
         self.is_active = False  # set by whoever is about to call `run`
-        self._host, self._hooks = host, hooks
+        self._host, self._hooks, self._directory = host, hooks, directory
         self._on_change = on_change
         self._reported = reported
         self._is_retired = False
@@ -135,10 +136,12 @@ class TaskRunner:
 
     @cached_property
     def credentials(self) -> CredentialManager:
-        return CredentialManager(self._host.issuers, self.alloc, self.name, self._setup, self._emit)
+        return CredentialManager(
+            self._host.issuers, self.alloc, self.name, self._directory, self._setup, self._emit
+        )
 
     def _setup(self) -> TaskSetup:
-        return TaskSetup(self.alloc, self.name, self._host, self._hooks)
+        return TaskSetup(self.alloc, self.name, self._host, self._hooks, self._directory)
 
     async def run(self) -> None:
         if (driver := self._host.drivers.get(self.task.driver)) is None:
@@ -155,6 +158,7 @@ class TaskRunner:
                 else:
                     self._settle()
                 if run_id:
+                    await self._host.sync_state()
                     await driver.discard(run_id)  # only now that its exit is on record
                 if not goes_on:
                     return None
@@ -221,7 +225,7 @@ class TaskRunner:
     def _remove_secrets(self) -> None:
         if self.dead:
             self.credentials.release()
-        AllocDir(self._host.data_dir, self.alloc.id).remove_secrets(self.name)
+        self._directory.remove_secrets(self.name)
 
     def _clear_interrupt(self) -> None:
         self.local_state = replace(self.local_state, interrupt=Interrupt.NONE)
@@ -284,8 +288,9 @@ class TaskRunner:
                 is_hopeless = isinstance(error, StartError) and not error.transient
                 return _RunResult.HOPELESS if is_hopeless else _RunResult.NO_START
             outcome = await self._watch(handle)
-        with contextlib.suppress(_Interrupted):  # the servers may have asked for this exit
-            await self._unless_interrupted(self._host.synced.wait)
+        if not self._host.synced.is_set():  # the servers may have asked for this exit
+            with contextlib.suppress(_Interrupted):
+                await self._unless_interrupted(self._host.synced.wait)
         self._count("oom_killed", outcome.out_of_memory)
         self.note(terminated(outcome, self.alloc.resources_of(self.name).memory))
         return _RunResult.FAILURE if outcome.code else _RunResult.SUCCESS
@@ -304,6 +309,9 @@ class TaskRunner:
             self.note(event("Task Setup", f"Building {'Task' if is_new else 'Secrets'} Directory"))
         with self._failing_as("Setup Failure"):
             await self._hooks.prepare()
+        if not is_new:
+            with self._failing_as("Driver Failure"):
+                setup.mend_directory()
         if needs_files:
             where = "memory" if await self._prepare(setup, only_secrets=not is_new) else "disk"
         else:
@@ -322,6 +330,7 @@ class TaskRunner:
         self.local_state = replace(self.local_state, is_prepared=True, secrets=where, run_id=run_id)
         self._on_change()
         await self._host.state_saved.wait()  # before it starts, so that no later agent starts it twice
+        await self._host.sync_state()
         with self._failing_as("Driver Failure", setup.conceal):
             return await driver.start(launch)
 

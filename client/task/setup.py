@@ -38,10 +38,12 @@ _IN_SANDBOX = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:
 class TaskSetup:
     """Carries out the steps of one start of a task. Each raises StartError."""
 
-    def __init__(self, alloc: AssignedAlloc, name: str, host: Host, hooks: TaskProvider) -> None:
+    def __init__(
+        self, alloc: AssignedAlloc, name: str, host: Host, hooks: TaskProvider, directory: AllocDir
+    ) -> None:
         self.alloc, self.task, self._host, self._hooks = alloc, alloc.task(name), host, hooks
         self._resources = alloc.resources_of(name)
-        self._directory = AllocDir(host.data_dir, alloc.id)
+        self._directory = directory
         self._mounted = host.drivers[self.task.driver].has_own_filesystem
         self._is_sandboxed = _is_sandboxed(self.task)
         self._concealed: dict[str, str] = {}
@@ -50,6 +52,10 @@ class TaskSetup:
         kill_signal(self.task)  # a misspelt one should fail now, not when it is needed
         with building_directory():
             self._directory.prepare(self.task.name, self._owner, mounted=self._mounted)
+
+    def mend_directory(self) -> None:
+        with building_directory():
+            self._directory.mend(self.task.name, self._owner, mounted=self._mounted)
 
     def make_secrets(self) -> bool:
         """Makes `secrets/`, and returns whether it is in memory."""
@@ -72,8 +78,10 @@ class TaskSetup:
         return path.is_relative_to(secrets) or secrets.is_relative_to(path)
 
     async def write_inputs(self, is_wanted: Callable[[str], bool]) -> None:
-        """Writes the files that the hooks provide, and syncs the task's directories."""
+        """Writes the files that the hooks provide, and syncs the task's directories if they get any files."""
         files = self._inputs().files
+        if not (files or self.task.artifacts or self.task.templates or self.alloc.group.keeps_disk):
+            return  # `mend_directory` makes again what a power cut takes
 
         def write() -> None:
             for path, contents, is_shared in files:

@@ -67,6 +67,10 @@ class FakeWorkload:
     def is_dead(self, task):
         return task in self.dead
 
+    async def until_dead(self, task):
+        while task not in self.dead:
+            await asyncio.sleep(0.001)
+
     def restart(self, task, *, all_tasks):
         self._note("restart", task, all_tasks)
 

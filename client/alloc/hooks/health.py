@@ -136,5 +136,7 @@ class Health(AllocHook):
         )
 
     async def _execute(self, runner: TaskRunner, argv: Sequence[str], max_output_bytes: int) -> Executed:
-        setup = TaskSetup(self._alloc, runner.name, self.context.host, self.context.hooks)
+        setup = TaskSetup(
+            self._alloc, runner.name, self.context.host, self.context.hooks, self.context.directory
+        )
         return await setup.execute(runner.local_state.run_id, argv, max_output_bytes)

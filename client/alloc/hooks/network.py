@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from corral.client.alloc.hooks.hook import AllocContext, AllocHook
 from corral.client.allocdir.directory import TaskMount
-from corral.client.drivers.driver import OnDriversNetwork
+from corral.client.drivers.driver import address_of
 from corral.client.errors import StartError
 from corral.client.network import names
 from corral.client.network.cni import Json
@@ -79,8 +79,8 @@ class Network(AllocHook):
         alloc = self.context.alloc
         found: dict[str, str] = {}
         for task in self.context.tasks:
-            if isinstance(task.handle, OnDriversNetwork) and task.handle.address:
-                found[task.name] = task.handle.address
+            if address := address_of(task.handle):
+                found[task.name] = address
         self.context.host.resolver.set_containers(
             alloc.id, dict.fromkeys(found.values(), alloc.job.namespace)
         )

@@ -45,11 +45,12 @@ class CredentialManager:
         issuers: Issuers,
         alloc: AssignedAlloc,
         name: str,
+        directory: AllocDir,
         target: Callable[[], TokenTarget],
         emit: Callable[[str, str], None],
     ) -> None:
         self._issuers, self._key, self._target, self._emit = issuers, (alloc.id, name), target, emit
-        self._directory, self._name = AllocDir(issuers.data_dir, alloc.id), name
+        self._directory, self._name = directory, name
         self._socket: TaskSocket | None = None
         self._has_secrets = False
         self._keeping: list[asyncio.Task[None]] = []

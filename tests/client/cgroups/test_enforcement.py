@@ -127,7 +127,9 @@ async def test_a_daemon_ends_with_its_task_and_no_cgroup_is_left(bench, servers)
 @needs_cgroups
 async def test_the_writes_for_a_task_do_not_grow_with_the_number_of_tasks(bench, servers, monkeypatch):
     written, write = [], files.write
-    monkeypatch.setattr(files, "write", lambda path, value: (written.append(path.name), write(path, value)))
+    monkeypatch.setattr(
+        files, "write", lambda path, value: (written.append(Path(path).name), write(path, value))
+    )
 
     async def cost():
         await servers.settle()

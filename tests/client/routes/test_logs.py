@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 
 from corral.client.routes import logs
+from corral.web import streams
 from support.fake_agent import FakeAgent, hurry, next_frame
 
 LOGS = "client/fs/logs/ID?task=web&type=stdout"
@@ -107,3 +108,14 @@ async def test_a_log_that_is_a_link_to_a_secret_is_not_read(agent):
         with pytest.raises(aiohttp.ClientPayloadError):
             await reply.content.readany()
     assert (await agent.call("GET", LOGS)).status == 403
+
+
+async def test_following_ends_with_the_task_and_not_at_the_next_look(agent, monkeypatch):
+    monkeypatch.setattr(streams, "POLL_S", 600)
+    monkeypatch.setattr(streams, "HEARTBEAT_S", 600)
+    (log := agent.root / "alloc/logs/web.stdout.0").write_text("first ")
+    async with agent.open(f"{LOGS}&follow=true&plain=true") as reply:
+        assert await reply.content.readexactly(6) == b"first "
+        log.write_text("first last")
+        agent.workload.dead.add("web")
+        assert await reply.read() == b"last"

@@ -182,6 +182,7 @@ async def test_collection_leaves_no_mount_and_empties_none(bench, servers, tmp_p
     (tmp_path / "precious/file").touch()
     alloc = servers.place(shell("t", f"mkdir 'a b' && mount --bind {tmp_path}/precious 'a b'"))
     await servers.reaches(alloc, "complete")
+    await eventually(lambda: not bench.agent.route_context.allocations.running(alloc))
 
     await bench.agent.route_context.allocations.collect(alloc)
 
