@@ -39,7 +39,8 @@ with LocalCluster(os.getcwd()) as cluster:
     cluster.start_worker(WorkerConfig(cores=at_once))
     client = cluster.client()
     run(at_once)
-    print(run(tasks))
+    before = sum(os.times()[:4])
+    print(run(tasks), sum(os.times()[:4]) - before)
 """
 
 _SLURM_CONF = """
@@ -99,10 +100,11 @@ def install_slurm():
 
 
 def hyperqueue_s(root, tasks, at_once):
-    """Returns how long a fresh server and one worker take over so many runs of /bin/true."""
+    """Returns the time and the CPU time that a fresh server and worker take to run /bin/true so often."""
     root.mkdir()
     python = TOOLS / "hyperqueue/bin/python"
-    return float(_run(python, "-c", _HYPERQUEUE_RUN, str(tasks), str(at_once), cwd=root).split()[-1])
+    printed = _run(python, "-c", _HYPERQUEUE_RUN, str(tasks), str(at_once), cwd=root)
+    return tuple(map(float, printed.split()[-2:]))
 
 
 @contextmanager

@@ -78,7 +78,9 @@ async def many(root, asked):
     """Prints the row, and returns whether it meets its target."""
     ours, theirs = [], []
     for number in range(asked.rounds):
-        theirs.append(asked.tasks / peers.hyperqueue_s(root / f"hyperqueue-{number}", asked.tasks, AT_ONCE))
+        took_s, took_cpu_s = peers.hyperqueue_s(root / f"hyperqueue-{number}", asked.tasks, AT_ONCE)
+        theirs.append(asked.tasks / took_s)
+        print(f"  HyperQueue {theirs[-1]:4.0f}/s   {1000 * took_cpu_s / asked.tasks:.1f} ms of CPU for a task")
         async with one_node(root / f"many-{number}") as cluster:
             await run_many(cluster, "first", AT_ONCE)  # which starts the keeper
             before = cpu_s(cluster)
@@ -86,8 +88,8 @@ async def many(root, asked):
             each_ms = {
                 name: 1000 * (now - before[name]) / asked.tasks for name, now in cpu_s(cluster).items()
             }
-        costs = ", ".join(f"{name} {ms:.2f}" for name, ms in each_ms.items())
-        print(f"  corral {ours[-1]:.0f}/s   HyperQueue {theirs[-1]:.0f}/s   ms of CPU for a task: {costs}")
+        costs = ", ".join(f"{name} {ms:.1f}" for name, ms in each_ms.items())
+        print(f"  corral     {ours[-1]:4.0f}/s   {sum(each_ms.values()):.1f} ms of CPU for a task: {costs}")
     rate, peers_rate = statistics.median(ours), statistics.median(theirs)
     print(f"many   corral {rate:.0f}/s   HyperQueue {peers_rate:.0f}/s   ratio {rate / peers_rate:.2f}")
     return rate / peers_rate >= LEAST_SHARE_OF_HYPERQUEUE
