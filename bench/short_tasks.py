@@ -80,7 +80,9 @@ async def many(root, asked):
     for number in range(asked.rounds):
         took_s, took_cpu_s = peers.hyperqueue_s(root / f"hyperqueue-{number}", asked.tasks, AT_ONCE)
         theirs.append(asked.tasks / took_s)
-        print(f"  HyperQueue {theirs[-1]:4.0f}/s   {1000 * took_cpu_s / asked.tasks:.1f} ms of CPU for a task")
+        print(
+            f"  HyperQueue {theirs[-1]:4.0f}/s   {1000 * took_cpu_s / asked.tasks:.1f} ms of CPU for a task"
+        )
         async with one_node(root / f"many-{number}") as cluster:
             await run_many(cluster, "first", AT_ONCE)  # which starts the keeper
             before = cpu_s(cluster)

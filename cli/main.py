@@ -4,8 +4,6 @@ A command's module is imported only when it is asked for, and loads what is heav
 aiohttp and NumPy take most of a second to import, which `corral job status` should not pay.
 """
 
-import atexit
-import gc
 import io
 import sys
 
@@ -76,6 +74,5 @@ def main() -> None:
 
     CORRAL_ADDR and CORRAL_TOKEN, else NOMAD_ADDR and NOMAD_TOKEN, say which cluster.
     """
-    atexit.register(gc.freeze)  # or Python's exit looks for cycles in all that is loaded, for milliseconds
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a task can print what the locale cannot spell

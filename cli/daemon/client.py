@@ -34,5 +34,5 @@ async def _serve(settings: ClientSettings) -> None:
         except OSError as error:
             raise click.ClickException(f"cannot listen on {settings.http}: {describe(error)}") from None
         gc.freeze()  # what is loaded by now stays, so no scan for cycles need look at it
-        gc.set_threshold(10_000)  # and what a short task makes is mostly gone by the next scan
+        gc.set_threshold(10_000)  # what a short task makes is mostly gone by the next scan
         await agent.run(until=stop)
