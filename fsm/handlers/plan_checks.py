@@ -77,10 +77,12 @@ def check_plan(
         return []
     if job is None or job.stop:
         raise _stale(f'job "{evaluation.job_id}" is stopped')
-    _check_evictions(state, plan, job)
+    if plan.evictions:
+        _check_evictions(state, plan, job)
     _check_indexes(state, plan, job)
     granted = _check_fit(state, plan, job)
-    _check_colocation(state, plan, job, granted)
+    if job.colocate or any(each.version.colocate for each in granted):
+        _check_colocation(state, plan, job, granted)
     if shares.share_of(state, job.namespace).limit:
         _check_limit(state, plan, job, granted)
     if level >= RECHECK_LEVEL:

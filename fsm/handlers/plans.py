@@ -18,7 +18,7 @@ from corral.fsm.handlers.volumes import claim_sticky_volumes
 from corral.fsm.levels import RECOVERY_LEVEL
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.evaluation import Evaluation
-from corral.fsm.records.job import Job
+from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.store.transaction import Transaction
 
 BLOCKED = "created to place remaining allocations"
@@ -37,8 +37,9 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
     for alloc_id, reason in plan.stops.items():
         txn.stop_alloc(alloc_id, reason)
     if job is not None and (plan.placements or plan.updates):
-        victims = _evict(txn, plan, job)
-        _update_in_place(txn, plan, job)
+        victims = _evict(txn, plan, job) if plan.evictions else {}
+        if plan.updates:
+            _update_in_place(txn, plan, job)
         for placements, column in zip(plan.placements, granted, strict=True):
             placed = _place(txn, job, evaluation, placements, column, hosts, master_port)
             if victims:
@@ -123,6 +124,7 @@ def _place(
     version, _, granted = column
     if not granted:
         return []
+    group = version.group(placements.group) or TaskGroup()
     deployment_id = _deployment_for(txn, job, placements.group) if version is job else ""
     common = Allocation(
         id="",
@@ -142,7 +144,7 @@ def _place(
         master_port=master_port,
         deployment_id=deployment_id,
         is_canary=placements.canary,
-        is_oversubscribed=txn.state.scheduling_of(version).oversubscribes(version.group(placements.group)),
+        is_oversubscribed=txn.state.scheduling_of(version).oversubscribes(group),
     )
     columns = txn.new_ids(len(granted)), placements.indexes, placements.node_ids, granted
     allocs = [
@@ -160,7 +162,7 @@ def _place(
     if placements.scores:
         allocs = [replace(each, score=score) for each, score in zip(allocs, placements.scores, strict=True)]
     txn.add_allocs(allocs)
-    if (group := common.task_group).is_singleton or group.is_stateful:
+    if group.is_singleton or group.is_stateful:
         hold_back(txn, allocs)
     if group.is_stateful and not job.is_system:
         claim_sticky_volumes(txn, group, allocs)

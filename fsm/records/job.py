@@ -288,7 +288,10 @@ class Job(Record, frozen=True):
         return [*self.constraints, *group.constraints, *(c for task in group.tasks for c in task.constraints)]
 
     def group(self, name: str) -> TaskGroup | None:
-        return next((group for group in self.task_groups if group.name == name), None)
+        for group in self.task_groups:
+            if group.name == name:
+                return group
+        return None
 
 
 class GroupSummary(Record, frozen=True):

@@ -223,13 +223,11 @@ class State:
         return self.job((parent.namespace, min(ids))) if ids else None
 
     def job_status(self, job: Job) -> JobStatus:
-        if job.key in self._live or (not job.stop and (job.type == "system" or not job.schedulable)):
+        if (key := job.key) in self._live or (not job.stop and (job.type == "system" or not job.schedulable)):
             return "running"
-        if job.key in self.disconnected and any(
-            self.allocs[each].is_unknown for each in self.disconnected[job.key]
-        ):
+        if key in self.disconnected and any(self.allocs[each].is_unknown for each in self.disconnected[key]):
             return "running"
-        waits = self.has_open_eval(job.key) or (job.after and self.summaries[job.key].run.is_held)
+        waits = self.has_open_eval(key) or (job.after and self.summaries[key].run.is_held)
         return "pending" if waits and not job.stop else "dead"
 
     def deployments_of_job(self, key: JobKey) -> list[Deployment]:
@@ -315,8 +313,8 @@ class State:
 
     def put_versions(self, versions: tuple[Job, ...]) -> None:
         job = versions[0]
-        self._unindex_job(job.key)
-        self.job_versions[job.key] = versions
+        self._unindex_job(key := job.key)
+        self.job_versions[key] = versions
         if job.parent_id and job.dispatch_idempotency_token:
             self._children_by_token.add(_token_of(job), job.id)
         for each in job.after:
@@ -379,11 +377,11 @@ class State:
         """Adds one or more allocations that are all alike in what `_KIND` reads."""
         first, ids, usage = allocs[0], [each.id for each in allocs], self.usage
         self.allocs.add(allocs)
-        self._allocs_by_job.extend(first.job.key, ids)
+        self._allocs_by_job.extend(key := first.job.key, ids)
         by_node = self._settled_by_node if first.is_settled else self._open_by_node
         node_ids, held = [each.node_id for each in allocs], [each.resources for each in allocs]
         by_node.add_each(node_ids, ids)
-        if roster := self._rosters.get(first.job.key):
+        if roster := self._rosters.get(key):
             for alloc in allocs:
                 roster.follow(None, alloc)
         if first.holds_room and held[-1] is held[0] and held.count(held[0]) == len(held):
@@ -401,9 +399,7 @@ class State:
             return
         self.holdings.add(first.job, Holding.of_all(held))
         slots = slots_of(first.job, [each.index for each in allocs], node_ids, first.is_canary)
-        self._live.setdefault(first.job.key, {}).setdefault(first.group, {}).update(
-            zip(slots, ids, strict=True)
-        )
+        self._live.setdefault(key, {}).setdefault(first.group, {}).update(zip(slots, ids, strict=True))
         if first.client_status == "running":
             for alloc in allocs:
                 self._register_services(alloc)

@@ -36,6 +36,15 @@ _SUMMARY_FIELD: dict[StoredStatus, str] = {
 _Tally = defaultdict[tuple[str, str], int]
 
 
+def _kept_versions(older: Sequence[Job], summary: JobSummary) -> list[Job]:
+    stable = next((each for each in older if summary.notes_on(each.version).stable), None)
+    return [
+        each
+        for place, each in enumerate(older, 2)
+        if place <= KEPT_VERSIONS or each is stable or summary.notes_on(each.version).tag
+    ]
+
+
 class Transaction:
     """The writes of one command. It ends with `finish` and `commit`, or with `roll_back`.
 
@@ -109,7 +118,7 @@ class Transaction:
         if self._has_version:
             self.index += 1  # an index names one version, and one report can roll back several jobs
         self._has_version = True
-        older = self.state.job_versions.get(spec.key, ())
+        older = self.state.job_versions.get(key := spec.key, ())
         job = replace(
             spec,
             version=older[0].version + 1 if older else 0,
@@ -117,27 +126,19 @@ class Transaction:
             job_modify_index=self.index,
             submit_time=self.now_ns,
         )
-        summary = self.state.summaries.get(job.key) or JobSummary(
-            *job.key, "pending", {}, job.create_index, 0, 0
-        )
-        stable = next((each for each in older if summary.notes_on(each.version).stable), None)
-        kept = [
-            each
-            for place, each in enumerate(older, 2)
-            if place <= KEPT_VERSIONS or each is stable or summary.notes_on(each.version).tag
-        ]
-        self._note_job(job.key)
+        summary = self.state.summaries.get(key) or JobSummary(*key, "pending", {}, job.create_index, 0, 0)
+        kept = _kept_versions(older, summary) if older else []
+        self._note_job(key)
         self.state.put_versions((job, *kept))
-        self.state.summaries[job.key] = summary
+        self.state.summaries[key] = summary
         self.update_summary(
-            job.key,
+            key,
             summary={group.name: GroupSummary() for group in job.task_groups} | dict(summary.summary),
             run=summary.run if job.stop else NO_RUN,
             notes={
                 each.version: summary.notes[each.version] for each in kept if each.version in summary.notes
             },
         )
-        self._tally(job.key)
         return job
 
     def purge_job(self, key: JobKey) -> None:
@@ -282,7 +283,8 @@ class Transaction:
                 self.state.table_index[table] = self.index
 
     def reindex_records(self) -> None:
-        self.state.set_aside(self.settled_allocs)
+        if self.settled_allocs:
+            self.state.set_aside(self.settled_allocs)
         if self._deleted_evals or self._deleted_allocs or self._deleted_deployments:
             self.state.remove_evals(self._deleted_evals)
             self.state.remove_allocs(self._deleted_allocs)

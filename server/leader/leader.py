@@ -157,7 +157,8 @@ class Leader:
             self._alarms.job_changed(key)
         for deployment in effects.deployments:
             self._alarms.job_changed(deployment.job_key)
-        self._time_limits.allocs_changed(effects.allocs)
+        if effects.allocs:
+            self._time_limits.allocs_changed(effects.allocs)
         self._locks.rows_changed(effects.rows)
         self._drains.on_effects(effects)
 
@@ -168,7 +169,9 @@ class Leader:
             # Some may now preempt.
             self._route(each for each in state.open_evals() if each.status == "blocked")
             self.blocked.capacity_changed(None, state.index)
-        if any(row.table == "namespaces" for row in effects.rows):  # whose share may have changed
+        if effects.rows and any(
+            row.table == "namespaces" for row in effects.rows
+        ):  # whose share may have changed
             self.blocked.capacity_changed(None, state.index)
         if effects.plan_token is not None:
             self.worker.plan_applied(effects.plan_token, effects.allocs)

@@ -13,6 +13,8 @@ from corral.server.leader.queue.ranks import Rank
 from corral.server.leader.queue.teams import Standing, Teams
 from corral.server.scheduler.place.demand import Demand
 
+_ALONE = Standing(0, 0.0)  # any would do, for a team that is compared with no other
+
 
 @dataclass(slots=True)
 class Waiting:
@@ -72,8 +74,10 @@ class Line:
         go meanwhile.
         """
 
+        is_alone = len(self.by_team) == 1
+
         def standing_of(team: str, asked: Holding | None = None) -> Standing:
-            return self._teams.standing(team, granted_to(team), asked)
+            return _ALONE if is_alone else self._teams.standing(team, granted_to(team), asked)
 
         heads: list[tuple[Standing, Rank, str, Waiting | None]]
         heads = [(standing_of(name), queues.first, name, None) for name, queues in self.by_team.items()]

@@ -10,11 +10,12 @@ programs, and few branches for each. Every limit counts work and not time, so th
 
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations
-from typing import NamedTuple
-
-import highspy
+from typing import TYPE_CHECKING, NamedTuple
 
 from corral.server.scheduler.numa.hints import Distances
+
+if TYPE_CHECKING:  # it takes megabytes, and few servers ever need it
+    import highspy
 
 # HiGHS cannot limit its work before the first branch, so only the size of a program bounds that.
 MAX_SIZE = 256  # alignments, with those that may span counted twice, times the square of the NUMA nodes
@@ -92,6 +93,8 @@ class Solver:
         # To branch on them from the start can take a hundred times as long.
         values = self._run(program)
         if values and any(abs(each - round(each)) > 1e-6 for each in values):
+            import highspy
+
             for column in range(len(values)):
                 program.changeColIntegrality(column, highspy.HighsVarType.kInteger)
             values = self._run(program)
@@ -99,7 +102,9 @@ class Solver:
             return None
         return [[round(values[count]) * unit for count, unit in units.items()] for units in counts]
 
-    def _run(self, program: highspy.Highs) -> list[float] | None:
+    def _run(self, program: "highspy.Highs") -> list[float] | None:
+        import highspy
+
         program.run()
         info = program.getInfo()
         self.effort += 100 + 2 * max(0, info.simplex_iteration_count)
@@ -111,8 +116,10 @@ class Solver:
 
 def _program(
     demands: Sequence[SolverDemand], widths: Sequence[int], mhz: int | None, distances: Distances
-) -> tuple[highspy.Highs, list[dict[int, int]]]:
+) -> tuple["highspy.Highs", list[dict[int, int]]]:
     """Builds the program, and lists for each demand the column and the unit of each of its sources."""
+    import highspy
+
     program = highspy.Highs()  # type: ignore[no-untyped-call]
     for name, value in _OPTIONS.items():
         program.setOptionValue(name, value)

@@ -25,7 +25,7 @@ from corral.server.scheduler.fleet.columns import MOST_NUMA_CORES, ResourceVecto
 from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.place.assign import SPAN_PENALTY, Assigner, NodeAssignment, SolverBudget
 from corral.server.scheduler.place.feasibility import Requirements, feasible
-from corral.server.scheduler.place.greedy import greedy_picks
+from corral.server.scheduler.place.greedy import greedy_picks, picks_under_rules
 from corral.server.scheduler.place.scoring import Scorer
 from corral.server.scheduler.place.spread import Colocation, Occupancy, spread_rules
 
@@ -102,6 +102,7 @@ class Placer:
         self._set_back: list[int] = []  # for their alignment, since the last pick
         self._picked_at = self._assigner.effort
         self._scores = self._scorer.of_all()
+        self._changed: set[int] = set()  # rows whose scores are out of date. The last pick's never matters
         aligned = self.ask.alignments
         if aligned and (widest := max([0] + [self.ask.cores_of(a) for a in aligned if a.minds_distance])):
             self._penalties = SPAN_PENALTY * (fleet.usage.of_all().free[MOST_NUMA_CORES] < widest)
@@ -122,6 +123,7 @@ class Placer:
     def place(self, avoid: int | None = None) -> tuple[int, NodeAssignment] | None:
         """Claims a place on the best node that really has one, and returns its row. Raises Pause."""
         fleet, assigner = self._fleet, self._assigner
+        self._score_again()
         while len(self._scores):
             if assigner.effort >= self._pause_at:
                 raise Pause
@@ -158,15 +160,19 @@ class Placer:
 
         Raises Pause.
         """
-        if count < MANY or self._spread_rules or self.ask.device_count:  # no forecast of the scores holds
+        # A pick that is refused after all would void the later ones, if a rule had counted it.
+        if count < MANY or self.ask.device_count or (self._spread_rules and self.ask.exclusive):
             return Picks([], [], [])
         if self._assigner.effort >= self._pause_at:
             raise Pause
         fleet, penalties, after = self._fleet, self._penalties, self._scorer.after
         fleet.refresh()
+        self._score_again()
         fits = self._asked.fits(fleet.usage.of_all(), fleet.usage.free_port)
         self._scores[~fits[: len(self._scores)]] = -inf
-        if penalties is None:
+        if self._spread_rules:
+            order = picks_under_rules(self._scores, after, count, self._spread_rules)
+        elif penalties is None:
             order = greedy_picks(self._scores, after, count)
         else:
             order = greedy_picks(self._scores - penalties, lambda r, n: after(r, n) - penalties[r], count)
@@ -337,6 +343,11 @@ class Placer:
         for rule in self._spread_rules:
             rule.count(row, change)
         if self.feasible.open[row]:
+            self._changed.add(row)
+
+    def _score_again(self) -> None:
+        while self._changed:
+            row = self._changed.pop()
             self._scores[row] = self._scorer.of_row(row)
 
 

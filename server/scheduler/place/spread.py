@@ -52,7 +52,7 @@ class SpreadRule:
         self.scores: Scores = np.array(list(map(score, range(len(self._counts)), self._counts)))[buckets]
 
     def count(self, row: int, change: int) -> None:
-        bucket = int(self._buckets[row])
+        bucket = self._buckets.item(row)
         self._counts[bucket] += change
         if bucket not in self._members:
             self._members[bucket] = (self._buckets == bucket).nonzero()[0]
@@ -112,6 +112,8 @@ def spread_rules(
     """Yields the group's rules. Spreads count only those of its allocations that are `staying`, if given."""
     if colocation:
         yield _Colocated(nodes, colocation)
+    if not (job.spreads or group.spreads or job.constraints_on(group)):
+        return
     own = [occupancy[group.name]]
     group_constraints = [*group.constraints, *(each for task in group.tasks for each in task.constraints)]
     for constraints, occupied in ((job.constraints, list(occupancy.values())), (group_constraints, own)):

@@ -83,7 +83,7 @@ def _fill_alike(
             break
     left -= len(filled)
     row_of, is_full, obstacle = draft.fleet.nodes.row_of, False, ""
-    preemptor = preemptor_for(draft, placer)
+    preemptor = preemptor_for(draft, placer) if left else None
     for vacancy in islice(vacancies, len(filled), None) if left else ():
         failed, leaving = vacancy.failed, vacancy.leaving
         if not left or not draft.may_change():

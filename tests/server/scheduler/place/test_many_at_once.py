@@ -8,7 +8,7 @@ import pytest
 
 from corral.fsm.records.node import ReservedNetworks, ReservedResources
 from corral.fsm.records.resources import DeviceRequest, Resources
-from corral.fsm.records.rules import Affinity
+from corral.fsm.records.rules import Affinity, Constraint, Spread, SpreadTarget
 from corral.fsm.resources import fit
 from corral.fsm.resources.ask import Ask
 from corral.fsm.resources.fit import Usage
@@ -22,6 +22,9 @@ from support.builders import make_job, make_node, make_task
 from support.counting import count_calls
 from support.machine import Machine
 from support.machines import gpus, numa_job, numa_node
+
+BY_TARGET = (Spread("${meta.odd}", 50, (SpreadTarget("1", 70),)),)
+FEW_A_NODE = (Constraint("${node.unique.id}", "20", "distinct_property"),)
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -60,6 +63,14 @@ def placements(seed, with_gpus):
             wants = Resources(random.choice((900, 4000)), memory_mb=2000, devices=(request,))
             machine.run(make_job(f"gpu{number}", count=2, group={"tasks": (make_task(resources=wants),)}))
         wishes = random.choice([{}, {"affinities": (Affinity("${meta.odd}", "1", "=", 30),)}])
+        wishes |= random.choice(
+            [
+                {},
+                {},
+                {"spreads": (Spread("${meta.odd}", 50),)},
+                {"spreads": BY_TARGET, "constraints": FEW_A_NODE},
+            ]
+        )
         kind = random.choice(
             [{}, {"dynamic": 1}, {"static": (80,)}, {"type": "batch", "sole_tenancy": "prefer"}]
         )
@@ -124,6 +135,17 @@ def test_a_large_job_with_cores_is_placed_without_a_search_of_nodes_or_of_cores(
     assert not searches and not allocations
 
 
+def test_a_large_job_with_a_spread_is_not_scored_or_assigned_one_by_one(monkeypatch):
+    machine = Machine(*(make_node(f"n{number}", meta={"rack": str(number % 10)}) for number in range(100)))
+    scorings = count_calls(monkeypatch, scoring, "bin_packing")
+    assigned = count_calls(monkeypatch, assign.Assigner, "assign")
+
+    machine.run(make_job(count=300, spreads=(Spread("${meta.rack}", 50),)))
+
+    assert set(Counter(machine.state.nodes[a.node_id].meta["rack"] for a in machine.live()).values()) == {30}
+    assert not assigned and len(scorings) < 300 / 10
+
+
 def test_a_large_job_with_ports_is_not_assigned_one_by_one(monkeypatch):
     machine = Machine(*(make_node(f"n{number}") for number in range(100)))
     assigned = count_calls(monkeypatch, assign.Assigner, "assign")
@@ -180,7 +202,7 @@ def test_a_job_like_the_last_scores_only_the_nodes_that_have_changed(nodes, monk
     for number in range(10):
         machine.run(make_job(f"job{number}"))
 
-    assert sum(np.size(cpu_left) for cpu_left, _ in scorings) == 20  # the last job's node, and its own
+    assert sum(np.size(cpu_left) for cpu_left, _ in scorings) == 10  # the last job's node
 
 
 def test_work_goes_to_the_node_whose_shape_it_has():
