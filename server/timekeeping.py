@@ -30,6 +30,7 @@ class SteadyClock(Clock):
         self.machine = machine
         self._origin_ns: int | None = None  # the time at which the monotonic clock read zero
         self._stepped_at = -inf
+        self.monotonic = machine.monotonic  # type: ignore[method-assign]  # it is read very often
 
     def time_ns(self) -> int:
         wall_ns, elapsed_ns = self.machine.time_ns(), round(self.monotonic() * SECOND)
@@ -46,9 +47,6 @@ class SteadyClock(Clock):
 
     def steady_for_s(self) -> float:
         return self.monotonic() - self._stepped_at
-
-    def monotonic(self) -> float:
-        return self.machine.monotonic()
 
     def call_later(self, delay_s: float, callback: Callable[[], object]) -> Timer:
         return self.machine.call_later(delay_s, callback)

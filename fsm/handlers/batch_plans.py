@@ -12,9 +12,9 @@ from corral.fsm.store.state import State
 
 def batch_violations(state: State, plan: ApplyPlan, job: Job) -> Iterator[str]:
     """Yields each rule of batch jobs that a plan with placements or updates would break."""
-    if outcome := state.summaries[job.key].run.outcome:
-        yield f'job "{job.id}" has {outcome}'
-    if state.summaries[job.key].run.is_held:
+    if (run := state.summaries[job.key].run).outcome:
+        yield f'job "{job.id}" has {run.outcome}'
+    if run.is_held:
         yield f'job "{job.id}" waits for other jobs'
     if not job.is_gang and all(group.width == group.count for group in job.task_groups):
         return

@@ -16,7 +16,7 @@ from corral.fsm.records.job import Colocate, Job, TaskGroup
 from corral.fsm.records.node import Node
 from corral.fsm.records.scheduler_config import PREEMPTION_GAP
 from corral.fsm.resources.ask import Ask
-from corral.fsm.resources.fit import Usage, pin_violation, shortfall, with_pins, with_ports
+from corral.fsm.resources.fit import Usage, each_with_ports, pin_violation, shortfall, with_pins, with_ports
 from corral.fsm.resources.holdings import Holding
 from corral.fsm.resources.scalars import resources_of
 from corral.fsm.resources.scope import is_in_scope
@@ -248,6 +248,17 @@ def _grant_each(
     """Like machines with like pins get one record of them, which is checked once and shared."""
     ask, capacities, column = Ask.of(version, group), state.capacity, []
     differs_by_index = any(each.per_alloc for each in group.volume_requests.values())
+    if (
+        len(placements.indexes) > 1
+        and ask.ports
+        and not (ask.pinned or differs_by_index or any(placements.pins))
+    ):
+        try:
+            return each_with_ports(
+                ask, [capacities[each] for each in placements.node_ids], placements.dynamic_ports
+            )
+        except KeyError as error:
+            raise _closed(error.args[0]) from None
     by_pins: dict[object, AllocatedResources] = {}
     for index, node_id, pins, ports in zip(
         placements.indexes, placements.node_ids, placements.pins, placements.dynamic_ports, strict=True

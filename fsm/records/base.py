@@ -1,6 +1,7 @@
 """What all records share: immutability, Nomad's field names, and a few field types."""
 
-from typing import Annotated
+from operator import attrgetter
+from typing import Annotated, Any
 
 import msgspec
 
@@ -16,6 +17,11 @@ def wire_name(field: str) -> str:
 
 class Record(msgspec.Struct, frozen=True, gc=False, rename=wire_name):
     """Records never change and form no cycles, so they can be shared, also with other threads."""
+
+
+def key_property(*fields: str) -> Any:
+    """Returns a property that gives these fields as a tuple, in half the time that a method would."""
+    return property(attrgetter(*fields))
 
 
 Key = str | tuple[str, str]  # of a record in a table: a name, or a namespace and a name

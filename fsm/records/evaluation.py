@@ -1,11 +1,11 @@
 """An evaluation, and what the scheduler saw when it planned one."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import field
 
-from corral.fsm.records.base import Record
+from corral.fsm.records.base import Record, key_property
 from corral.fsm.records.job import JobKey, JobType
 
 EvalStatus = Literal["pending", "blocked", "complete", "failed", "canceled"]
@@ -57,9 +57,7 @@ class Evaluation(Record, frozen=True):
     deployment_id: str = ""
     waiting_since: int = 0  # if it is blocked: when this version of its job first found no room
 
-    @property
-    def job_key(self) -> JobKey:
-        return self.namespace, self.job_id
+    job_key: ClassVar[JobKey] = key_property("namespace", "job_id")
 
     @property
     def open(self) -> bool:

@@ -1,7 +1,7 @@
 """A job and its groups, and the summary of what has become of it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from corral.fsm.levels import (
     WORKLOAD_IDENTITY_LEVEL,
     since,
 )
-from corral.fsm.records.base import Amount, Index, Nanoseconds, Record
+from corral.fsm.records.base import Amount, Index, Nanoseconds, Record, key_property
 from corral.fsm.records.identity import API_AUDIENCE, DEFAULT_NAME, Identity, Vault
 from corral.fsm.records.marks import HINT, from_level, read_block, shaped, unsupported
 from corral.fsm.records.namespace import DEFAULT_NAMESPACE
@@ -239,9 +239,7 @@ class Job(Record, frozen=True):
     create_index: Index = 0
     job_modify_index: Index = 0
 
-    @property
-    def key(self) -> JobKey:
-        return self.namespace, self.id
+    key: ClassVar[JobKey] = key_property("namespace", "id")
 
     @property
     def root_id(self) -> str:
@@ -285,7 +283,10 @@ class Job(Record, frozen=True):
         return self.gang and self.type == "batch"
 
     def constraints_on(self, group: TaskGroup) -> list[Constraint]:
-        return [*self.constraints, *group.constraints, *(c for task in group.tasks for c in task.constraints)]
+        constraints = [*self.constraints, *group.constraints]
+        for task in group.tasks:
+            constraints += task.constraints
+        return constraints
 
     def group(self, name: str) -> TaskGroup | None:
         for group in self.task_groups:

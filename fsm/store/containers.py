@@ -46,17 +46,17 @@ class Segments(Mapping[str, R]):
 
     def __init__(self) -> None:
         self.newest: dict[str, R] = {}
-        self._all = [self.newest]  # newest first
+        self.segments = [self.newest]  # newest first
         self._frozen: dict[int, ref[_Frozen[R]]] = {}  # by the identity of a segment, until it is written
 
     def __len__(self) -> int:
-        return sum(map(len, self._all))
+        return sum(map(len, self.segments))
 
     def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(reversed(self._all))
+        return chain.from_iterable(reversed(self.segments))
 
     def __getitem__(self, record_id: str) -> R:
-        for segment in self._all:
+        for segment in self.segments:
             if (record := segment.get(record_id)) is not None:
                 return record
         raise KeyError(record_id)
@@ -68,11 +68,11 @@ class Segments(Mapping[str, R]):
         return _Records(self)
 
     def records(self) -> Iterator[R]:
-        return chain.from_iterable(map(dict.values, reversed(self._all)))
+        return chain.from_iterable(map(dict.values, reversed(self.segments)))
 
     def frozen(self) -> Iterator[R]:
         parts = []
-        for segment in self._all:
+        for segment in self.segments:
             known = self._frozen.get(id(segment))
             parts.append(part := (known and known()) or _Frozen(segment))
             self._frozen[id(segment)] = ref(part)
@@ -87,11 +87,11 @@ class Segments(Mapping[str, R]):
     @property
     def quickest(self) -> Mapping[str, R]:
         """Itself, or else the one dict that holds it all until the next write."""
-        return self.newest if len(self._all) == 1 else self
+        return self.newest if len(self.segments) == 1 else self
 
     def segment_of(self, record_id: str) -> dict[str, R]:
         """Returns the dict that has this id, or else the newest."""
-        for segment in self._all:
+        for segment in self.segments:
             if record_id in segment:
                 return segment
         return self.newest
@@ -100,18 +100,18 @@ class Segments(Mapping[str, R]):
         """Returns the dict that new records go to."""
         if self.newest and len(self.newest) + count > SEGMENT_ROWS:
             self.newest = {}
-            self._all.insert(0, self.newest)
+            self.segments.insert(0, self.newest)
         return self.to_write(self.newest)
 
     def tidy(self) -> None:
         """Joins two neighbours that have shrunk, if there are any, so that a look-up has few to try."""
-        for position in range(len(self._all) - 1):
-            newer, older = self._all[position : position + 2]
+        for position in range(len(self.segments) - 1):
+            newer, older = self.segments[position : position + 2]
             if len(newer) + len(older) <= SEGMENT_ROWS // 4:
-                self._all[position : position + 2] = [older | newer]
+                self.segments[position : position + 2] = [older | newer]
                 self._frozen.pop(id(older), None)  # they never change again
                 self._frozen.pop(id(newer), None)
-                self.newest = self._all[0]
+                self.newest = self.segments[0]
                 return
 
 
@@ -145,7 +145,10 @@ class Ledger(Generic[R]):
         return self._rows.newest.get(record_id) or self._rows[record_id]
 
     def get(self, record_id: str) -> R | None:
-        return self._rows.newest.get(record_id) or self._rows.segment_of(record_id).get(record_id)
+        for segment in self._rows.segments:
+            if record_id in segment:
+                return segment[record_id]
+        return None
 
     def frozen(self) -> Iterator[R]:
         """Returns the records as they are now, at no cost. They can be read later, and on any thread."""

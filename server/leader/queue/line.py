@@ -21,14 +21,8 @@ class Waiting:
     evaluation: Evaluation
     rank: Rank
     queue: DemandQueue["Waiting"]
-
-    @property
-    def key(self) -> JobKey:
-        return self.evaluation.job_key
-
-    @property
-    def demand(self) -> Demand:
-        return self.queue.demand
+    key: JobKey
+    demand: Demand
 
 
 class Line:
@@ -44,7 +38,9 @@ class Line:
             self.by_team[name] = DemandQueues()
         self._teams.waits(name, evaluation.waiting_since or evaluation.create_time, is_alone=is_alone)
         queue = self.by_team[name].queue_for(demand, rank)
-        self.by_job[evaluation.job_key] = queue.members[rank] = Waiting(evaluation, rank, queue)
+        self.by_job[evaluation.job_key] = queue.members[rank] = Waiting(
+            evaluation, rank, queue, evaluation.job_key, queue.demand
+        )
 
     def move(self, waiting: Waiting, rank: Rank) -> None:
         """Gives another rank to one that still waits."""

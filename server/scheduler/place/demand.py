@@ -45,7 +45,10 @@ class Demand(NamedTuple):
 
     @property
     def allocations(self) -> int:
-        return sum(group.allocations for group in self.groups) or 1
+        total = 0
+        for group in self.groups:
+            total += group.allocations
+        return total or 1
 
 
 def demand_of(state: State, evaluation: Evaluation, nodes: NodeTable) -> Demand:

@@ -40,7 +40,8 @@ def by_class(nodes: NodeTable, label: str, key: Hashable, judge: Callable[[Node]
 
 
 def constraints_of(job: Job, group: TaskGroup) -> list[Constraint]:
-    return [each for each in job.constraints_on(group) if not each.counts_allocations]
+    rules = job.constraints_on(group)
+    return rules and [each for each in rules if not each.counts_allocations]
 
 
 def meets(nodes: NodeTable, rule: Constraint | Affinity) -> FilterResult:
@@ -97,10 +98,14 @@ def runtimes_of(_job: Job, group: TaskGroup) -> list[Constraint]:
 
 def programs_of(_job: Job, group: TaskGroup) -> list[str]:
     """Names each program beside the cluster that the group needs, as its attributes and its setting do."""
-    if not any(task.templates or task.vault is not None for task in group.tasks):
-        return []
-    needs = {"consul": calls_any(group, NEEDING_CONSUL), "vault": any(map(group.vault_of, group.tasks))}
-    return [program for program, is_needed in needs.items() if is_needed]
+    for task in group.tasks:
+        if task.templates or task.vault is not None:
+            needs = {
+                "consul": calls_any(group, NEEDING_CONSUL),
+                "vault": any(map(group.vault_of, group.tasks)),
+            }
+            return [program for program, is_needed in needs.items() if is_needed]
+    return []
 
 
 def reaches_program(nodes: NodeTable, program: str) -> FilterResult:

@@ -43,7 +43,7 @@ def test_a_ledger_reads_as_one_dict_and_keeps_few_small_ones(seed, monkeypatch):
         assert list(ledger.by_id) == list(model) and len(ledger) == len(model)
         assert all(ledger[key] is ledger.get(key) is ledger.by_id[key] is row for key, row in model.items())
         assert list(ledger.scan()) == sorted(model.values(), key=lambda row: (row.create_index, row.id))
-        sizes = list(map(len, ledger._rows._all))
+        sizes = list(map(len, ledger._rows.segments))
         assert max(sizes) <= 20
         most_segments = max(most_segments, len(sizes))
     assert most_segments > 4 and len(sizes) == 1

@@ -6,6 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
+from corral.fsm.handlers import plan_checks
 from corral.fsm.records.node import ReservedNetworks, ReservedResources
 from corral.fsm.records.resources import DeviceRequest, Resources
 from corral.fsm.records.rules import Affinity, Constraint, Spread, SpreadTarget
@@ -154,6 +155,20 @@ def test_a_large_job_with_ports_is_not_assigned_one_by_one(monkeypatch):
 
     assert len({(a.node_id, port.value) for a in machine.live() for port in a.resources.ports}) == 800
     assert not assigned
+
+
+@pytest.mark.parametrize("ports", [{"dynamic": 2}, {"static": (80, 443)}, {"static": (80,), "dynamic": 1}])
+def test_apply_gives_many_their_ports_at_once_as_it_would_give_each(ports, monkeypatch):
+    machine = Machine(*(make_node(f"n{number}") for number in range(5)))
+    one_by_one = count_calls(monkeypatch, plan_checks, "with_ports")
+
+    machine.run(make_job(count=5, **ports))
+
+    assert len(machine.live()) == 5 and not one_by_one
+    for alloc in machine.live():
+        ask, has = Ask.of(alloc.job, alloc.task_group), machine.state.capacity[alloc.node_id]
+        dynamic = [port.value for port in alloc.resources.ports[len(ask.static_ports) :]]
+        assert alloc.resources == fit.grant(ask, has, (), dynamic)
 
 
 def test_a_large_job_takes_the_last_dynamic_ports_and_none_that_is_reserved():

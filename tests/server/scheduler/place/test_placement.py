@@ -215,7 +215,10 @@ def test_p2_a_spread_over_5000_nodes_is_even_and_scores_each_node_once(monkeypat
     machine.run(make_job(count=300, **rules))
 
     assert set(count_by_rack(machine).values()) == {6}
-    assert work == {"bin_packing": 1 + 300, "holds": 50}  # all nodes at once, then each pick; each class
+    assert work == {
+        "bin_packing": 3,
+        "holds": 50,
+    }  # all nodes before and after a pick, and the picks; each class
 
 
 def test_p4_core_ids_are_not_positions():
