@@ -1,6 +1,8 @@
 import pytest
 
-from support.api import job_json
+from corral.server.forwarding import PATIENCE_S
+from support.api import eventually, job_json
+from support.counting import count_calls
 
 
 async def test_a_job_is_registered_placed_and_read_back(api):
@@ -127,3 +129,16 @@ async def test_the_namespace_of_the_request_beats_that_of_the_job(api):
     assert receipt["Warnings"].startswith("Job.Namespace: is overridden")
     assert (await api.get("job/web?namespace=qa"))["Namespace"] == "qa"
     assert (await api.call("GET", "job/web")).status == 404
+
+
+async def test_the_leader_takes_a_job_without_a_read_barrier_but_refuses_one_only_after_it(api, monkeypatch):
+    await eventually(lambda: api.server.leads_with_all_applied)
+    barriers = count_calls(monkeypatch, api.server.raft, "read_barrier")
+    timers = count_calls(monkeypatch, api.server.clock, "timeout")
+
+    assert (await api.call("PUT", "jobs", {"Job": job_json()})).status == 200
+    assert not barriers and (PATIENCE_S,) not in timers
+
+    refusal = await api.call("PUT", "jobs", {"Job": job_json(NodePool="misspelt")})
+    assert refusal.status == 400 and "nonexistent node pool" in refusal.text
+    assert len(barriers) == 1
