@@ -50,6 +50,7 @@ class NatCluster(Cluster):
         for server in self.servers:
             server.url = server.url.replace("http:", "https:")
             server.env |= self._tls(SERVER_ROLE)
+            server.trusts = trusting(self.authority.ca)
 
     def _tls(self, role):
         return {f"CORRAL_TLS_{name.upper()}": str(path) for name, path in self.authority.files(role).items()}
