@@ -97,14 +97,14 @@ async def test_a_write_does_not_wait_for_ever():
 async def test_while_users_writes_are_refused_nodes_and_readers_are_served(api, monkeypatch):
     monkeypatch.setattr(admission, "MAX_UNDER_WAY", 1)
     monkeypatch.setattr(admission, "MAX_WAIT_S", 0)
-    commit, send = asyncio.Event(), api.server._forwarder.send
+    commit, serve = asyncio.Event(), api.server._forwarder._serve
 
     async def stall_once(request):
-        monkeypatch.setattr(api.server._forwarder, "send", send)
+        monkeypatch.setattr(api.server._forwarder, "_serve", serve)
         await commit.wait()
-        return await send(request)
+        return await serve(request)
 
-    monkeypatch.setattr(api.server._forwarder, "send", stall_once)
+    monkeypatch.setattr(api.server._forwarder, "_serve", stall_once)
     slow = asyncio.create_task(api.put("jobs", {"Job": job_json("slow")}))
     await eventually(lambda: api.server.writes_under_way)
 
