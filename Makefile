@@ -31,7 +31,8 @@ chaos: .venv/.installed-dev
 
 # The figures of docs/reference/performance.md. It fails if one misses its target. Run nothing else meanwhile.
 # For some: make bench ARGS="scale overload"
-BENCHMARKS = workloads scale growth quality numa increments queue_cost scrape slow_disk overload security agent
+BENCHMARKS = versus workloads scale growth quality numa increments queue_cost scrape slow_disk overload security \
+	agent short_tasks
 bench: .venv/.installed-dev
 	@missed=; for name in $(or $(ARGS),$(BENCHMARKS)); do \
 		echo "--- $$name"; $(BIN)/python bench/$$name.py || missed="$$missed $$name"; \

@@ -112,8 +112,14 @@ def _requests_answered_with(headers: Mapping[str, str]) -> Callable[..., web.Bas
 
 class _HttpConnection(SheddingConnection):
     def log_exception(self, *args: Any, **details: Any) -> None:
-        """Logs all but a broken body: the caller's fault, met again as aiohttp drains it after the answer."""
-        if not isinstance(details.get("exc_info"), web.RequestPayloadError):
+        """Logs all but two errors that are no fault of ours.
+
+        A broken body is met again as aiohttp drains it after the answer. And aiohttp trips if a request ends
+        just as a shutdown gives up waiting for it.
+        """
+        error = details.get("exc_info")
+        is_shutdown_race = self._force_close and isinstance(error, asyncio.InvalidStateError)
+        if not (is_shutdown_race or isinstance(error, web.RequestPayloadError)):
             super().log_exception(*args, **details)
 
     def handle_error(

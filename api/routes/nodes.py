@@ -161,7 +161,9 @@ def list_allocs(call: Call, state: State) -> Reading:
         allocs = [alloc for alloc in allocs if not (alloc.is_held_back and alloc.live)]
     if not (call.rights.is_management or call.rights.node_id):
         allocs = [alloc for alloc in allocs if call.may_use(alloc.job.namespace)]
-    view: Callable[[Allocation], Json] = partial(alloc_view, state.nodes, now_ns=call.server.clock.time_ns())
+    view: Callable[[Allocation], Json] = partial(
+        alloc_view, state.nodes, now_ns=call.server.clock.time_ns(), omit_job=call.flag("omit_job")
+    )
     if is_compact:
         call.refuse_filter()  # which could leave out the allocation that carries a job
         view = assignment_view(allocs, known_through=seen if is_partial else 0)

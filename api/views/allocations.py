@@ -74,7 +74,9 @@ def alloc_stub(
     return stub
 
 
-def alloc_view(nodes: Mapping[str, Node], alloc: Allocation, *, now_ns: int = 0) -> Json:
+def alloc_view(
+    nodes: Mapping[str, Node], alloc: Allocation, *, now_ns: int = 0, omit_job: bool = False
+) -> Json:
     view = alloc_stub(nodes, alloc, resources=True, now_ns=now_ns)
     del view["JobType"], view["JobVersion"]
     held = alloc.resources
@@ -105,7 +107,9 @@ def alloc_view(nodes: Mapping[str, Node], alloc: Allocation, *, now_ns: int = 0)
             for task in held.tasks
         },
     }
-    return without_empty(view)
+    if omit_job:
+        del view["Job"]
+    return without_empty(view) | ({"JobVersion": alloc.job.version} if omit_job else {})
 
 
 def desired_status(alloc: Allocation) -> str:

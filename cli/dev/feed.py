@@ -22,7 +22,7 @@ class Feed:
         self._lists: queue.Queue[list[Json]] = queue.Queue(maxsize=1)  # when full, the watcher waits
         nodes = api.get("/v1/nodes", filter=f'Name == "{node_dir.name}"')
         self._path = f"/v1/node/{max(nodes, key=lambda node: node['ModifyIndex'])['ID']}/allocations"
-        allocs, index = api.watch(self._path, after=0, compact="true")
+        allocs, index = api.watch(self._path, after=0, omit_job="true")
         self._shown = {alloc["ID"]: _status(alloc) for alloc in allocs}
         self._unfinished: dict[str, Json] = {}
         self._offsets: dict[Path, int] = {}
@@ -61,7 +61,7 @@ class Feed:
     def _watch(self, index: int) -> None:
         while True:
             try:
-                allocs, index = self._api.watch(self._path, after=index, changes="true", compact="true")
+                allocs, index = self._api.watch(self._path, after=index, changes="true", omit_job="true")
                 self._lists.put(allocs)
             except ClientError:
                 time.sleep(0.2)  # an election; a dead cluster is noticed by its processes

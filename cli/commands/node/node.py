@@ -70,7 +70,7 @@ def _lines(api: Client, found: Json) -> Iterator[Line]:
 
 
 def _live(api: Client, node_id: str) -> list[Json]:
-    allocs = sorted(api.request("GET", f"/v1/node/{node_id}/allocations", compact="true"), key=by_name)
+    allocs = sorted(api.request("GET", f"/v1/node/{node_id}/allocations", omit_job="true"), key=by_name)
     return [a for a in allocs if a["DesiredStatus"] == "run" and a["ClientStatus"] in ("pending", "running")]
 
 

@@ -101,6 +101,8 @@ def test_a_test_runs_every_example():
         *("numa/fleet.nomad.hcl", "numa/too-wide.json", "numa/train.json", "numa/two-socket.sysfs.json"),
         *("metricsets/nodes.toml", "metricsets/watched.toml"),  # in metricset/test_end_to_end.py
         *("dask/dask.nomad.hcl", "dask/program.py", "ray/ray.nomad.hcl", "ray/program.py"),  # system/dask_ray
+        *("monitoring/alerts.yml", "monitoring/dashboard.json"),  # these and the next: system/monitoring
+        *("monitoring/policy.hcl", "monitoring/prometheus.yml"),
         "torch/train.py",  # in system/torch
         *("stack/app.py", "stack/app.nomad.hcl"),  # these and the next are in system/stack
         *("stack/db.nomad.hcl", "stack/traefik.nomad.hcl"),

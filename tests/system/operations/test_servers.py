@@ -149,7 +149,11 @@ async def test_the_leader_is_replaced_by_a_new_server_under_load(tmp_path):
 async def test_a_damaged_server_rejoins_and_then_is_the_sole_survivor_of_a_lost_quorum(tmp_path):
     async with Cluster(tmp_path) as cluster:
         survivor, *lost = cluster.servers
+        await eventually(
+            lambda: "is sealed under the newest key" in survivor.log
+        )  # which empties its journal
         await put(survivor, "before")
+        await stored(survivor)
         await put(survivor, "later")
         await stored(survivor)
         await survivor.kill()

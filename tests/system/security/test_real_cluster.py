@@ -99,6 +99,6 @@ async def test_a_cluster_with_acls_serves_nomads_clients(tmp_path):
         await check_the_agents_port(agent.url, alloc["ID"], boss, field("Secret ID", made), accessor)
         await holder("job status", "Permission denied", code=1)
         await boss("acl policy delete logs", "Successfully deleted")
-        await boss("acl role list", "corral does not have ACL roles", code=1)
+        await boss("acl role list", "No ACL roles found")
         await asyncio.to_thread(use_python_nomad, cluster.servers[0].url, secret)
         assert not any(secret in each.log for each in (*cluster.servers, agent))

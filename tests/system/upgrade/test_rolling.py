@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import shutil
 import signal
 from contextlib import asynccontextmanager, suppress
@@ -52,6 +53,12 @@ async def writing(cluster):
         writer.cancel()
         with suppress(asyncio.CancelledError):
             await writer
+
+
+def faults_in(log):
+    """Leaves out what the old release logs if a caller leaves just as its stop gives up on the request."""
+    tracebacks = [record for record in re.split(r"\n(?=\d{4}-)", log) if "Traceback" in record]
+    return [each for each in tracebacks if not ("/release-" in each and "_handler_waiter.set_result" in each)]
 
 
 async def upgrade(process, how):
@@ -154,7 +161,7 @@ async def test_nothing_is_lost_diverges_stops_moves_or_restarts(tmp_path):
 
             assert placed < await placements(cluster)
             assert starts.read_text().split() == pids and all(map(is_running, map(int, pids)))
-            assert not any("marked down" in server.log or "Traceback" in server.log for server in servers)
+            assert not any("marked down" in server.log or faults_in(server.log) for server in servers)
             junk = await cluster.get("/v1/job/junk")
             assert junk["TaskGroups"][0]["Volumes"] == 5 and junk["NeedsNewVersion"]
             for server in servers:
