@@ -300,7 +300,7 @@ class TaskRunner:
         if (delay_s := self.local_state.not_before_s - time.time()) > 0:
             await asyncio.sleep(delay_s)
         await self._abandon_run(driver)
-        if self.local_state.secrets == "memory" and not setup.has_secrets_in_memory():  # as after a reboot
+        if self.local_state.is_prepared and setup.has_lost_secrets(self.local_state.secrets):
             self.local_state = replace(self.local_state, secrets="gone")
             self._on_change()  # or after a crash, an empty mount would pass for the full one
             self._remove_secrets()

@@ -65,8 +65,12 @@ class TaskSetup:
         with building_directory():
             return self._directory.make_secrets(self.task.name, self._owner, size_mb, mounted=self._mounted)
 
-    def has_secrets_in_memory(self) -> bool:
-        return os.path.ismount(self._directory.secrets(self.task.name))
+    def has_lost_secrets(self, where: str) -> bool:
+        """A reboot takes those in memory. A power cut may keep the removal of others, but not its record."""
+        path = self._directory.secrets(self.task.name)
+        if where == "memory":
+            return not os.path.ismount(path)
+        return where == "disk" and not os.path.lexists(path)
 
     def reaches_secrets(self, destination: str) -> bool:
         """Whether what is written to this path of the job can end up in `secrets/`."""

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import signal
 import tarfile
 from pathlib import Path
@@ -199,3 +200,24 @@ async def test_a_template_that_does_not_fit_fails_the_task(bench, servers):
     states = await servers.reaches(alloc, "failed")
 
     assert "No space left" in last_event(states["t"], "Setup Failure")["DisplayMessage"]
+
+
+async def test_secrets_on_disk_come_back_if_a_power_cut_kept_their_removal_but_not_the_tasks_end(
+    idle_bench, servers, monkeypatch
+):
+    forbid_mounts(monkeypatch)
+    await idle_bench.start(on_exit="keep")
+    alloc, secrets = await holder(idle_bench, RestartPolicy=AGAIN)
+    [pid] = await idle_bench.pids(alloc, "t")
+    await idle_bench.stop()
+    os.kill(pid, signal.SIGKILL)
+    shutil.rmtree(secrets)
+
+    await idle_bench.start()
+
+    def runs_again():
+        state = servers.reports[alloc]["TaskStates"]["t"]
+        return state.get("Restarts") and state.get("State") == "running"
+
+    await eventually(runs_again)
+    assert (secrets / "key").read_text() == SECRET
