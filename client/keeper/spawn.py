@@ -21,18 +21,31 @@ class Spawner:
 
     def spawn(self, directory: Path, request: Start) -> int:
         """Returns the pid. Its output goes to the pipes in `directory`. Raises OSError or ValueError."""
-        running = self._running_launcher()
-        assert running.stdin and running.stdout
+        order = _order(directory, request)
         try:
-            with suppress(PermissionError):
-                os.sched_setaffinity(running.pid, os.sched_getaffinity(0))  # the agent moves only the keeper
-            launcher.send(running.stdin.fileno(), _order(directory, request))
-            answer = launcher.receive(running.stdout.fileno())
+            try:
+                answer = self._ask(order)
+            except BrokenPipeError:  # it never got the order, so nothing can start twice
+                answer = self._ask(order)
         except (OSError, EOFError):
             raise OSError("the keeper's launcher has died") from None
         if "problem" in answer:
             raise OSError(answer["problem"][0])
         return int(answer["pid"][0])
+
+    def _ask(self, order: launcher.Message) -> launcher.Message:
+        running = self._running_launcher()
+        assert running.stdin and running.stdout
+        try:
+            with suppress(PermissionError):
+                os.sched_setaffinity(running.pid, os.sched_getaffinity(0))  # the agent moves only the keeper
+            launcher.send(running.stdin.fileno(), order)
+            return launcher.receive(running.stdout.fileno())
+        except (OSError, EOFError):
+            with running:  # which waits for it: its pipes close before `poll` tells of its end
+                running.kill()
+            self._launcher = None
+            raise
 
     def _running_launcher(self) -> subprocess.Popen[bytes]:
         if self._launcher is None or self._launcher.poll() is not None:

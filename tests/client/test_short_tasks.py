@@ -189,6 +189,23 @@ async def test_a_task_is_the_keepers_child_and_a_launcher_that_dies_is_replaced(
     assert is_running(pid)
 
 
+def test_an_order_that_a_dying_launcher_never_got_goes_to_the_next(tmp_path):
+    script = f"""
+import os
+from corral.client.keeper import spawn, wire
+spawner, request = spawn.Spawner(), wire.Start("r", ["sh", "-c", "exit 7"], {{}}, "/", None, None, (), ())
+dying = spawner._running_launcher()
+dying.kill()
+os.waitid(os.P_PID, dying.pid, os.WEXITED | os.WNOWAIT)
+dying.poll = lambda: None  # as when it dies just after the keeper has looked
+print(os.waitstatus_to_exitcode(os.waitpid(spawner.spawn({str(tmp_path)!r}, request), 0)[1]))
+"""
+    for stream in ("stdout", "stderr"):
+        (tmp_path / stream).touch()
+
+    assert subprocess.check_output([sys.executable, "-P", "-c", script]) == b"7\n"
+
+
 async def test_a_task_inherits_no_descriptor_and_no_ignored_signal(bench, servers):
     alloc = servers.place(shell("t", "ls /proc/$$/fd; grep SigIgn /proc/self/status; true"))
 
