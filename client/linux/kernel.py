@@ -15,7 +15,8 @@ from pathlib import Path
 from corral.client.linux.files import read_bytes
 
 _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_BIND, _MS_REC, _MS_PRIVATE = 2, 4, 8, 1 << 12, 1 << 14, 1 << 18
-_MNT_DETACH = 2
+_MS_UNBINDABLE, _MS_SLAVE = 1 << 17, 1 << 19
+_MNT_DETACH, _CLONE_NEWNS = 2, 1 << 17
 _OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")
 _PLAIN_NAME = re.compile(r"[\w.-]+", re.ASCII)  # which is listed as it is
 
@@ -56,6 +57,25 @@ def bind(source: int, target: Path) -> None:
 def make_private(target: Path) -> None:
     """Stops mounts that are made elsewhere from showing at or beneath the mount at `target`."""
     check(libc.mount(None, bytes(target), None, ctypes.c_ulong(_MS_PRIVATE | _MS_REC), None))
+
+
+def make_unbindable(target: Path) -> None:
+    """Leaves the mount at `target` out of later binds, which show what it covers."""
+    check(libc.mount(None, bytes(target), None, ctypes.c_ulong(_MS_UNBINDABLE), None))
+
+
+def unshare_mounts() -> None:
+    """Gives this thread its own mounts, which follow the node's, and never lead them."""
+    check(libc.unshare(_CLONE_NEWNS))
+    check(libc.mount(None, b"/", None, ctypes.c_ulong(_MS_SLAVE | _MS_REC), None))
+
+
+def become_root(mount_point: Path) -> None:
+    """Makes a mount the root of this thread's own mounts, and drops all that are not beneath it."""
+    os.chdir(mount_point)
+    check(libc.pivot_root(b".", b"."))
+    check(libc.umount2(b".", _MNT_DETACH))
+    os.chdir("/")
 
 
 def unmount(target: Path) -> None:

@@ -9,10 +9,12 @@ import os
 import re
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
+from io import FileIO
 from pathlib import Path
 
+from corral.client.drivers.exec.stage import open_stage
 from corral.client.keeper.wire import Account
 from corral.client.linux import processes
 
@@ -36,6 +38,7 @@ class Bubblewrap:
     async def hold(
         self,
         options: Sequence[str],
+        sources: Collection[Path],
         account: Account | None,
         join: Sequence[str] = (),
         env: Mapping[str, str] = {},
@@ -44,7 +47,8 @@ class Bubblewrap:
     ) -> str:
         """Builds a sandbox in the cgroups of `join`, and returns its holder's token. Raises OSError.
 
-        One that is not `lasting` ends at once, and only shows that it can be built.
+        `sources` are the paths that `options` need. One that is not `lasting` ends at once, and only shows
+        that it can be built.
         """
         command, passed = [_program("bwrap", "bubblewrap"), "--unshare-user"], []
         if account:
@@ -54,6 +58,9 @@ class Bubblewrap:
         command += ["--cap-drop", "ALL", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--as-pid-1"]
         command += options
         with ExitStack() as stack:
+            if account and (stage := await _stage_for(sources, _program("setpriv"), _program("bwrap"))):
+                place = f"/proc/{os.getpid()}/fd/{stack.enter_context(stage).fileno()}"
+                command = [_program("nsenter"), f"--mount={place}", *command]
             with ExitStack() as ours:
                 (stdin, feed), (said, stdout) = os.pipe(), os.pipe()
                 output = stack.enter_context(open(said, "rb", buffering=0))
@@ -110,6 +117,12 @@ class Bubblewrap:
                 if self._users is None:
                     raise OSError(complaint.decode(errors="replace").strip())
             return self._users
+
+
+async def _stage_for(sources: Collection[Path], *programs: str) -> FileIO | None:
+    """A program outside the system's directories, as one from conda is, has its libraries beside it."""
+    elsewhere = (each for each in map(Path, programs) if set(each.parents).isdisjoint(sources))
+    return await open_stage({*sources, *(each.parents[1] for each in elsewhere)})
 
 
 async def _holder_pid(output: asyncio.StreamReader) -> int:

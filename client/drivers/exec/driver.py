@@ -38,8 +38,8 @@ async def sandbox_problem(
         with TemporaryDirectory(dir=within, prefix="probe-") as empty:
             if account:
                 os.chown(empty, account.uid, account.gid)
-            options, _ = Layout(settings).prepare(Path(empty), (), (), ())
-            await asyncio.wait_for(bubblewrap.hold(options, account, lasting=False), _PROBE_S)
+            options, _, sources = Layout(settings).prepare(Path(empty), (), (), ())
+            await asyncio.wait_for(bubblewrap.hold(options, sources, account, lasting=False), _PROBE_S)
     except (OSError, Escape, StartError) as error:
         return f"cannot build a sandbox: {str(error) or 'bubblewrap does not answer'}"
     return ""
@@ -99,7 +99,7 @@ class Exec(RawExec):
         try:
             # A runtime such as Java's learns its limits from these.
             cgroups = [Path(each).parent for each in limits.join if "/freezer/" not in each]
-            options, private = self._layout.prepare(
+            options, private, sources = self._layout.prepare(
                 launch.directory, launch.mounts, devices, cgroups, host_paths
             )
             if account and account.uid == 0:
@@ -108,7 +108,7 @@ class Exec(RawExec):
                 options.append("--unshare-net")  # or the holder would be a way to the node's network
             if launch.hostname:
                 options += ("--hostname", launch.hostname)
-            holder = await self._bubblewrap.hold(options, account, limits.join, mark)
+            holder = await self._bubblewrap.hold(options, sources, account, limits.join, mark)
             entrance = LocalCommand((), {}, directory, account, sandbox=wire.Sandbox(holder, capabilities))
             (self._entrances / launch.run_id).write_bytes(msgspec.json.encode(entrance))
         except (OSError, Escape) as error:

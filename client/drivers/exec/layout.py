@@ -1,7 +1,4 @@
-"""What a task sees: its own directory as `/`, with the node's system directories and its mounts in that.
-
-bubblewrap reads all of the node's mounts for each bind, and every task adds one. So binds are kept few.
-"""
+"""What a task sees: its own directory as `/`, with the node's system directories and its mounts in that."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,6 +24,7 @@ _SETTINGS = Path("/etc/corral")  # where the manual has them, join key and all
 class Prepared(NamedTuple):
     options: list[str]  # for bubblewrap
     private_mounts: tuple[str, ...]
+    sources: set[Path]  # all of the node that bubblewrap needs, to run and to follow the options
 
 
 class Layout:
@@ -56,7 +54,7 @@ class Layout:
         for path, target in links.items():
             if not any(map(path.is_relative_to, shown)):
                 _link(root, path, target)
-        options = ["--bind", str(root), "/", "--proc", "/proc", "--dev", "/dev"]
+        options = ["--bind", str(root.resolve()), "/", "--proc", "/proc", "--dev", "/dev"]
         options += ["--perms", "1777", "--tmpfs", "/dev/shm", "--ro-bind", "/sys", "/sys"]
         options += [word for each in _NOT_OF_SYSFS if each.is_dir() for word in ("--tmpfs", str(each))]
         options += _bound(binds)
@@ -67,7 +65,9 @@ class Layout:
             if mount.source != root / mount.target.lstrip("/"):  # as `local` is, and so is there already
                 placed.append(mount._replace(target=str(_mount_point(Path(mount.target), placed, shown))))
                 options += _bound(placed[-1:])
-        return Prepared([*options, "--chdir", "/"], _private_mounts(placed))
+        sources = {each.source.resolve() for each in placed}
+        sources |= {*devices, *_KERNELS, *filter(Path.exists, _SYSTEM)}
+        return Prepared([*options, "--chdir", "/"], _private_mounts(placed), sources)
 
     def _masks(self, shown: Sequence[Path]) -> Iterator[str]:
         """Yields the options that cover what is the agent's own, where that lies in a system directory."""
@@ -97,7 +97,7 @@ def _bound(mounts: Iterable[TaskMount]) -> list[str]:
     return [
         word
         for each in mounts
-        for word in ("--ro-bind" if each.readonly else "--bind", str(each.source), each.target)
+        for word in ("--ro-bind" if each.readonly else "--bind", str(each.source.resolve()), each.target)
     ]
 
 
