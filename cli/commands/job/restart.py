@@ -25,8 +25,8 @@ _POLL_S = 0.2
 def restart(api: Client, prefix: str, groups: Sequence[str]) -> None:
     """Restart a job's allocations in place, one at a time.
 
-    Each must run and pass its checks again before the next is restarted. If one has not within 5 minutes, or
-    if you press Ctrl-C, the rest are left as they are.
+    Each must run again, and pass its checks for the group's min_healthy_time, before the next is restarted.
+    If one has not within 5 minutes, or if you press Ctrl-C, the rest are left as they are.
     """
     api, job_id = ids.find_job_to_change(api, prefix)
     running = [each for each in api.jobs.allocations(job_id) if _runs(each)]
@@ -44,14 +44,26 @@ def _runs(alloc: records.Allocation | records.AllocationStub) -> bool:
 
 
 def _await_return(api: Client, before: records.Allocation) -> None:
-    deadline = time.monotonic() + PATIENCE_S
-    while not _is_back(api, before, now := api.allocations.get(before["ID"])):
+    steady_s, last_away = _steady_s(api, before), time.monotonic()
+    deadline = last_away + PATIENCE_S + steady_s
+    while True:
+        if not _is_back(api, before, now := api.allocations.get(before["ID"])):
+            last_away = time.monotonic()
+        elif time.monotonic() >= last_away + steady_s:
+            return
         if now["ClientStatus"] not in ("pending", "running") or time.monotonic() > deadline:
             raise click.ClickException(
                 f"{now['Name']} has not come back healthy, so no more are restarted; "
                 f"see `corral alloc status {short(now['ID'])}`"
             )
         time.sleep(_POLL_S)
+
+
+def _steady_s(api: Client, alloc: records.Allocation) -> float:
+    """Returns how long its checks must pass. In that time Consul and proxies, too, learn that it is back."""
+    group = next(each for each in alloc["Job"]["TaskGroups"] if each["Name"] == alloc["TaskGroup"])
+    update = group.get("Update") or {}
+    return update.get("MinHealthyTime", 0) / SECOND if api.allocations.checks(alloc["ID"]) else 0
 
 
 def _is_back(api: Client, before: records.Allocation, now: records.Allocation) -> bool:
