@@ -7,7 +7,8 @@ to a slice of it: a single encode call keeps the GIL, and a large one would stal
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, repeat
+from operator import is_
 from types import GenericAlias
 from typing import Any, Generic, TypeVar
 
@@ -249,14 +250,20 @@ def _slices(records: Iterable[T]) -> Iterator[list[T]]:
 
 
 def _to_columns(allocs: Sequence[Allocation]) -> Any:
-    columns = []
-    for field, cells in zip(_ALLOC_FIELDS, zip(*map(astuple, allocs), strict=True), strict=True):
-        identities = list(map(id, cells))
-        distinct = dict(zip(identities, cells, strict=True))
-        position = {identity: number for number, identity in enumerate(distinct)}
-        values = [each.job_modify_index if field.type is Job else each for each in distinct.values()]
-        columns.append(AllocColumn(values, list(map(position.__getitem__, identities))))
+    columns = list(map(_column, zip(*map(astuple, allocs), strict=True)))
+    for field, column in zip(_ALLOC_FIELDS, columns, strict=True):
+        if field.type is Job:
+            column.values = [job.job_modify_index for job in column.values]
     return _AllocColumns(*columns)
+
+
+def _column(cells: Sequence[T]) -> AllocColumn[T]:
+    if all(map(is_, cells, repeat(cells[0]))):  # as most are
+        return AllocColumn([cells[0]], [0] * len(cells))
+    identities = list(map(id, cells))
+    distinct = dict(zip(identities, cells, strict=True))
+    position = dict(zip(distinct, range(len(distinct)), strict=True))
+    return AllocColumn(list(distinct.values()), list(map(position.__getitem__, identities)))
 
 
 def _from_columns(columns: Any, versions: dict[int, Job]) -> list[Allocation]:

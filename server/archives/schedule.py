@@ -27,6 +27,7 @@ from corral.server.archives.container import BadArchive, unpack
 from corral.server.errors import Busy, Unavailable
 from corral.server.faults import Faults
 from corral.server.io.disk import LocalDisk
+from corral.server.io.threads import giving_way
 from corral.server.server import Server
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ class ScheduledSnapshots:
                 return True
             now_s, state = server.clock.time_ns() // SECOND, server.state
             file = self._schedule.directory / f"{prefix}{datetime.fromtimestamp(now_s, UTC):{_STAMP}}.snap"
-            frames, index = capture(state, for_archive=True), state.index
+            frames, index = giving_way(capture(state, for_archive=True)), state.index
             await self._disk.run(
                 partial(self._write, prefix, file, frames, index, server.raft.term, bool(state.data_keys))
             )

@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 from corral.server.io.disk import Disk
+from corral.server.io.threads import giving_way
 from corral.server.raft import guards, tasks
 from corral.server.raft.applier import Applier, StateMachine
 from corral.server.raft.errors import Damaged, PeerUnreachable, RaftError
@@ -123,7 +124,7 @@ class Snapshots:
         header = SnapshotHeader(
             index, term, self._journal.members_at(index), hash, self._journal.openings_up_to(index)
         )
-        frames = self._machine.snapshot() if index > self.latest.header.last_index else None
+        frames = giving_way(self._machine.snapshot()) if index > self.latest.header.last_index else None
         self._background.spawn(self._write(header, frames))
 
     @contextmanager

@@ -17,6 +17,7 @@ from corral.server.archives.archive import Archive, read_archive, write_archive
 from corral.server.archives.consequences import consequences
 from corral.server.archives.container import BadArchive, pieces, sha256
 from corral.server.errors import Unavailable
+from corral.server.io.threads import giving_way
 from corral.server.keyring import SealingError
 from corral.web.replies import json_reply, write_reply
 
@@ -34,8 +35,8 @@ async def save(call: Call) -> web.StreamResponse:
         await server.read_barrier()
     elif server.raft.abstains:
         raise Unavailable("This server has not yet caught up, so its own copy is no backup. Ask another.")
-    index, term, frames = server.state.index, server.raft.term, capture(server.state, for_archive=True)
-    is_sealed = bool(server.state.data_keys)
+    index, term, is_sealed = server.state.index, server.raft.term, bool(server.state.data_keys)
+    frames = giving_way(capture(server.state, for_archive=True))
     with tempfile.TemporaryFile() as file:
         await asyncio.to_thread(write_archive, file, frames, index=index, term=term, is_sealed=is_sealed)
         reply = web.StreamResponse(headers={"Content-Type": "application/gzip", "X-Nomad-Index": str(index)})
