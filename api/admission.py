@@ -7,9 +7,9 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from corral.api.pacing import RequestPacer
 from corral.server.errors import Busy
 from corral.server.io.clock import Clock
+from corral.web.pacer import RequestPacer
 
 # Raft is heard once in each turn of the event loop, and a write takes about a millisecond of it.
 WRITES_PER_TURN = 16

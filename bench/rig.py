@@ -159,5 +159,6 @@ def _simulate(count, urls, take_work, longest_heartbeat_s):
 
     Servers.call = timed
     logging.disable(logging.WARNING)  # each node would say that a server has gone
+    gc.disable()  # a scan of thousands of nodes would count as a slow heartbeat
     nodes = (simulated_node(number, "bench") for number in range(count))
     run(run_fleet(nodes, urls, take_work=take_work, batch_runs_s=3600))

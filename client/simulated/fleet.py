@@ -9,9 +9,12 @@ import aiohttp
 from corral.client.servers import ServerReply, Servers
 from corral.client.simulated.node import BATCH_RUNS_S, SimulatedNode
 from corral.fsm.records.node import Node
+from corral.web.pacer import RequestPacer
 
 REGISTERING_AT_ONCE = 32
 REPORTING_AT_ONCE = 96
+# One plan can bring news to thousands of nodes. If all acted on it in one turn, heartbeats would wait.
+LISTS_PER_TURN = 8
 
 
 class _InTurn(Servers):
@@ -36,12 +39,13 @@ async def run_fleet(
 ) -> None:
     """Runs nodes until cancelled. Each that takes work holds one connection. Raises ExceptionGroup."""
     turns, reporting = asyncio.Semaphore(REGISTERING_AT_ONCE), asyncio.Semaphore(REPORTING_AT_ONCE)
+    pacer = RequestPacer(LISTS_PER_TURN)
 
     async def run(node: SimulatedNode) -> None:
         async with turns:
             await node.register()
         if take_work:
-            fleet.create_task(node.work())
+            fleet.create_task(node.work(pacer))
         await node.heartbeat()
 
     async with (

@@ -17,6 +17,7 @@ from corral.client.state.store import NodeIdentity
 from corral.fsm.records.allocation import DeploymentStatus, TaskState
 from corral.fsm.records.base import SECOND, Record
 from corral.fsm.records.node import Node
+from corral.web.pacer import RequestPacer
 
 BATCH_RUNS_S = 30.0
 _WAIT_S = 280
@@ -79,10 +80,10 @@ class SimulatedNode:
             if (await self._servers.call("PUT", path, body)).status == 404:
                 await self.register()
 
-    async def work(self) -> None:
-        await asyncio.gather(self._follow(), self._reporter.run())
+    async def work(self, pacer: RequestPacer) -> None:
+        await asyncio.gather(self._follow(pacer), self._reporter.run())
 
-    async def _follow(self) -> NoReturn:
+    async def _follow(self, pacer: RequestPacer) -> NoReturn:
         path, seen = f"/v1/node/{self.node.id}/allocations?changes=true&compact=true", 0
         while True:
             blocking = f"{path}&index={seen}&wait={_WAIT_S}s"
@@ -92,13 +93,19 @@ class SimulatedNode:
             if answer.status != 200:
                 await asyncio.sleep(_RETRY_S)
                 continue
+            await pacer.enter()
             seen = answer.state_index
             jobs: dict[int, _JobType | None] = {}
+            now, started = datetime.now(UTC), event("Started", "Simulated: nothing runs")
+            running = after(TaskState(), started, state="running", started_at=now)
+            healthy = DeploymentStatus(healthy=True, timestamp=now)
             for alloc in _LIST.decode(answer.body):
                 jobs[alloc.job_index] = alloc.job or jobs.get(alloc.job_index)
-                self._react(alloc, jobs[alloc.job_index])
+                self._react(alloc, jobs[alloc.job_index], running, healthy)
 
-    def _react(self, alloc: _ListedAlloc, job: _JobType | None) -> None:
+    def _react(
+        self, alloc: _ListedAlloc, job: _JobType | None, running: TaskState, healthy: DeploymentStatus
+    ) -> None:
         if alloc.disconnected:
             tasks = self._running.get(alloc.id)
             self._reporter.send(StatusReport.of(alloc.id, tasks) if tasks else StatusReport(alloc.id, "lost"))
@@ -111,16 +118,13 @@ class SimulatedNode:
         if is_new := alloc.id not in self._running:
             if not alloc.allocated_resources.tasks:
                 return  # it has ended here, and the servers are about to hear
-            started = event("Started", "Simulated: nothing runs")
-            state = after(TaskState(), started, state="running", started_at=datetime.now(UTC))
-            self._running[alloc.id] = dict.fromkeys(alloc.allocated_resources.tasks, state)
+            self._running[alloc.id] = dict.fromkeys(alloc.allocated_resources.tasks, running)
         is_unjudged = alloc.deployment_id and (alloc.deployment_status or DeploymentStatus()).healthy is None
         if alloc.desired_status != "run":
             self._end(alloc.id)
         elif alloc.client_status == "pending" or is_unjudged:
             report = StatusReport.of(alloc.id, self._running[alloc.id])
             if is_unjudged:
-                healthy = DeploymentStatus(healthy=True, timestamp=datetime.now(UTC))
                 report = replace(report, deployment_status=healthy, deployment_id=alloc.deployment_id)
             self._reporter.send(report)
         if is_new and job and job.type in ("batch", "sysbatch"):

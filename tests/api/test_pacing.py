@@ -1,8 +1,8 @@
 import asyncio
 from collections import Counter
 
-from corral.api.pacing import RequestPacer
 from corral.api.routes import jobs
+from corral.web.pacer import RequestPacer
 from support.api import eventually
 
 
