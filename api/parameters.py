@@ -1,5 +1,7 @@
 """Refuses a query parameter that would be ignored, where that could change what is done or shown."""
 
+from functools import lru_cache
+
 from aiohttp import web
 
 from corral.api.call import Call
@@ -37,7 +39,7 @@ def _check_names(request: web.BaseRequest) -> None:
     """Refuses a write's unknown parameters, and a read's misspelling of one that would narrow it."""
     for name, value in request.query.items():
         if request.method == "GET":
-            if name not in _KNOWN_TO_WRITES and (advice := did_you_mean(name, _NARROW_A_READ)):
+            if name not in _KNOWN_TO_WRITES and (advice := _advice_on_read(name)):
                 raise invalid(f"There is no parameter {quoted(name)}{advice}")
         elif name not in _KNOWN_TO_WRITES:
             raise invalid(f"There is no parameter {quoted(name)}{did_you_mean(name, _KNOWN_TO_WRITES)}")
@@ -45,3 +47,8 @@ def _check_names(request: web.BaseRequest) -> None:
             raise invalid(f"The parameter {quoted(name)} has no value: give it one, or leave it out")
         elif name == "cas" and not request.path.startswith(_COMPARE_AND_SET):
             raise invalid("This route does not compare ?cas=. A job is guarded by EnforceIndex, in the body")
+
+
+@lru_cache(256)  # every node's every fetch has the same few
+def _advice_on_read(name: str) -> str:
+    return did_you_mean(name, _NARROW_A_READ)
