@@ -28,18 +28,23 @@ def live(cluster):
     return [cluster.state.allocs[each] for each in cluster.state.live_slots(WEB, "g").values()]
 
 
+def one_live(cluster, order):
+    """Takes no look at the others, which would empty the processor's caches just before the clock starts."""
+    return cluster.state.allocs[next(order(cluster.state.live_slots(WEB, "g").values()))]
+
+
 async def report(cluster, allocs, status, **fields):
     for alloc in allocs:
         cluster.do(ReportAllocs(alloc.node_id, SECRET, (AllocReport(alloc.id, status, **fields),)))
     await cluster.settle(0.01)
 
 
-async def cost_ms(cluster, choose, status, **fields):
+async def cost_ms(cluster, order, status, **fields):
     gc.collect()
     gc.freeze()  # as a server keeps its state out of the scans for cycles
     costs = []
     for _ in range(REPORTS):
-        alloc, placed, before = choose(), len(cluster.state.allocs), time.process_time()
+        alloc, placed, before = one_live(cluster, order), len(cluster.state.allocs), time.process_time()
         await report(cluster, [alloc], status, **fields)
         costs.append(time.process_time() - before)
         assert len(cluster.state.allocs) == placed + 1
@@ -58,7 +63,7 @@ async def completions(count=100_000, marks=(0, 50_000, 98_000)):
         for mark in marks:
             while cluster.summary().total("complete") < mark:
                 await report(cluster, live(cluster), "complete")
-            costs[mark] = await cost_ms(cluster, lambda: live(cluster)[0], "complete")
+            costs[mark] = await cost_ms(cluster, iter, "complete")
         return costs
 
 
@@ -72,7 +77,7 @@ async def healthy_report(count):
         await report(cluster, live(cluster), "running", **healthy)
         cluster.submit(rolling_job(1, count=count, max_parallel=1))
         await cluster.settle()
-        return await cost_ms(cluster, lambda: live(cluster)[-1], "running", **healthy)
+        return await cost_ms(cluster, reversed, "running", **healthy)
 
 
 if __name__ == "__main__":
