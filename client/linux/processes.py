@@ -6,11 +6,13 @@ psutil cannot make these tokens, which are stored: its start times move when the
 import contextlib
 import os
 import signal
+from functools import cache
 from pathlib import Path
 
 from corral.client.linux.files import read_or_empty
 
 
+@cache
 def boot_id() -> str:
     return read_or_empty("/proc/sys/kernel/random/boot_id")
 

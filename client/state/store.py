@@ -40,6 +40,7 @@ class TaskLocalState(Record, frozen=True):
     is_prepared: bool = False
     secrets: Literal["disk", "memory", "gone"] = "disk"  # where those of a task that is prepared are
     run_id: str = ""  # from just before a start until its exit is on record
+    run_boot_id: str = ""  # of the machine, at that start
     interrupt: int = msgspec.field(default=0, name="Order")  # that it has yet to carry out
     not_before_s: float = 0.0  # Unix time
     rendered: Mapping[str, str] = {}  # the digest of each template that is watched, by destination

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from corral.client.allocdir.directory import AllocDir
 from corral.client.drivers.driver import Driver, Exit, Handle, Session
 from corral.client.errors import StartError
+from corral.client.linux.processes import boot_id
 from corral.client.state.assignment import AssignedAlloc
 from corral.client.state.reports import after, dead, event
 from corral.client.state.store import TaskLocalState
@@ -276,7 +277,9 @@ class TaskRunner:
         handle = await driver.recover(setup.earlier(run_id)) if (run_id := self.local_state.run_id) else None
         if handle:
             self.credentials.resume()
-        if handle is None and self.running_since:
+        # A power cut may have taken the record that it had started.
+        is_cut_off = bool(run_id) and self.local_state.run_boot_id not in ("", boot_id())
+        if handle is None and (self.running_since or is_cut_off):
             outcome = Exit(-1, problem="The task was gone when the node agent came back")
             self._set_unlisted(True)  # now, since its exit is noted only once the servers answer
             self._on_change()
@@ -327,7 +330,9 @@ class TaskRunner:
                 await self._templates.catch_up(setup)
             self.credentials.settle()
             launch = setup.launch(run_id, emit=lambda message: self._emit("Driver", setup.conceal(message)))
-        self.local_state = replace(self.local_state, is_prepared=True, secrets=where, run_id=run_id)
+        self.local_state = replace(
+            self.local_state, is_prepared=True, secrets=where, run_id=run_id, run_boot_id=boot_id()
+        )
         self._on_change()
         await self._host.state_saved.wait()  # before it starts, so that no later agent starts it twice
         await self._host.sync_state()

@@ -11,10 +11,12 @@ import threading
 import psutil
 import pytest
 
+from corral.client.drivers.raw_exec import RawExec
 from corral.client.errors import AgentError
 from corral.client.keeper import launcher
 from corral.client.state import group_sync, reporter
 from corral.client.state.group_sync import GroupSync
+from corral.client.task import runner
 from support.agent_bench import MS, NEVER_RESTART, SLEEPER, last_event, shell
 from support.processes import eventually, is_running
 
@@ -230,3 +232,22 @@ print(os.waitstatus_to_exitcode(os.waitpid(spawn.Spawner().spawn({str(tmp_path)!
 
     assert subprocess.check_output([sys.executable, "-P", "-c", script], cwd=tmp_path) == b"7\n"
     assert "= -1," in (tmp_path / "launcher.py").read_text()
+
+
+@pytest.mark.parametrize(("is_rebooted", "status", "runs"), [(False, "complete", 1), (True, "failed", 0)])
+async def test_a_start_that_a_power_cut_may_have_hidden_is_not_made_again(
+    idle_bench, servers, monkeypatch, is_rebooted, status, runs
+):
+    await (bench := idle_bench).start(on_exit="keep")
+    with monkeypatch.context() as first_agent:
+        first_agent.setattr(RawExec, "start", lambda *_: asyncio.Event().wait())
+        alloc = servers.place(shell("t", bench.mark("ran"), RestartPolicy=NEVER_RESTART))
+        await eventually(lambda: run_id(bench, alloc))
+        await bench.stop()
+    if is_rebooted:
+        monkeypatch.setattr(runner, "boot_id", lambda: "another")
+
+    await bench.start()
+
+    await servers.reaches(alloc, status)
+    assert bench.trail.count("ran") == runs
