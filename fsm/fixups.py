@@ -5,6 +5,7 @@ fingerprint, so nothing else would mend a node that was stored in an older form.
 """
 
 import hashlib
+import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TypeVar
@@ -76,7 +77,7 @@ def computed_class(node: Node) -> str:
         [(d.vendor, d.type, d.name, _not_unique(d.attributes)) for d in node.node_resources.devices],
     )
     digest = hashlib.blake2b(msgspec.msgpack.encode(traits, order="sorted"), digest_size=8)
-    return f"v1:{int.from_bytes(digest.digest())}"
+    return sys.intern(f"v1:{int.from_bytes(digest.digest())}")  # a plan compares those of all its nodes
 
 
 def _not_unique(properties: Mapping[str, _V]) -> dict[str, _V]:

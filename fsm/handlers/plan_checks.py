@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import repeat
+from operator import attrgetter
 from typing import NamedTuple
 
 from corral.fsm import shares
@@ -13,7 +14,6 @@ from corral.fsm.levels import RECHECK_LEVEL
 from corral.fsm.records.allocation import AllocatedResources, Slot, slots_of
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Colocate, Job, TaskGroup
-from corral.fsm.records.node import Node
 from corral.fsm.records.scheduler_config import PREEMPTION_GAP
 from corral.fsm.resources.ask import Ask
 from corral.fsm.resources.fit import Usage, each_with_ports, pin_violation, shortfall, with_pins, with_ports
@@ -145,12 +145,11 @@ def _check_colocation(state: State, plan: ApplyPlan, job: Job, granted: list[Gra
 
 def _check_nodes(state: State, plan: ApplyPlan, version: Job, node_ids: Iterable[str]) -> None:
     """Only the scheduler judges constraints, so each node must be as the scheduler saw it."""
-    by_class: dict[str, Node] = {}
-    for node in map(state.nodes.__getitem__, node_ids):
+    nodes = list(map(state.nodes.__getitem__, node_ids))
+    for node in nodes if state.table_index["nodes"] > plan.snapshot_index else ():
         if node.traits_index > plan.snapshot_index:
             raise _stale(f"node {node.id} has changed")
-        by_class[node.computed_class] = node
-    for node in by_class.values():
+    for node in dict(zip(map(attrgetter("computed_class"), nodes), nodes, strict=True)).values():
         if not is_in_scope(version, node):
             raise _stale(f"node {node.id} is outside the job's node pool or datacenters")
 

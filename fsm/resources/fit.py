@@ -71,7 +71,7 @@ class Capacity:
         for each in networks.values():
             by_address.setdefault(each.address, []).append(each.reserved_ports)
         return cls(
-            amounts=tuple(max(0, each.offered(node)) for each in SCALARS),
+            amounts=_amounts(*(max(0, each.offered(node)) for each in SCALARS)),
             core_mhz=core_mhz,
             layout=layout,
             devices={group.id: DevicePool.of(group, layout) for group in has.devices},
@@ -84,6 +84,7 @@ class Capacity:
 
 # Like nodes share these, which keeps them in the processor's cache.
 _port_set, _port_range = lru_cache(maxsize=64)(parse_idset), lru_cache(maxsize=64)(range)
+_amounts = lru_cache(maxsize=64)(lambda *amounts: amounts)
 
 
 @dataclass(slots=True)
