@@ -149,7 +149,7 @@ class Replication:
         self._now = now
         for peer, follower in self._followers.items():
             self._journal.note_promise(peer, 0, min(follower.stored_index, self._journal.commit_index))
-            is_due = now >= min(follower.heartbeat_at, follower.notice_at)
+            is_due = now >= min(follower.heartbeat_at, follower.notice_at) or self._has_large_news(follower)
             if is_due:
                 follower.heartbeat_at, follower.notice_at = now + self._tuning.heartbeat_s, inf
             if self._links.is_connected(peer):
@@ -200,6 +200,11 @@ class Replication:
 
     def on_snapshot_failed(self, peer: str) -> None:
         self._awaiting_snapshot.discard(peer)
+
+    def _has_large_news(self, follower: _FollowerProgress) -> bool:
+        committed = self._journal.commit_index
+        is_news = follower.told_commit_index < committed <= follower.stored_index
+        return is_news and len(self._journal.entry(committed).data) >= self._tuning.commit_notice_bytes
 
     def _report_mismatch(self, peer: str, follower: _FollowerProgress, committed: Fingerprint) -> None:
         if not follower.has_other_history:

@@ -13,6 +13,8 @@ class Tuning:
     heartbeat_s: float = 0.05
     # News of a commit waits this long for entries to travel with, unless a read may need it.
     commit_notice_s: float = 0.003
+    # Nor does it wait if the entry is this large, so that the followers apply it while the leader does.
+    commit_notice_bytes: int = 4096
     # A follower gives up on a silent leader after one to one and a half times this long.
     # A leader gives up on a silent majority after twice this long.
     election_timeout_s: float = 0.4

@@ -84,6 +84,19 @@ async def test_news_of_a_commit_travels_with_the_next_entry_but_a_read_does_not_
 
 
 @virtual_time
+async def test_news_of_a_large_commit_does_not_wait():
+    async with Cluster(commit_notice_s=0.02) as cluster:
+        leader = await cluster.leader()
+        await cluster.converged()
+        for _ in range(5):  # so that a heartbeat cannot bring it each time
+            await leader.raft.propose(bytes(cluster.tuning.commit_notice_bytes))
+
+            await asyncio.sleep(3 * cluster.network.latency_s)
+
+            assert [each.commands for each in cluster.others(leader)] == [leader.commands] * 2
+
+
+@virtual_time
 async def test_a_proposal_shares_its_sync_with_one_that_is_a_few_turns_behind():
     async with Cluster() as cluster:
         leader = await cluster.leader()
