@@ -1,6 +1,7 @@
 """Builds answers: JSON for success, plain text for errors."""
 
 import asyncio
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ ROWS_PER_SLICE = 250
 BYTES_PER_SLICE = 2**21  # since one job alone can take megabytes
 
 _PACKET_BYTES = 1400
+_GZIP_WBITS = 16 + zlib.MAX_WBITS
 _STATUS: dict[RefusalKind, int] = {
     "invalid": 400,
     "forbidden": 403,
@@ -74,9 +76,13 @@ def json_reply(value: object, headers: Mapping[str, str] | None = None) -> web.R
 def compress(request: web.BaseRequest, reply: web.StreamResponse) -> None:
     """Has JSON go out with gzip, if the caller takes that and it would not fit in one packet."""
     is_short = isinstance(reply, web.Response) and (reply.content_length or 0) < _PACKET_BYTES
-    if not is_short and reply.content_type == JSON and "gzip" in request.headers.get("Accept-Encoding", ""):
+    if not is_short and reply.content_type == JSON and _takes_gzip(request):
         reply.enable_compression(web.ContentCoding.gzip)
         reply.headers["Vary"] = "Accept-Encoding"
+
+
+def _takes_gzip(request: web.BaseRequest) -> bool:
+    return "gzip" in request.headers.get("Accept-Encoding", "")
 
 
 def write_reply(receipt: Receipt, **fields: object) -> web.Response:
@@ -102,15 +108,19 @@ async def list_reply(
         return web.Response(body=b"[%b]" % piece, headers=headers, content_type=JSON)
 
     reply = web.StreamResponse(headers={**headers, "Content-Type": JSON})
-    compress(request, reply)
+    packer = None
+    if _takes_gzip(request):  # at the quickest level, which aiohttp does not offer
+        reply.headers.update({"Content-Encoding": "gzip", "Vary": "Accept-Encoding"})
+        packer = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_GZIP_WBITS)
+    pack: Callable[[bytes], bytes] = packer.compress if packer else bytes
     try:
         await reply.prepare(request)
-        await reply.write(b"[" + piece)
+        await reply.write(pack(b"[" + piece))
         while done < len(rows):
             await asyncio.sleep(0)
             piece, done = _slice(rows, view, done)
-            await reply.write(b"," + piece)
-        await reply.write_eof(b"]")
+            await reply.write(pack(b"," + piece))
+        await reply.write_eof(pack(b"]") + (packer.flush() if packer else b""))
     except ConnectionError:
         pass  # the client has left, which is its right and not worth a traceback in the log
     return reply

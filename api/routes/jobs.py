@@ -82,7 +82,7 @@ def list_jobs(call: Call, state: State) -> Reading:
 
 
 def job_listing(call: Call, pool: str | None = None) -> Listing[tuple[Job, JobSummary]]:
-    meta, server = call.flag("meta"), call.server
+    meta, server, now_ns = call.flag("meta"), call.server, call.server.clock.time_ns()
 
     def may_read(job: Job) -> bool:
         """Whether ?filter= may see all of a job. Or else it could guess at what only "read-job" shows."""
@@ -91,7 +91,7 @@ def job_listing(call: Call, pool: str | None = None) -> Listing[tuple[Job, JobSu
     return Listing(
         scan=partial(_scan, call.namespace, call.text("prefix")),
         token=lambda row: ".".join(row[0].key),
-        view=lambda row: job_stub(server.state, *row, server.clock.time_ns(), meta=meta),
+        view=lambda row: job_stub(server.state, *row, now_ns, meta=meta),
         keep=lambda row: pool in (None, row[0].node_pool) and call.lists(row[0].namespace),
         full=lambda row: _reviewed_view(server.state, *row) if may_read(row[0]) else {},
     )

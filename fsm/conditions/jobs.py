@@ -88,8 +88,10 @@ def _of_parent(job: Job, summary: JobSummary) -> Condition:
 
 def _of_work(state: State, job: Job, summary: JobSummary, deployment: Deployment | None) -> Condition:
     """Judges a job of which nothing fails."""
-    is_live, queued = state.has_live_alloc(job.key), summary.total("queued")
-    if unknown := summary.total("unknown"):
+    is_live, queued, unknown, running = state.has_live_alloc(job.key), 0, 0, 0
+    for group in summary.summary.values():
+        queued, unknown, running = queued + group.queued, unknown + group.unknown, running + group.running
+    if unknown:
         return Condition("degraded", f"The servers have lost touch with {_allocations(unknown)}")
     if queued and not (is_live and job.is_batch):  # a sweep takes room as it comes
         return Condition("degraded" if is_live else "queued", f"There is no room for {_allocations(queued)}")
@@ -106,7 +108,7 @@ def _of_work(state: State, job: Job, summary: JobSummary, deployment: Deployment
         )
     if deployment and deployment.active:
         return Condition("deploying", deployment.status_description)
-    return Condition("running" if is_live and summary.total("running") else "starting")
+    return Condition("running" if is_live and running else "starting")
 
 
 def _first_failing(state: State, job: Job, now_ns: int) -> Allocation | None:
