@@ -21,13 +21,13 @@ from corral.fsm.records.resources import (
     Port,
 )
 from corral.fsm.records.task import Lifecycle
+from corral.fsm.resources.memo import for_each_group
 from corral.fsm.resources.ports import networks_of
 from corral.fsm.resources.scalars import SCALARS, resources_of, stages_of
 
 _POLICY_OF_AFFINITY = {"prefer": BEST_EFFORT, "require": SINGLE_NUMA_NODE}
 _NO_BLOCK = NumaRequest()
 _FEW_PORTS = 32
-_KEPT_ASKS = 256
 
 WHOLE_VOLUME = 2**30  # the share of a single writer: more than there can be other writers
 
@@ -63,16 +63,8 @@ class Ask:
     port_tasks: tuple[str | UnsetType, ...]  # the owner of each of `ports`, if it is not the group
 
     @staticmethod
+    @for_each_group
     def of(job: Job, group: TaskGroup) -> "Ask":
-        """Planning a group and applying that plan ask several times, so the latest answers are kept."""
-        if (kept := _latest.get(id(group))) is None or kept[0] is not job:
-            if len(_latest) >= _KEPT_ASKS:
-                _latest.clear()
-            kept = _latest[id(group)] = job, group, Ask._work_out(job, group)
-        return kept[2]
-
-    @staticmethod
-    def _work_out(job: Job, group: TaskGroup) -> "Ask":
         networks = tuple(
             [(owner, each.reserved_ports, each.dynamic_ports) for owner, each in networks_of(group)]
         )
@@ -109,10 +101,6 @@ class Ask:
 
     def cores_of(self, alignment: Alignment) -> int:
         return sum(self.tasks[task].cores for task in alignment.tasks)
-
-
-# By identity, since a group has no hash. An entry holds its group, so no other can get that identity.
-_latest: dict[int, tuple[Job, TaskGroup, Ask]] = {}
 
 
 def _writes(group: TaskGroup) -> tuple[tuple[str, int], ...]:

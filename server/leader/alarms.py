@@ -43,8 +43,11 @@ Alarm = tuple[int, Command]  # when, and what to write
 
 def alarm_of(state: State, key: JobKey, now_ns: int) -> Alarm | None:
     """Returns a job's next alarm."""
+    own = _own_alarm(state, key, now_ns)
+    if key not in state.disconnected:
+        return own
     times = (expiry_ns(state, state.allocs[each]) for each in state.disconnected[key])
-    own, due_ns = _own_alarm(state, key, now_ns), min(filter(None, times), default=None)
+    due_ns = min(filter(None, times), default=None)
     return (due_ns, ExpireDisconnected(key)) if due_ns and (own is None or due_ns < own[0]) else own
 
 
@@ -96,12 +99,12 @@ class Alarms:
             await wait_at_most(self._clock, min(max(wait_s, 0.001), LONGEST_SLEEP_S), self._news)
 
     async def _take_news(self) -> None:
-        changed, self._changed = self._changed, {}
+        changed, self._changed, now_ns = self._changed, {}, self._clock.time_ns()
         for number, key in enumerate(changed, 1):
             if before := self._by_job.pop(key, None):
                 self._in_order.remove((before[0], key))
             try:
-                alarm = alarm_of(self._state, key, self._clock.time_ns())
+                alarm = alarm_of(self._state, key, now_ns)
             except Exception:
                 self._faults.report("alarms", key)
                 alarm = self._changed[key] = None  # to be tried again

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from corral.fsm import shares
 from corral.fsm.records.base import HOUR
-from corral.fsm.resources.holdings import NOTHING, Holding
+from corral.fsm.resources.holdings import NOTHING, UNBOUNDED, Holding
 from corral.fsm.store.effects import Effects
 from corral.fsm.store.state import State
 from corral.server.io.clock import Clock
@@ -99,7 +99,8 @@ class Teams:
         return Standing(tier, use / 2 / shares.share_of(state, namespace).weight)
 
     def headroom(self, namespace: str, granted: Holding = NOTHING) -> Holding:
-        return shares.headroom(self._state, namespace, self.coming(namespace).plus(granted))
+        left = shares.headroom(self._state, namespace)
+        return left if left is UNBOUNDED else left.minus(self.coming(namespace).plus(granted))
 
     def reclaimable(self, namespace: str, granted: Holding = NOTHING) -> Holding | None:
         """Returns what is left of its guarantee, if some other team has borrowed."""

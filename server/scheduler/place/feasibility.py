@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from corral.fsm.records.evaluation import PlacementMetrics
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node_pool import ALL_POOLS
+from corral.fsm.resources.memo import for_each_group
 from corral.fsm.resources.scope import is_among
 from corral.server.scheduler.fleet.columns import Mask
 from corral.server.scheduler.fleet.nodes import VACANT, NodeTable
@@ -43,9 +44,11 @@ class Requirements(NamedTuple):
     datacenters: tuple[str, ...]
     by_filter: tuple[tuple[Hashable, ...], ...]
 
-    @classmethod
-    def of(cls, job: Job, group: TaskGroup) -> Self:
-        return cls(job.node_pool, job.datacenters, tuple([tuple(each.asked(job, group)) for each in FILTERS]))
+    @staticmethod
+    @for_each_group
+    def of(job: Job, group: TaskGroup) -> "Requirements":
+        by_filter = tuple([tuple(each.asked(job, group)) for each in FILTERS])
+        return Requirements(job.node_pool, job.datacenters, by_filter)
 
 
 @dataclass(frozen=True, slots=True)

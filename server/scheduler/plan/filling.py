@@ -83,7 +83,7 @@ def _fill_alike(
             break
     left -= len(filled)
     row_of, is_full, obstacle = draft.fleet.nodes.row_of, False, ""
-    preemptor = preemptor_for(draft, placer) if left else None
+    preemptor = None
     for vacancy in islice(vacancies, len(filled), None) if left else ():
         failed, leaving = vacancy.failed, vacancy.leaving
         if not left or not draft.may_change():
@@ -102,6 +102,8 @@ def _fill_alike(
             pick = yield from with_pauses(
                 placer, placer.place, row_of.get(failed.node_id) if failed else None
             )
+        if pick is None:
+            preemptor = preemptor or preemptor_for(draft, placer)
         if pick is None and preemptor and leaving:
             placer.assume_stopped(leaving)
             if (pick := (yield from preemptor.place())) is None:
