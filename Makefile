@@ -52,7 +52,7 @@ docs: .venv/.installed-dev
 references: .venv/.installed-dev
 	$(BIN)/python docs/generate.py
 
-# The last release, from this repository's history, for tests/upgrade.
+# The last release, from this repository's history, for tests/system/upgrade.
 RELEASE := 1cc64ae
 .tools/release-$(RELEASE)/bin/corral:
 	rm -rf .tools/release-*
