@@ -71,7 +71,7 @@ def _plan_group(
         draft.queued[group.name] = lacking  # or the job would run nowhere, and not say why
         draft.fail(placer, placer.explain(lacking))
     behind = _behind(job, deployment, owed, staying) if rollout.is_held else {}
-    if behind and (model := _older_version_to_copy(draft.state, job, latest.values())):
+    if model := _older_version_to_copy(draft.state, job, latest.values()) if behind else None:
         owed = {row: alloc for row, alloc in owed.items() if row not in behind}
         older = draft.placer(model.job, model.job.group(group.name) or group)
         wanted = {row: behind[row] for row in older.open_rows() if row in behind}
@@ -83,6 +83,8 @@ def _plan_group(
     yield from _fill(
         draft, placer, PlacementsDraft(draft, placer, canary=bool(rollout.canaries)), wanted, restarts
     )
+    if model and (model.id in draft.stops or model.id in draft.updates):
+        draft.partial = True  # it may have been the last of its version, for which no node should wait then
 
 
 def _behind(

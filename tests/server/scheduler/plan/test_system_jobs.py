@@ -98,6 +98,19 @@ async def awaiting_promotion(percent, **update):
 
 
 @virtual_time
+async def test_nodes_do_not_wait_for_an_older_version_once_its_last_allocation_has_gone():
+    async with Leading(agent_node("a"), agent_node("b")) as cluster:
+        only_a = (Constraint("${node.unique.id}", "=", "a"),)
+        cluster.submit(replace(with_canaries(0, 100), constraints=only_a))
+        await judge_all_healthy(cluster)
+
+        cluster.submit(with_canaries(1, 100))
+        await cluster.settle()
+
+        assert (cluster.count_by_node(), releases(cluster.live())) == ({"a": 1, "b": 1}, [1, 1])
+
+
+@virtual_time
 async def test_canaries_take_a_share_of_the_nodes_in_steps_until_they_are_promoted():
     async with awaiting_promotion(50, max_parallel=2) as (cluster, deployment):
         assert releases(canaries(cluster)) == [1, 1]
