@@ -17,6 +17,7 @@ BYTES_PER_SLICE = 2**21  # since one job alone can take megabytes
 
 _PACKET_BYTES = 1400
 _GZIP_WBITS = 16 + zlib.MAX_WBITS
+_GZIP_ON_LOOP_BYTES = 2**18  # which take 8 ms at worst
 _STATUS: dict[RefusalKind, int] = {
     "invalid": 400,
     "forbidden": 403,
@@ -112,15 +113,20 @@ async def list_reply(
     if _takes_gzip(request):  # at the quickest level, which aiohttp does not offer
         reply.headers.update({"Content-Encoding": "gzip", "Vary": "Accept-Encoding"})
         packer = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_GZIP_WBITS)
-    pack: Callable[[bytes], bytes] = packer.compress if packer else bytes
+
+    async def pack(data: bytes) -> bytes:
+        if packer and len(data) > _GZIP_ON_LOOP_BYTES:
+            return await asyncio.to_thread(packer.compress, data)
+        return packer.compress(data) if packer else data
+
     try:
         await reply.prepare(request)
-        await reply.write(pack(b"[" + piece))
+        await reply.write(await pack(b"[" + piece))
         while done < len(rows):
             await asyncio.sleep(0)
             piece, done = _slice(rows, view, done)
-            await reply.write(pack(b"," + piece))
-        await reply.write_eof(pack(b"]") + (packer.flush() if packer else b""))
+            await reply.write(await pack(b"," + piece))
+        await reply.write_eof(await pack(b"]") + (packer.flush() if packer else b""))
     except ConnectionError:
         pass  # the client has left, which is its right and not worth a traceback in the log
     return reply
