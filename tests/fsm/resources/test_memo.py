@@ -1,0 +1,42 @@
+import tracemalloc
+
+from corral.fsm.resources.memo import KEPT_GROUPS, for_each_group
+from support.builders import make_group, make_job
+
+MB = 2**20
+
+
+def test_as_many_small_jobs_as_it_keeps_are_each_worked_out_once():
+    asked = []
+    answer = for_each_group(lambda job, _group: asked.append(job))
+    jobs = [make_job(f"job{number}") for number in range(KEPT_GROUPS)]
+
+    for job in jobs * 2:
+        answer(job, job.task_groups[0])
+
+    assert asked == jobs
+
+
+def test_a_large_job_counts_once_for_all_its_groups():
+    asked = []
+    answer = for_each_group(lambda _job, group: asked.append(group))
+    job = make_job(meta={"text": "x" * MB}, task_groups=tuple(make_group(f"g{n}") for n in range(100)))
+
+    for group in job.task_groups * 2:
+        answer(job, group)
+
+    assert asked == list(job.task_groups)
+
+
+def test_large_jobs_that_nothing_else_holds_do_not_pile_up():
+    answer = for_each_group(lambda _job, group: group.name)
+    tracemalloc.start()
+    try:
+        for number in range(100):
+            job = make_job(meta={"text": str(number).ljust(MB)})
+            answer(job, job.task_groups[0])
+        _, most_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert most_bytes < 25 * MB
