@@ -158,7 +158,7 @@ class Consensus:
     def on_disconnected(self, peer: str) -> None:
         # A killed process closes its sockets, which is news long before its silence is.
         if peer == self._election.following:
-            self._election.forget_leader()
+            self._election.on_leader_gone()
 
     def _on_hello(self, peer: str, hello: messages.Hello) -> None:
         journal = self._journal

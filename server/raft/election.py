@@ -91,6 +91,13 @@ class Election:
         self.following = None
         self._wait(self._tuning.leaderless_pre_vote_s, 0.2, 1.0)
 
+    def on_leader_gone(self) -> None:
+        """Waits for this server's turn to stand, which avoids a split vote sooner than a random delay."""
+        turn = sum(peer < self._address for peer in self._peers if peer != self.following)
+        self.following = None
+        # Even the first waits a little, since one that has not heard yet would refuse it.
+        self._wait(self._tuning.pre_vote_turn_s, turn + 0.1, turn + 0.2)
+
     def await_outcome(self) -> None:
         """Gives an election that is under way time to end before starting another."""
         self.following = None

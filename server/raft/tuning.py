@@ -20,6 +20,8 @@ class Tuning:
     election_timeout_s: float = 0.4
     # With no leader to wait for, a server asks for pre-votes after a random delay up to this long.
     leaderless_pre_vote_s: float = 0.15
+    # When the leader's connection closes, its followers ask in turn instead, this far apart.
+    pre_vote_turn_s: float = 0.05
     # After a start, a server waits this long at most for absent members before it votes. See abstention.py.
     hello_wait_s: float = 0.5
     # The commit index and what peers have promised get a sync of their own after this long without one.

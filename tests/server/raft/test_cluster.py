@@ -162,16 +162,38 @@ async def test_a_cancelled_proposal_still_commits_and_later_results_stay_matched
         assert await leader.raft.propose(b"y") == 2
 
 
+@pytest.mark.parametrize("names", ["abc", "abcde"])
+@pytest.mark.parametrize("seed", range(5))
 @virtual_time
-async def test_a_killed_leader_is_replaced_before_its_silence_would_be_noticed():
-    async with Cluster() as cluster:
+async def test_a_killed_leader_is_replaced_by_the_first_in_turn_in_one_term(names, seed):
+    async with Cluster(names, seed=seed) as cluster:
         old = await cluster.leader()
         await old.raft.propose(b"x")
+        await cluster.converged()
+        term, first = old.raft.term, cluster.others(old)[0]
 
         await cluster.crash(old.address)
+        await asyncio.sleep(cluster.tuning.pre_vote_turn_s / 2)
 
-        async with asyncio.timeout(cluster.tuning.election_timeout_s):
-            assert await (await cluster.leader()).raft.propose(b"y") == 2
+        assert first.leadership[-1] == (term + 1, True)
+        assert await first.raft.propose(b"y") == 2
+
+
+@virtual_time
+async def test_the_second_in_turn_replaces_a_killed_leader_if_the_first_is_behind():
+    async with Cluster(window_messages=1) as cluster:
+        old = await cluster.leader()
+        await cluster.converged()
+        first, second = cluster.others(old)
+        cluster.network.partition(old.address, first.address)
+        for _ in range(3):
+            await old.raft.propose(b"x")
+
+        await cluster.crash(old.address)
+        cluster.network.heal()
+        await asyncio.sleep(1.5 * cluster.tuning.pre_vote_turn_s)
+
+        assert await second.raft.propose(b"y") == 4
 
 
 @virtual_time
