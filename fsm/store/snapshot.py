@@ -4,7 +4,6 @@ The first frame is the feature level, the second a Header. Each later one maps t
 to a slice of it: a single encode call keeps the GIL, and a large one would stall Raft even from a thread.
 """
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice, repeat
@@ -180,6 +179,7 @@ class _Loader:
     def __init__(self) -> None:
         self._state = State()
         self._versions: dict[int, Job] = {}
+        self._node_ids: dict[str, str] = {}
         self._frames = 0
 
     def load(self, frame: bytes) -> None:
@@ -229,7 +229,7 @@ class _Loader:
                 for deployment in read(list[Deployment]):
                     state.put_deployment(deployment)
             case "Allocs":
-                state.add_allocs(_from_columns(read(_AllocColumns), versions))
+                state.add_allocs(_from_columns(read(_AllocColumns), versions, self._node_ids))
             case "Requests":
                 for request in read(list[RecentRequest]):
                     state.requests.remember(request.id, request.outcome)
@@ -266,7 +266,7 @@ def _column(cells: Sequence[T]) -> AllocColumn[T]:
     return AllocColumn(list(distinct.values()), list(map(position.__getitem__, identities)))
 
 
-def _from_columns(columns: Any, versions: dict[int, Job]) -> list[Allocation]:
+def _from_columns(columns: Any, versions: dict[int, Job], node_ids: dict[str, str]) -> list[Allocation]:
     count = len(columns.id.picks)
     cells: list[Iterable[Any]] = []
     for field, column in zip(_ALLOC_FIELDS, astuple(columns), strict=True):
@@ -279,6 +279,6 @@ def _from_columns(columns: Any, versions: dict[int, Job]) -> list[Allocation]:
         if field.type is Job:
             values = [versions[each] for each in values]
         elif field.name == "node_id":  # shared across frames, though hardly within one
-            values = list(map(sys.intern, values))
+            values = list(map(node_ids.setdefault, values, values))
         cells.append(map(values.__getitem__, column.picks))
     return list(map(Allocation, *cells))
