@@ -154,8 +154,9 @@ class Roster:
 
     def behind(self, name: str) -> Iterator[Allocation]:
         """Yields a group's live allocations that are migrating, or are of another version."""
-        group = self.groups[name]
-        unusual = chain(map(group.latest.__getitem__, chain(group.outdated, group.troubled)), self.others)
+        unusual = self.others  # which has all of a group that the job has dropped
+        if group := self.groups.get(name):
+            unusual = [*map(group.latest.__getitem__, chain(group.outdated, group.troubled)), *unusual]
         return (a for a in unusual if a.live and a.group == name and (a.job is not self.job or a.migrate))
 
     def strayed_nodes(self, nodes: Mapping[str, Node], nodes_index: int) -> list[str]:

@@ -32,6 +32,7 @@ DELIVERY_LIMIT = len(BACK_OFF_S) + 1
 class Delivery:
     evaluation: Evaluation
     token: int
+    failures: int  # of the deliveries before it
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +92,7 @@ class Broker:
         token = next(self._numbers)
         self._in_flight[token] = evals
         self._timeouts.start(token)
-        return Delivery(evals.current, token)
+        return Delivery(evals.current, token, evals.failures)
 
     def ack(self, token: int) -> bool:
         """Ends a delivery. Like `nack` and `requeue`, it returns False if the token is no longer good."""

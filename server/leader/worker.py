@@ -14,7 +14,6 @@ from typing import NamedTuple, NoReturn
 from corral.fsm.commands import ApplyPlan, Outcome, Refusal
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.job import JobKey
-from corral.fsm.records.scheduler_config import PREEMPTION_GAP
 from corral.fsm.store.state import State
 from corral.server.faults import Faults
 from corral.server.io.clock import Clock
@@ -22,6 +21,7 @@ from corral.server.io.timeouts import Timeouts
 from corral.server.leader.broker import Broker, Delivery
 from corral.server.leader.controller import Propose
 from corral.server.leader.queue.blocked import BlockedEvals
+from corral.server.leader.queue.evictors import Evictors
 from corral.server.metrics import Metrics
 from corral.server.raft.errors import RaftError
 from corral.server.scheduler.fleet.fleet import Fleet
@@ -31,6 +31,8 @@ from corral.server.scheduler.plan.planner import make_plan
 
 log = logging.getLogger(__name__)
 
+# Each further try gets this much longer. Otherwise, while every commit is slower, plans that are applied
+# would count as failed, and be made again without end.
 PLAN_TIMEOUT_S = 10.0
 
 # Work is counted in changes to allocations, which take some microseconds each.
@@ -46,6 +48,7 @@ class _InFlight(NamedTuple):
     work: int
     partial: bool
     fell_short: bool
+    extensions: int  # of its timeout
 
 
 class Worker:
@@ -71,8 +74,8 @@ class Worker:
         self._faults = Faults(metrics, clock)
         self._in_flight: dict[int, _InFlight] = {}  # by token
         self._work_in_flight = 0
-        self._timeouts = Timeouts(clock, PLAN_TIMEOUT_S, partial(self._give_up, cause="its commit timed out"))
-        self._preemptors: dict[JobKey, int] = {}  # the priority of each job that may still be after victims
+        self._timeouts = Timeouts(clock, PLAN_TIMEOUT_S, self._on_timeout)
+        self._evictors = Evictors(state)
         self._flight_ended = asyncio.Event()
         self._unpaused = asyncio.Event()
         self.config_changed()
@@ -101,11 +104,8 @@ class Worker:
         (self._unpaused.clear if self._state.scheduler_config.pause_eval_broker else self._unpaused.set)()
 
     def plan_applied(self, token: int, written: Sequence[Allocation]) -> None:
-        if self._preemptors and written:
-            # To a job that can evict them, allocations are capacity, but only once they exist.
-            most = max(self._preemptors.values()) - PREEMPTION_GAP
-            if any(alloc.job.priority <= most and alloc.live for alloc in written):
-                self._blocked.capacity_changed(None, self._state.index)
+        if self._evictors.gain_from(written):
+            self._blocked.capacity_changed(None, self._state.index)
         if flight := self._end_flight(token):  # unless it was given up as late
             (self._broker.requeue if flight.partial else self._broker.ack)(token)
 
@@ -124,8 +124,8 @@ class Worker:
             self._broker.ack(token)
             return 1
         started, key = self._clock.monotonic(), evaluation.job_key
-        if (job := self._state.job(key)) and self._state.scheduler_config.lets_preempt(job):
-            self._preemptors[key] = job.priority
+        if job := self._state.job(key):
+            self._evictors.add(job)
         try:
             now_ns = self._clock.time_ns()
             steps = make_plan(self._state, self._fleet, evaluation, token, now_ns, self._random, allowance)
@@ -145,7 +145,7 @@ class Worker:
             self._metrics.scheduling[job.type].observe(seconds, started + seconds)
 
         if not plan.shortage:
-            self._preemptors.pop(key, None)
+            self._evictors.discard(key)
         elif job and job.is_gang:
             self._blocked.look_again()  # a round may have seen the resources that it held while it tried
 
@@ -155,7 +155,9 @@ class Worker:
                 self._fleet.note_batch_plan(token, job.run_ns)
         self._timeouts.start(token)
         work = _work(plan)
-        self._in_flight[token] = _InFlight(key, work, plan.partial, plan.shortage is not None)
+        self._in_flight[token] = _InFlight(
+            key, work, plan.partial, plan.shortage is not None, delivery.failures
+        )
         self._work_in_flight += work
         outcome.add_done_callback(partial(self._on_outcome, token))
         return max(work, round(seconds * WORK_PER_SECOND))
@@ -165,6 +167,13 @@ class Worker:
             self._give_up(token, "the lead was lost")
         elif isinstance(refusal := outcome.result(), Refusal):
             self._give_up(token, refusal.message)
+
+    def _on_timeout(self, token: int) -> None:
+        if (flight := self._in_flight.get(token)) and flight.extensions:
+            self._in_flight[token] = flight._replace(extensions=flight.extensions - 1)
+            self._timeouts.start(token)
+        else:
+            self._give_up(token, "its commit timed out")
 
     def _give_up(self, token: int, cause: str) -> None:
         if self._end_flight(token):

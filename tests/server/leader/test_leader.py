@@ -21,7 +21,7 @@ from corral.server.leader.broker import DELIVERY_LIMIT
 from corral.server.leader.worker import PLAN_TIMEOUT_S
 from corral.server.scheduler.place.placer import Placer
 from corral.server.scheduler.plan import draft, planner
-from support import reference
+from support import leading, reference
 from support.builders import SECRET, make_group, make_job, make_node
 from support.generate import random_change
 from support.leading import Leading
@@ -146,6 +146,36 @@ async def test_b5_a_plan_whose_commit_times_out_is_tried_again(fate):
 
         assert (len(cluster.allocs()), len(cluster.allocs("later"))) == (2, 1)
         reference.check_at_rest(cluster.state, cluster.clock.time_ns(), cluster.leader.fleet.reservation)
+
+
+@virtual_time
+async def test_no_evaluation_fails_though_every_commit_outlasts_the_timeout(monkeypatch):
+    async with Leading(make_node("a")) as cluster:
+        cluster.submit(whole_node("first"), make_job("wide", count=4, memory_mb=2048))
+        await cluster.settle()
+        monkeypatch.setattr(leading, "COMMIT_S", 2.5 * PLAN_TIMEOUT_S)
+
+        cluster.do(StopJob("default", "first"))
+        cluster.do(RegisterNode(make_node("b", memory_mb=2048)))
+        await cluster.settle(100 * PLAN_TIMEOUT_S)
+
+        assert len(cluster.live("wide")) == 3
+        assert "failed" not in {each.status for each in cluster.state.evals.frozen()}
+
+
+@virtual_time
+async def test_a_waiting_batch_job_may_drop_the_group_that_waits(caplog):
+    fits, waits = make_group("fits"), make_group("waits", memory_mb=10**6)
+    async with Leading(make_node("a")) as cluster:
+        cluster.submit(make_job(type="batch", task_groups=(fits, waits)))
+        await cluster.settle()
+
+        cluster.submit(make_job(type="batch", task_groups=(fits,)))
+        await cluster.elect()  # which takes up the blocked evaluation before the job is planned again
+        await cluster.settle()
+
+        assert len(cluster.live()) == 1 and not cluster.state.open_evals()
+        assert not [each for each in caplog.records if each.exc_info]
 
 
 @virtual_time

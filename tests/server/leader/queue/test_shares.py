@@ -298,6 +298,22 @@ async def test_an_owner_takes_back_the_newest_borrowed_work_and_no_more_than_its
 
 
 @virtual_time
+async def test_an_owner_takes_back_borrowed_work_whose_plan_was_not_yet_applied():
+    async with Lab(1) as lab:
+        lab.team("owner", guaranteed=4), lab.team("guest")
+        lab.hold_plans = True
+        lab.submit(*sweep("guest", 8))
+        await lab.settle()
+        lab.submit(*sweep("owner", 4))
+        await lab.settle()
+
+        lab.release_plans()
+        await lab.settle(100)
+
+        assert lab.gpus() == {"owner": 4, "guest": 4}
+
+
+@virtual_time
 async def test_no_service_and_no_guaranteed_work_is_evicted_whatever_the_priority():
     async with Lab(1) as lab:
         lab.do(PREEMPTS)
