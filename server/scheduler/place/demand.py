@@ -5,12 +5,13 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from corral.fsm.batch import latest_by_group
-from corral.fsm.records.allocation import AllocatedResources
+from corral.fsm.records.allocation import AllocatedResources, Allocation
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobKey, TaskGroup
 from corral.fsm.resources.ask import Ask
 from corral.fsm.resources.holdings import NOTHING, WHOLE_GPU, Holding, is_gpu
 from corral.fsm.resources.scalars import CPU, DISK, MEMORY, SCALARS, TENANCY, amounts_of
+from corral.fsm.resources.scope import is_in_scope
 from corral.fsm.store.state import State
 from corral.server.scheduler.fleet.columns import ResourceVector
 from corral.server.scheduler.fleet.nodes import NodeTable
@@ -170,4 +171,10 @@ def _outdated(state: State, job: Job, group: str) -> list[AllocatedResources]:
     if job.type == "batch" and state.has_live_alloc(job.key):
         return [alloc.resources for alloc in state.roster_of(job.key).behind(group)]
     live = map(state.allocs.__getitem__, state.live_slots(job.key, group).values())
-    return [alloc.resources for alloc in live if alloc.job is not job or alloc.migrate]
+    return [alloc.resources for alloc in live if alloc.job is not job or _must_move(state, alloc)]
+
+
+def _must_move(state: State, alloc: Allocation) -> bool:
+    """Whether it is drained, or is a service's and its node has left the job's pool or datacenters."""
+    job = alloc.job
+    return alloc.migrate or (job.type == "service" and not is_in_scope(job, state.nodes[alloc.node_id]))

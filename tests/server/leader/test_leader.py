@@ -261,6 +261,22 @@ async def test_room_that_a_job_cannot_use_does_not_wake_it(job):
 
 
 @virtual_time
+async def test_a_service_that_must_leave_its_node_is_woken_by_room_in_the_same_rack():
+    one_to_a_rack, rack = Constraint("${meta.rack}", "distinct_property"), {"rack": "r1"}
+    async with Leading(make_node("a", meta=rack)) as cluster:
+        cluster.submit(make_job(datacenters=("dc1",), constraints=(one_to_a_rack,)))
+        await cluster.settle()
+        cluster.do(RegisterNode(make_node("a", meta=rack, datacenter="edge")))
+        await cluster.settle()
+        assert cluster.evals(status="blocked")
+
+        cluster.do(RegisterNode(make_node("b", meta=rack)))
+        await cluster.settle()
+
+        assert [alloc.node_id for alloc in cluster.live()] == ["b"]
+
+
+@virtual_time
 async def test_a_job_of_many_groups_is_planned_a_group_to_a_turn(monkeypatch):
     placers = []
     monkeypatch.setattr(draft, "Placer", lambda *args: placers.append(args) or Placer(*args))
