@@ -1,8 +1,8 @@
 """Remembers what follows from a group alone, since each plan of it, its wait and its apply all ask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,13 +11,16 @@ from corral.fsm.records.job import Job, TaskGroup
 T = TypeVar("T")
 
 KEPT_GROUPS = 2048
-KEPT_BYTES = 16 * 2**20  # of their jobs, which outlive a dry run or a purge here
+KEPT_BYTES = 16 * 2**20  # of their jobs, which outlive a dry run here
+
+_memos: list[dict[int, Any]] = []
 
 
 def for_each_group(work_out: Callable[[Job, TaskGroup], T]) -> Callable[[Job, TaskGroup], T]:
     """Keeps a function's latest answers."""
     # By identity, since a group has no hash. An entry holds its group, so no other can get that identity.
     latest: dict[int, tuple[Job, TaskGroup, T]] = {}
+    _memos.append(latest)
     newest: Job | None = None
     kept_bytes = 0
 
@@ -34,3 +37,11 @@ def for_each_group(work_out: Callable[[Job, TaskGroup], T]) -> Callable[[Job, Ta
         return kept[2]
 
     return answer
+
+
+def forget_groups(jobs: Iterable[Job]) -> None:
+    """Lets go of jobs that may be about to leave the state. A record cannot be referred to weakly."""
+    for job in jobs:
+        for group in job.task_groups:
+            for latest in _memos:
+                latest.pop(id(group), None)

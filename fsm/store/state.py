@@ -36,6 +36,7 @@ from corral.fsm.records.variable import Lock, Variable
 from corral.fsm.records.volume import HostVolume, VolumeClaim
 from corral.fsm.resources.fit import Capacity, Usage, add_to_each
 from corral.fsm.resources.holdings import Holding, Holdings
+from corral.fsm.resources.memo import forget_groups
 from corral.fsm.services import ServiceKey, ServiceRegistration, failing_services, registrations_of
 from corral.fsm.store.containers import Groups, Ledger
 from corral.fsm.store.requests import RecentRequests
@@ -331,6 +332,7 @@ class State:
     def _unindex_job(self, key: JobKey) -> None:
         self.drop_roster(key)
         if job := self.job(key):
+            forget_groups(self.job_versions[key])
             self._children_by_token.discard(_token_of(job), job.id)
             for each in job.after:
                 self.dependants.discard((job.namespace, each.job), key)
