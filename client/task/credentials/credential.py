@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -41,7 +42,7 @@ async def sleep_until(unix_s: float) -> None:
         await asyncio.sleep(min(left_s, _LONGEST_SLEEP_S))
 
 
-class Credential:
+class Credential(ABC):
     """A subclass says how its token is issued, and how the task is given it."""
 
     block: Identity | Vault
@@ -59,12 +60,13 @@ class Credential:
     def held(self) -> Held | None:
         return self._wallet.tokens.get(self._name)
 
+    @abstractmethod
     def variables(self, held: Held) -> dict[str, str]:
-        raise NotImplementedError
+        """Returns the environment variables that give the task this token."""
 
+    @abstractmethod
     async def issue(self) -> Held:
         """Returns the token renewed, or else a new one. Raises Away or Denied."""
-        raise NotImplementedError
 
     async def obtain(self) -> None:
         """Returns once the token is valid. Raises StartError if it is refused."""
