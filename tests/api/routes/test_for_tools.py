@@ -239,8 +239,8 @@ async def test_python_nomads_duration_starts_a_drain_without_a_deadline(api):
 
 async def test_a_job_as_nextflow_sends_it(api):
     await api.add_node(Drivers={"docker": {"Detected": True, "Healthy": True}})
-    mount = {"type": "volume", "target": "/work", "source": "scratch", "readonly": False}
-    config = {"image": "a:1", "privileged": True, "work_dir": "/work/ab", "command": "bash", "mount": mount}
+    mount = {"type": "volume", "target": "/data", "source": "scratch", "readonly": False}
+    config = {"image": "a:1", "privileged": True, "work_dir": "/data/ab", "command": "bash", "mount": mount}
     secret = {
         "Envvars": True,
         "DestPath": "/secrets/nf",
