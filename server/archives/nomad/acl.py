@@ -1,5 +1,7 @@
 """Policies, roles and tokens. Nobody comes out of the import with a right that Nomad did not give."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from datetime import datetime
 
 from msgspec import field
@@ -7,8 +9,9 @@ from msgspec.structs import replace
 
 from corral.config.wording import quoted
 from corral.fsm.commands import Refused
-from corral.fsm.records.acl import DENY, JobAcl, Policy, Role, Token
+from corral.fsm.records.acl import DENY, Grant, JobAcl, Policy, Role, Token
 from corral.fsm.records.base import Index, Nanoseconds, Record
+from corral.fsm.records.login import BindingRule
 from corral.fsm.store.state import State
 from corral.jobspec.acl_rules import read_rules
 from corral.jobspec.decoding import Json
@@ -16,16 +19,14 @@ from corral.server.archives.nomad.logins import LoginImporter
 from corral.server.archives.nomad.report import BadRecord, ImportReport, named
 from corral.server.archives.nomad.values import RecordReader, unix_ns
 
-
-class _Attachment(JobAcl, frozen=True):
-    task: str = ""
+_NAMED_SCOPES = "namespace", "variables", "node_pool", "host_volume"
 
 
 class _NomadPolicy(Record, frozen=True):
     name: str
     description: str = ""
     rules: str = ""
-    job_acl: _Attachment = field(default=_Attachment(), name="JobACL")
+    job_acl: JobAcl = field(default=JobAcl(), name="JobACL")
     create_index: Index = 0
     modify_index: Index = 0
 
@@ -72,33 +73,36 @@ class AclImporter:
         self._policies: list[Policy] = []
         self._roles: dict[str, Role] = {}
         self._tokens: list[_NomadToken] = []
-        # Where a `deny` is lost, the policies that stood beside it would allow more than they did.
-        self._lost_denials: set[str] = set()  # names of policies
-        self._namespaces_of_lost_denials: set[str] = set()  # of the jobs that they were attached to
+        self._left_out: dict[str, _NomadPolicy] = {}
+        self._with_globs: set[str] = set()  # names of policies
 
     def add_policy(self, raw: Json) -> None:
         read = _POLICY.read(raw)
-        to, denies = read.job_acl, DENY in read.rules
         try:
-            grants = tuple(each for each in read_rules(read.rules) if each.scope != "host_volume")
+            grants = read_rules(read.rules)
         except Refused:
-            if denies:
-                self._lost_denials.add(read.name)
-                self._namespaces_of_lost_denials.add(to.namespace)
+            self._left_out[read.name] = read
             raise BadRecord("corral cannot read its rules. Apply it to see why") from None
-        job_acl = JobAcl(to.namespace, to.job_id, to.group) if to.namespace else None
-        if to.task:
-            job_acl = None
-            if denies:
-                self._namespaces_of_lost_denials.add(to.namespace)
-            self._report.note(
-                named("policy", read.name), "is detached from its task. Attach it to the task's group"
-            )
+        if any(map(_has_glob, grants)):
+            self._with_globs.add(read.name)
+        self._note_differences(read.name, grants)
+        stored = tuple(each for each in grants if each.scope != "host_volume")  # as the API stores them
+        job_acl = read.job_acl if read.job_acl.namespace else None
         self._policies.append(
             Policy(
-                read.name, read.description, read.rules, grants, job_acl, read.create_index, read.modify_index
+                read.name, read.description, read.rules, stored, job_acl, read.create_index, read.modify_index
             )
         )
+
+    def _note_differences(self, name: str, grants: tuple[Grant, ...]) -> None:
+        subject = named("policy", name)
+        if name == "anonymous":
+            self._report.note(subject, "gives its rights to every request that has no token, as in Nomad")
+        of_operator = {each for grant in grants if grant.scope == "operator" for each in grant.capabilities}
+        if "write" in of_operator and of_operator.isdisjoint({"snapshot-save", DENY}):
+            self._report.note(
+                subject, "allows no snapshot, until `operator` has the capability snapshot-save"
+            )
 
     def add_role(self, raw: Json) -> None:
         read = _ROLE.read(raw)
@@ -114,42 +118,65 @@ class AclImporter:
         self._tokens.append(token)
 
     def finish(self, state: State) -> None:
+        unsafe = self._namespaces_whose_jobs_might_gain()
         for policy in self._policies:
-            subject = named("policy", policy.name)
-            if policy.job_acl and policy.job_acl.namespace in self._namespaces_of_lost_denials:
+            if policy.job_acl and policy.job_acl.namespace in unsafe:
                 policy = replace(policy, job_acl=None)
-                self._report.note(subject, "is detached from its jobs, since a `deny` beside it is lost")
-            if policy.name == "anonymous":
-                self._report.note(subject, "gives its rights to every request that has no token, as in Nomad")
+                self._report.note(
+                    named("policy", policy.name),
+                    "is detached from its jobs, since a policy that may have limited it is left out",
+                )
             state.policies.put(policy)
-        lost = {("policy", name) for name in self._lost_denials}
         for role in self._roles.values():
-            if not self._lost_denials.isdisjoint(role.policies):
+            if self._might_gain(role.policies):
                 self._note_loss("role", role.name, role.policies)
-                lost.add(("role", role.name))
                 role = replace(role, policies=())
             state.roles.put(role)
-        self.logins.finish(state, lost)
+        self.logins.finish(state, lambda rules: self._might_gain(self._bound_by(rules)))
         for token in self._tokens:
             state.tokens.put(self._token(token))
         # A region that copies its ACLs from another has them without a bootstrap of its own.
         first_index = min((max(1, each.create_index) for each in self._tokens), default=0)
         state.bootstrap_index = self.bootstrap_index or first_index
 
+    def _might_gain(self, policies: Collection[str]) -> bool:
+        """Whether these policies might allow more together than in Nomad, because one of them is left out.
+
+        It may have held a `deny`. Or its rule for "prod" may have hidden another's for "*", since of the
+        rules that match a name only the closest count.
+        """
+        lost = [self._left_out[name] for name in policies if name in self._left_out]
+        has_glob = not self._with_globs.isdisjoint(policies)
+        return any(has_glob or DENY in each.rules for each in lost)
+
+    def _namespaces_whose_jobs_might_gain(self) -> set[str]:
+        attached: defaultdict[str, list[str]] = defaultdict(list)
+        policies: list[Policy | _NomadPolicy] = [*self._policies, *self._left_out.values()]
+        for policy in policies:
+            if policy.job_acl:
+                attached[policy.job_acl.namespace].append(policy.name)
+        return {namespace for namespace, names in attached.items() if self._might_gain(names)}
+
+    def _bound_by(self, rules: Collection[BindingRule]) -> set[str]:
+        """Returns the names of all the policies that a login by these rules may get."""
+        if any("${" in rule.bind_name for rule in rules):
+            return {*self._left_out, *(each.name for each in self._policies)}
+        roles = {rule.bind_name for rule in rules if rule.bind_type == "role"}
+        of_roles = (name for role in self._roles.values() if role.name in roles for name in role.policies)
+        return {*of_roles, *(rule.bind_name for rule in rules if rule.bind_type == "policy")}
+
     def _note_loss(self, noun: str, name: str, policies: tuple[str, ...]) -> None:
         self._report.note(
             named(noun, name),
-            f"has lost its policies, {', '.join(map(quoted, policies))}, since one with a `deny` is left "
-            f"out. Mend that one, and update the {noun}",
+            f"has lost its policies, {', '.join(map(quoted, policies))}, since one that may have limited the "
+            f"others is left out. Mend that one, and update the {noun}",
         )
 
     def _token(self, token: _NomadToken) -> Token:
-        policies, roles = (
-            token.policies,
-            [self._roles[each.id] for each in token.roles if each.id in self._roles],
-        )
+        policies = token.policies
+        roles = [self._roles[each.id] for each in token.roles if each.id in self._roles]
         given = tuple(dict.fromkeys([*policies, *(name for role in roles for name in role.policies)]))
-        if not self._lost_denials.isdisjoint(given):
+        if self._might_gain(given):
             self._note_loss("token", token.accessor_id, given)
             policies, roles = (), []
         return Token(
@@ -166,3 +193,8 @@ class AclImporter:
             create_index=token.create_index,
             modify_index=token.modify_index,
         )
+
+
+def _has_glob(grant: Grant) -> bool:
+    pattern = grant.name + grant.path if grant.scope == "variables" else grant.name
+    return grant.scope in _NAMED_SCOPES and "*" in pattern

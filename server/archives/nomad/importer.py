@@ -10,7 +10,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from corral.fsm.handlers.allocs import LOST
-from corral.fsm.levels import FIRST_LEVEL
+from corral.fsm.levels import FIRST_LEVEL, WORKLOAD_IDENTITY_LEVEL
 from corral.fsm.records.allocation import Allocation, Slot
 from corral.fsm.records.base import Index, Record
 from corral.fsm.records.evaluation import Evaluation
@@ -267,7 +267,9 @@ def _level_needed(state: State) -> int:
     """Returns the feature level that a cluster must have, or an older server would drop a part of this."""
     jobs = chain(*state.job_versions.values(), (alloc.job for alloc in state.allocs.by_id.values()))
     of_tables = (schema.since for name, schema in SCHEMAS.items() if state.table(name))
-    return max({FIRST_LEVEL, *of_tables, *(group.feature_level for job in jobs for group in job.task_groups)})
+    of_groups = (group.feature_level for job in jobs for group in job.task_groups)
+    is_for_task = any(each.job_acl and each.job_acl.task for each in state.policies.values())
+    return max({WORKLOAD_IDENTITY_LEVEL if is_for_task else FIRST_LEVEL, *of_tables, *of_groups})
 
 
 def _subject(kind: RecordKind, raw: Json) -> str:

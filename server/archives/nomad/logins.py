@@ -1,6 +1,8 @@
 """Auth methods and binding rules."""
 
-from collections.abc import Set
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any, Literal
 
@@ -20,6 +22,8 @@ from corral.fsm.store.state import State
 from corral.jobspec.decoding import Json
 from corral.server.archives.nomad.report import BadRecord, ImportReport, named
 from corral.server.archives.nomad.values import RecordReader, unix_ns
+
+_CLAIM = re.compile(r"\$\{\s*value\.[\w.-]+\s*\}")  # all that a login fills in
 
 
 class _Stamped(Record, frozen=True, kw_only=True):
@@ -73,7 +77,7 @@ class LoginImporter:
     def __init__(self, report: ImportReport) -> None:
         self._report = report
         self._methods: list[AuthMethod] = []
-        self._rules: list[BindingRule] = []
+        self._rules: defaultdict[str, list[BindingRule]] = defaultdict(list)  # by method
 
     def add_method(self, raw: Json) -> None:
         read = _METHOD.read(raw)
@@ -104,23 +108,19 @@ class LoginImporter:
     def add_rule(self, raw: Json) -> None:
         read = _RULE.read(raw)
         fields = read.id, read.auth_method, read.bind_type, read.bind_name, read.selector, read.description
-        self._rules.append(BindingRule(*fields, **read.stamps()))
+        self._rules[read.auth_method].append(BindingRule(*fields, **read.stamps()))
 
-    def finish(self, state: State, lost_denials: Set[tuple[str, str]]) -> None:
-        """Takes the kind and the name of each policy and role that no longer denies what it did."""
+    def finish(self, state: State, might_gain: Callable[[Collection[BindingRule]], bool]) -> None:
+        """Keeps all of a method's rules or none, since what one binds may limit what the others do."""
         for method in self._methods:
             state.auth_methods.put(method)
-        unsafe: dict[str, str] = {}  # by method, why its other rules might now give too much
-        for rule in self._rules:
-            is_template = "${" in rule.bind_name
-            if is_template and "(" in rule.bind_name:
-                unsafe[rule.auth_method] = "one calls a function in its BindName, which corral cannot"
-            elif (rule.bind_type, rule.bind_name) in lost_denials or (is_template and lost_denials):
-                unsafe[rule.auth_method] = "one may bind a policy with a `deny` that is left out"
-        for rule in self._rules:
-            if cause := unsafe.get(rule.auth_method):
-                self._report.note(
-                    named("auth method", rule.auth_method), f"has lost its binding rules: {cause}"
-                )
+        for name, rules in self._rules.items():
+            if any("${" in _CLAIM.sub("", rule.bind_name) for rule in rules):
+                cause = "one has more than ${value.NAME} in its BindName, which corral cannot fill in"
+            elif might_gain(rules):
+                cause = "one may bind a policy that is left out, and that may have limited the others"
             else:
-                state.binding_rules.put(rule)
+                for rule in rules:
+                    state.binding_rules.put(rule)
+                continue
+            self._report.note(named("auth method", name), f"has lost its binding rules: {cause}")

@@ -76,7 +76,7 @@ class VariableImporter:
                 self._report.note(subject, "is left out, since it has no items")
                 continue
             if encrypted.lock:
-                self._report.note(subject, "has lost its lock, since corral has no locks")
+                self._report.note(subject, "is not locked here, though its holder may work on in Nomad")
             state.variables.put(replace(variable, items=items, sealed=None))
         for namespace, paths in closed.items():
             self._report.note(

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from corral.api.call import AccessSettings
 from corral.fsm.commands import SetNodeStatus
+from corral.fsm.records.acl import JobAcl
 from support.api import running_api
 from support.nomad_archives import (
     ALLOC,
@@ -120,6 +121,58 @@ def test_nor_does_a_role_or_a_login_give_what_that_deny_withheld():
     assert sum("has lost its binding rules" in line for line in report) == 2
 
 
+# Nomad passes over the unknown argument.
+NARROW = {"Name": "narrow", "Rules": 'namespace "prod" {\npolicy = "read"\nnote = "x"\n}'}
+GLOBS = [
+    'namespace "*" { policy = "write" }',
+    'namespace "prod" {\nvariables {\npath "a/*" { capabilities = ["read"] }\n}\n}',
+    'node_pool "p*" { policy = "write" }',
+    'host_volume "*" { policy = "write" }',
+]
+EXACT = 'namespace "dev" { policy = "write" }\nnode { policy = "read" }'
+
+
+@pytest.mark.parametrize("rules", [*GLOBS, EXACT])
+def test_a_glob_does_not_reach_what_a_policy_that_is_left_out_hid_from_it(rules):
+    of_jobs = {"JobACL": {"Namespace": "default"}}
+    both = token(Policies=["other", "narrow"])
+    role = {"ID": "r", "Name": "both", "Policies": [{"Name": "other"}, {"Name": "narrow"}]}
+    bindings = [
+        {"ID": name, "AuthMethod": "m", "BindType": "policy", "BindName": name} for name in both["Policies"]
+    ]
+
+    state, _ = imported(
+        (POLICY, {"Name": "other", "Rules": rules, **of_jobs}, NARROW | of_jobs),
+        (ROLE, role),
+        (TOKEN, both),
+        (BINDING_RULE, *bindings),
+    )
+
+    held = state.tokens[both["AccessorID"]].policies, state.roles["r"].policies
+    kept = [*held, state.policies["other"].job_acl, list(state.binding_rules)]
+    assert list(map(bool, kept)) == [rules == EXACT] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "is_kept"), [("a-${ value.team }", True), ('${"no"}', False), ("${lower(value.team)}", False)]
+)
+def test_a_methods_rules_come_only_if_a_login_can_fill_in_each(name, is_kept):
+    rules = [{"ID": n, "AuthMethod": "m", "BindType": "policy", "BindName": n} for n in ("read", name)]
+
+    state, report = imported((POLICY, READ), (BINDING_RULE, *rules))
+
+    assert (len(state.binding_rules), len(report)) == ((2, 0) if is_kept else (0, 1))
+
+
+def test_a_policy_that_no_longer_allows_a_snapshot_is_named():
+    plain = {"Name": "plain", "Rules": 'operator { policy = "write" }'}
+    full = {"Name": "full", "Rules": 'operator {\npolicy = "write"\ncapabilities = ["snapshot-save"]\n}'}
+
+    _, [line] = imported((POLICY, plain, full))
+
+    assert '"plain"' in line and "snapshot-save" in line
+
+
 def test_an_auth_method_with_a_client_assertion_is_left_out():
     config = {"OIDCClientAssertion": {"KeySource": "private_key", "PrivateKey": {"PemKey": SECRET}}}
 
@@ -137,8 +190,9 @@ def test_a_tasks_policy_is_not_widened_to_its_group():
         (POLICY, READ | {"JobACL": to | {"Task": "t"}}, READ | {"Name": "group", "JobACL": to})
     )
 
-    assert state.policies["read"].job_acl is None and state.policies["group"].job_acl.group == "g"
-    assert len(report) == 1 and "detached" in report[0]
+    assert state.policies["read"].job_acl == JobAcl("default", "web", "g", "t")
+    assert state.policies["group"].job_acl == JobAcl("default", "web", "g")
+    assert not report and state.feature_level == 2  # an older server would drop the task
 
 
 @pytest.mark.parametrize(
@@ -149,6 +203,15 @@ def test_variables_that_do_not_open_are_named(keys):
 
     assert not state.variables
     assert '"a", "b/c"' in line and "corral var import" in line
+
+
+def test_a_locked_variable_comes_without_its_lock():
+    state, [line] = imported(
+        (VARIABLE, variable("a", k="v") | {"Lock": {"ID": SECRET}}), (ROOT_KEY, root_key())
+    )
+
+    assert state.variables["team", "a"].items == {"k": "v"} and not state.locks
+    assert "is not locked here" in line
 
 
 def test_the_schedulers_settings_come_but_not_a_freeze():
