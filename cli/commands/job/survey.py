@@ -17,7 +17,7 @@ from corral.fsm.commands import Refused
 from corral.jobspec.submission import read_submission
 
 _ENDINGS = (".nomad", ".hcl", ".json")
-_HCL_JOB = re.compile(r"""^\s*job\s*("|[\w-]*\s*\{)""", re.MULTILINE)
+_HCL_JOB = re.compile(r"""(^|\*/)[ \t]*job\s*("|[\w-]*\s*\{)""", re.MULTILINE)
 _JSON_JOB = re.compile(r'"(job|taskgroups)"\s*:', re.IGNORECASE)
 _PLACE = re.compile(r"line \d+(, column \d+)?: ")
 _FIELD = re.compile(r"Job\b.*?(\w*)(?:\[[^]]*\])*: ")
@@ -47,10 +47,17 @@ def _files_in(name: str) -> Iterator[str]:
         yield name
         return
     unreadable: list[OSError] = []
-    for folder, folders, files in os.walk(name, onerror=unreadable.append):
+    entered: set[str] = set()
+    for folder, folders, files in os.walk(name, onerror=unreadable.append, followlinks=True):
+        if (real := os.path.realpath(folder)) in entered:  # by another link, which may be a loop
+            folders.clear()
+            continue
+        entered.add(real)
         folders[:] = sorted(each for each in folders if not each.startswith("."))
-        paths = (Path(folder, each) for each in sorted(files) if not each.startswith("."))
-        yield from (str(path) for path in paths if path.suffix in _ENDINGS and path.is_file())
+        for path in (Path(folder, each) for each in sorted(files) if not each.startswith(".")):
+            is_broken_link = not os.path.exists(path)
+            if path.suffix in _ENDINGS and (is_broken_link or path.is_file()):
+                yield str(path)
     yield from (error.filename for error in unreadable)  # to be reported, and not taken for empty
 
 
@@ -67,7 +74,12 @@ def _judged(file: str, read: Callable[[str], Json]) -> Verdict:
 
 
 def _may_be_job(text: str) -> bool:
-    return bool((_JSON_JOB if text.lstrip().startswith("{") else _HCL_JOB).search(text))
+    if not text.lstrip().startswith("{"):
+        return bool(_HCL_JOB.search(text))
+    try:
+        return any(key.lower() in ("job", "taskgroups") for key in json.loads(text))
+    except (ValueError, RecursionError):  # a job with a fault is not to be skipped
+        return bool(_JSON_JOB.search(text))
 
 
 def _cause(fault: str) -> str:

@@ -61,3 +61,30 @@ def test_it_succeeds_only_if_there_are_jobs_and_all_are_valid():
     assert validate("good.nomad.hcl", "prod.vars.hcl").exit_code == 0
     done = validate("package.json", "prod.vars.hcl")
     assert done.exit_code == 1 and "found no job file" in done.output
+
+
+def verdicts(folder):
+    files = json.loads(validate("--json", folder).stdout)["Files"]
+    return {each["File"]: "skipped" if each["Skipped"] else len(each["Errors"]) for each in files}
+
+
+def test_no_job_behind_a_link_goes_unjudged(tmp_path):
+    (tmp_path / "links").mkdir()
+    for name, target in {"shared": "../deep", "loop": ".", "gone.nomad": "nowhere"}.items():
+        (tmp_path / "links" / name).symlink_to(target)
+
+    assert verdicts("links") == {"links/shared/er/vm.nomad": 1, "links/gone.nomad": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "verdict"),
+    [
+        ("a.hcl", "/* ours */ " + JOB % ("", "qemu"), 1),
+        ("a.json", '{"Job": {"ID": "a"', 1),
+        ("a.json", '{"labels": {"job": "web"}}', "skipped"),
+    ],
+)
+def test_a_file_is_skipped_only_and_always_if_it_holds_no_job(tmp_path, name, text, verdict):
+    (tmp_path / "deep" / name).write_text(text)
+
+    assert verdicts("deep")[f"deep/{name}"] == verdict
