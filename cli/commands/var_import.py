@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import click
@@ -56,7 +56,8 @@ def import_variables(
 ) -> CommandOutput:
     """Copy the variables from a running Nomad, from every namespace unless --namespace names one.
 
-    It is safe to repeat, and never prints an item. Exits 1 if some variable differs or could not be copied.
+    It is safe to repeat, and never prints an item. Exits 1 if some variable differs or could not be copied,
+    or if Nomad's token is no management token and lists none.
     """
     meta = click.get_current_context().meta
     if not (meta.get("servers") or os.environ.get("CORRAL_ADDR")) and os.environ.get("NOMAD_ADDR"):
@@ -67,6 +68,8 @@ def import_variables(
         api = Client(meta.get("servers"), token="")
     nomad = _connect(source, token_file, **tls)
     namespaces = {each["Name"] for each in api.request("GET", "/v1/namespaces")}
+    if api.address() in values.urls(source):
+        raise click.UsageError(f"--from and corral's address are both {api.address()}. --from names Nomad")
     rows = []
     for stub in _listed(nomad, meta.get("namespace") or "*"):
         namespace, path, error = stub["Namespace"], stub["Path"], ""
@@ -79,19 +82,34 @@ def import_variables(
         except ClientError as failure:
             outcome, error = "failed", str(failure)
         rows.append({"Namespace": namespace, "Path": path, "Outcome": outcome, "Error": error})
+    return _output(rows, is_limited=_is_limited(nomad), dry_run=dry_run)
 
+
+def _output(rows: Sequence[Json], *, is_limited: bool, dry_run: bool) -> CommandOutput:
     counts = Counter(row["Outcome"] for row in rows)
     summary = ", ".join(f"{number} {outcome}" for outcome, number in sorted(counts.items()))
     news = [row for row in rows if row["Outcome"] != "unchanged"]
     columns = ("Namespace", "Path", "Outcome", *(["Error"] if counts["failed"] else []))
     lines = [*table(news, {name: name for name in columns}), ""] if news else []
-    lines.append(f"Variables: {summary}." if rows else "Nomad lists no variables to this token.")
+    lines.append(f"Variables: {summary}." if rows else "Nomad lists no variables.")
+    if is_limited:
+        lines.append("It may have more. To see all, give a management token in --token-file or NOMAD_TOKEN.")
     if counts["differing"]:
         lines.append("Those that differ were left as they are. --overwrite replaces them.")
     if dry_run:
         lines.append("This was a dry run: nothing was changed.")
-    data = {"DryRun": dry_run, "Counts": counts, "Variables": rows}
-    return CommandOutput(data, lines, 1 if counts["differing"] or counts["failed"] else 0)
+    data = {"DryRun": dry_run, "MayHaveMore": is_limited, "Counts": counts, "Variables": rows}
+    has_failed = counts["differing"] or counts["failed"] or (is_limited and not rows)
+    return CommandOutput(data, lines, 1 if has_failed else 0)
+
+
+def _is_limited(nomad: HttpTransport) -> bool:
+    """Whether ACLs may hide variables from the token. Nomad leaves those out of a list without a word."""
+    try:
+        token = nomad.get("/v1/acl/token/self") or {}
+    except ClientError as error:
+        return "ACL support disabled" not in str(error)
+    return token.get("Type") != "management" and token.get("AccessorID") != "acls-disabled"
 
 
 def _connect(
