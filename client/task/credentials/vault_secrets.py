@@ -23,7 +23,7 @@ from corral.client.task.credentials.credential import Away, Backoff, Denied, sle
 from corral.client.task.credentials.vault_client import VaultClient, VaultReply
 from corral.client.task.credentials.vault_token import LEAST_RENEWAL, RENEW_AFTER, REPLACE_AFTER, VaultToken
 from corral.client.task.credentials.wallet import Held
-from corral.client.task.templates.watches import Reader, ReadFailure, Unavailable
+from corral.client.task.templates.watches import Perishable, Reader, ReadFailure, Unavailable
 from corral.jobspec.gotemplate.functions.vault import CERTIFICATE, LISTING
 from corral.jobspec.gotemplate.sources import ExternalQuery
 from corral.jobspec.gotemplate.values import Struct
@@ -41,6 +41,7 @@ class _Lease(msgspec.Struct, frozen=True):
     due_s: float
     expiry_s: float = 0  # 0 for a plain read, which is not kept
     parent: str = ""  # the digest of the token with which it ends, if it does
+    life_s: float = 0  # as first issued, if it is known to stop working
 
 
 class TaskSecrets:
@@ -65,7 +66,8 @@ class TaskSecrets:
                 await backoff.pause()
                 continue
             backoff = Backoff()
-            yield _value(query, lease.reply)
+            value = _value(query, lease.reply)
+            yield Perishable(value, lease.life_s) if lease.life_s else value
             await asyncio.sleep(_LEAST_PAUSE_S)
             waits = asyncio.create_task(sleep_until(lease.due_s)), asyncio.create_task(replaced.wait())
             try:
@@ -137,11 +139,12 @@ class TaskSecrets:
         data, leased = reply.data or {}, reply.auth or reply
         if (reply.lease_id or reply.auth) and (life_s := leased.lease_duration):
             due_s = now_s + life_s * (RENEW_AFTER if leased.renewable else REPLACE_AFTER)
-            return _Lease(reply, due_s, now_s + life_s, _digest(held.token))
+            return _Lease(reply, due_s, now_s + life_s, _digest(held.token), life_s)
         if is_write:
             end = data.get("expiration") if "certificate" in data else None
-            left_s = end - now_s if isinstance(end, int) and end > now_s else REWRITE_S / REPLACE_AFTER
-            return _Lease(reply, now_s + left_s * REPLACE_AFTER, now_s + left_s)
+            life_s = int(end - now_s) if isinstance(end, int) and end > now_s else 0
+            left_s = life_s or REWRITE_S / REPLACE_AFTER
+            return _Lease(reply, now_s + left_s * REPLACE_AFTER, now_s + left_s, life_s=life_s)
         pause_s = self._client.settings.vault_refresh_s
         if "last_vault_rotation" in data and isinstance(rotation_s := data.get("ttl"), int):  # a static role
             pause_s = min(pause_s, rotation_s + 1)

@@ -22,6 +22,8 @@ from corral.fsm.records.task import Task, Template
 
 _PATIENCE_S = 2.0  # before the servers' silence is worth an event
 _SETTLE_S = 0.25  # at least, before a task is disturbed: a service whose task restarts is gone for a moment
+# Of a lease's life, for `wait` and again for `splay`. That leaves a ninth for the task to take the new one.
+_DELAY_SHARE = 1 / 9
 _OWED = ""  # in place of a digest: the file may be newer than what the task was told of
 
 
@@ -100,7 +102,7 @@ class TemplateManager:
         while self._digests:
             found = await self._settled(target)
             if loud := [each.template for each in self._news(found) if each.template.change_mode != "noop"]:
-                splay_s = random.uniform(0, max(each.splay for each in loud) / SECOND)
+                splay_s = random.uniform(0, self._delay_s(max(each.splay for each in loud), found))
                 await asyncio.sleep(max(splay_s, _SETTLE_S))
                 found = await self._render(target())
             if news := self._news(found):
@@ -121,7 +123,7 @@ class TemplateManager:
         waits = [each.template.quiet_time for each in self._news(found)]
         if quiet_s := max((each.min or 0 for each in waits), default=0) / SECOND:
             now = asyncio.get_running_loop().time
-            latest = now() + max(each.max or 4 * (each.min or 0) for each in waits) / SECOND
+            latest = now() + self._delay_s(max(each.max or 4 * (each.min or 0) for each in waits), found)
             due = now() + quiet_s
             with suppress(TimeoutError):
                 while now() < latest:
@@ -131,6 +133,10 @@ class TemplateManager:
                     if [each.digest for each in before] != [each.digest for each in found]:
                         due = now() + quiet_s
         return found
+
+    def _delay_s(self, asked_ns: int, found: Sequence[Rendering]) -> float:
+        """Returns a delay that was asked for, cut short if the task's leases would end meanwhile."""
+        return min([asked_ns / SECOND, *(each.life_s * _DELAY_SHARE for each in found)])
 
     async def _render(self, target: TemplateTarget, templates: Sequence[Template] = ()) -> list[Rendering]:
         """Renders these, or else those that are watched.

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from datetime import UTC, datetime
 
 from corral.client.interfaces import EnvReplacer
 from corral.client.task.templates.files import blame, read_file, read_text
-from corral.client.task.templates.watches import ReadFailure
+from corral.client.task.templates.watches import Perishable, ReadFailure
 from corral.fsm.records.task import Template
 from corral.jobspec.gotemplate.errors import Fault
 from corral.jobspec.gotemplate.execution import RenderClock
@@ -44,6 +45,7 @@ class Rendering:
     error: str = ""
     contents: bytes | None = None
     digest: str = ""
+    life_s: float = math.inf  # of the most perishable value in it
 
 
 class TemplateRenderer:
@@ -110,6 +112,8 @@ class _TemplateSources:
         if isinstance(value, ReadFailure):
             self.result.missing[f"{self._describe(query)} ({value.cause})"] = None
             return None
+        if isinstance(value, Perishable):
+            value, self.result.life_s = value.value, min(value.life_s, self.result.life_s)
         if required and value in (None, []):
             self.result.missing[self._describe(query)] = None
         is_secret = query.source == "vault" or (query.kind == "variable" and required)

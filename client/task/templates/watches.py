@@ -22,6 +22,13 @@ class Unavailable(ReadFailure):
     """A source cannot answer for now. Tasks that were given a value keep it, and the others wait."""
 
 
+class Perishable(NamedTuple):
+    """A value that stops working after `life_s`, and is replaced with a third of that to spare."""
+
+    value: object
+    life_s: float
+
+
 class Reader(NamedTuple):
     """The task on whose behalf a query is read."""
 

@@ -17,6 +17,8 @@ from support.vault import needs_vault, running_vault
 
 pytestmark = needs_vault
 
+HOUR = 3600_000 * MS
+
 
 @pytest.fixture
 async def vault(tmp_path, api, request):
@@ -182,6 +184,19 @@ async def certificate_role(vault, **fields):
 async def test_a_certificate_is_issued_again_before_it_expires(site, vault, text, role):
     await certificate_role(vault, **role)
     alloc = await site.run(task("{{ with " + text + "{{ end }}"))
+    first = await site.read(alloc, "secrets/out")
+    await site.read(alloc, "secrets/out", unlike=first)
+    assert x509.load_pem_x509_certificate(first.encode()).not_valid_after_utc > datetime.now(UTC)
+
+
+@pytest.mark.parametrize(
+    "delay", [{"Splay": HOUR}, {"Wait": {"Min": HOUR, "Max": HOUR}}], ids=["splay", "wait"]
+)
+async def test_no_delay_of_a_template_outlasts_its_lease(site, vault, delay):
+    await certificate_role(vault)
+    spec = task('{{ with pkiCert "pki/issue/web" "common_name=web" "ttl=9s" }}{{ .Cert }}{{ end }}')
+    spec["Templates"][0] |= {"ChangeMode": "signal", "ChangeSignal": "SIGCONT", **delay}
+    alloc = await site.run(spec)
     first = await site.read(alloc, "secrets/out")
     await site.read(alloc, "secrets/out", unlike=first)
     assert x509.load_pem_x509_certificate(first.encode()).not_valid_after_utc > datetime.now(UTC)
