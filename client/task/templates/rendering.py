@@ -113,7 +113,8 @@ class _TemplateSources:
             self.result.missing[f"{self._describe(query)} ({value.cause})"] = None
             return None
         if isinstance(value, Perishable):
-            value, self.result.life_s = value.value, min(value.life_s, self.result.life_s)
+            self.result.life_s = min(self.result.life_s, value.life_s)
+            value = value.value
         if required and value in (None, []):
             self.result.missing[self._describe(query)] = None
         is_secret = query.source == "vault" or (query.kind == "variable" and required)
