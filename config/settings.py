@@ -247,6 +247,15 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
             "More addresses for ports, which a job names as host_network.",
         ),
     ] = {}
+    network_speed: Annotated[
+        int | None,
+        Setting(
+            values.count,
+            "MBITS",
+            "The bandwidth that tasks' mbits are counted against.",
+            default="the speed of host_ip's interface, else 1000",
+        ),
+    ] = None
     dynamic_ports: Annotated[
         networks.PortRange, Setting(networks.read_port_range, "FIRST-LAST", "The ports to give out.")
     ] = DEFAULT_DYNAMIC_PORTS

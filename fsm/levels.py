@@ -35,6 +35,7 @@ DISCONNECT_LEVEL = 2  # the work of a silent node may be kept when it returns
 WORKLOAD_IDENTITY_LEVEL = 2  # tasks get signed identities, and log in to Vault with them
 CONTAINER_LEVEL = 2  # named volumes, SELinux labels, and keys such as `runtime` and `logging`
 NETWORK_LEVEL = 2  # a group's own network, a task's own ports, address modes, and script and gRPC checks
+BANDWIDTH_LEVEL = 2  # a task's `mbits` is counted
 HISTORY_LEVEL = 2  # a job keeps why it was rolled back, and how its last launches ended
 LOGIN_LEVEL = 2  # ACL roles, one-time tokens, auth methods and binding rules
 POOL_SCHEDULING_LEVEL = 2  # a node pool overrides settings of the scheduler

@@ -155,7 +155,7 @@ def allocated_resources(alloc: Allocation) -> Json:
             task.name: {
                 "Cpu": {"CpuShares": task.cpu_mhz, "ReservedCores": task.cores or None},
                 "Memory": {"MemoryMB": task.memory_mb, "MemoryMaxMB": alloc.memory_max_mb(task.name)},
-                "Networks": _networks(group, held.ports, task.name) if held.ports else None,
+                "Networks": _networks(group, held.ports, task.name) if held.ports or held.extended else None,
                 "Devices": task.devices or None,
                 "NUMA": {"Nodes": task.numa_nodes, "MemoryMB": task.numa_memory_mb}
                 if task.numa_nodes
@@ -180,7 +180,8 @@ def _networks(group: TaskGroup, ports: tuple[AllocatedPort, ...], owner: str) ->
     given, views = {port.label: port for port in ports if port.owner == owner}, []
     for network in (each for name, each in networks_of(group) if name == owner):
         labels = [port.label for port in network.ports if port.label in given]
-        by_address: dict[str, set[str]] = {"": set()} if network.is_isolated and not labels else {}
+        is_listed = network.is_isolated or network.m_bits
+        by_address: dict[str, set[str]] = {"": set()} if is_listed and not labels else {}
         for label in labels:
             by_address.setdefault(given[label if owner else labels[0]].host_ip, set()).add(label)
         views += [
@@ -189,6 +190,7 @@ def _networks(group: TaskGroup, ports: tuple[AllocatedPort, ...], owner: str) ->
                 "IP": address,
                 "Hostname": network.hostname,
                 "DNS": network.dns,
+                "MBits": network.m_bits,
                 "ReservedPorts": [port for port in network.reserved_ports if port.label in here],
                 "DynamicPorts": [
                     wire_fields(port) | {"Value": given[port.label].value}

@@ -38,6 +38,7 @@ from corral.fsm.records.node import (
 )
 from corral.fsm.records.resources import DEFAULT_HOST_NETWORK, HOST_MODE
 from corral.fsm.records.volume import MKDIR_ATTRIBUTE
+from corral.fsm.resources.scalars import USUAL_LINK_MBITS
 from corral.jobspec.drivers.registry import closed_attribute
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,10 @@ def fingerprint(settings: ClientSettings, identity: NodeIdentity) -> Node:
     }
     if settings.host_ip or DEFAULT_HOST_NETWORK not in networks:
         networks[DEFAULT_HOST_NETWORK] = _default_network(settings.host_ip)
-    _, ip = networks[DEFAULT_HOST_NETWORK]
+    link, ip = networks[DEFAULT_HOST_NETWORK]
+    speeds = {device: each.speed for device, each in psutil.net_if_stats().items()}
+    if settings.network_speed:
+        speeds[link] = settings.network_speed
     listens_everywhere = settings.http.host in ("0.0.0.0", "::")
     advertised = settings.http._replace(host=ip) if listens_everywhere else settings.http
     system, (os_name, os_version) = platform.uname(), _operating_system()
@@ -91,7 +95,11 @@ def fingerprint(settings: ClientSettings, identity: NodeIdentity) -> Node:
         devices=hardware.devices,
         disk=NodeDisk(disk.free // _MB),
         node_networks=tuple(
-            NodeNetwork(device=device, addresses=(NetworkAddress(f"ipv{ip_address(at).version}", name, at),))
+            NodeNetwork(
+                device=device,
+                speed=speeds.get(device) or USUAL_LINK_MBITS,
+                addresses=(NetworkAddress(f"ipv{ip_address(at).version}", name, at),),
+            )
             for name, (device, at) in reversed(networks.items())
         ),
         min_dynamic_port=settings.dynamic_ports.first,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from corral.fsm.levels import NETWORK_LEVEL, since
+from corral.fsm.levels import BANDWIDTH_LEVEL, NETWORK_LEVEL, since
 from corral.fsm.records.base import MAX_AMOUNT, Amount, PortNumber, Record
 from corral.fsm.records.marks import HINT, from_level, read_block, shaped, unsupported
 from corral.fsm.records.rules import Affinity, Constraint
@@ -21,8 +21,9 @@ NO_POLICY, BEST_EFFORT, RESTRICTED, SINGLE_NUMA_NODE, NUMERIC = POLICIES
 
 _PICKED_BY_NODE = unsupported("a port's address is its `host_network`'s; remove this")
 _ABOVE_MEMORY = from_level(2, unless=lambda resources: resources.memory_max_mb == resources.memory_mb)
-_OWN_PORTS = from_level(
-    NETWORK_LEVEL, unless=lambda resources: not any(each.ports for each in resources.networks)
+_OWN_NETWORK = from_level(
+    max(NETWORK_LEVEL, BANDWIDTH_LEVEL),
+    unless=lambda resources: not any(each.ports or each.m_bits for each in resources.networks),
 )
 
 
@@ -52,7 +53,7 @@ class Network(Record, frozen=True):
     cidr: Annotated[str, _PICKED_BY_NODE] = ""
     ip: Annotated[str, _PICKED_BY_NODE] = ""
     hostname: Annotated[str, from_level(NETWORK_LEVEL)] = ""
-    m_bits: Annotated[Amount, HINT] = 0
+    m_bits: Amount = 0  # as in Nomad, a task's is counted, and a group's is a mere hint
     dns: Annotated[Any, shaped(Dns), from_level(NETWORK_LEVEL, {})] = None
     cni: Annotated[Any, shaped(CniOptions), from_level(NETWORK_LEVEL, {})] = None
 
@@ -111,7 +112,7 @@ class Resources(Record, frozen=True):
     disk_mb: Annotated[Amount, unsupported("set `size` in the group's ephemeral_disk")] = 0
     secrets_mb: Annotated[Amount, from_level(2)] = 0
     iops: Annotated[Amount, HINT] = 0
-    networks: Annotated[tuple[Network, ...], _OWN_PORTS] = ()
+    networks: Annotated[tuple[Network, ...], _OWN_NETWORK] = ()
     devices: tuple[DeviceRequest, ...] = ()
     numa: NumaRequest | None = None
 

@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 from msgspec import UNSET
 
+from corral.fsm.levels import BANDWIDTH_LEVEL
 from corral.fsm.records.allocation import AllocatedResources, AllocatedTask
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.node import Node
+from corral.fsm.records.resources import DEFAULT_HOST_NETWORK
 from corral.fsm.records.task import Lifecycle, Task
 from corral.fsm.resources.layout import processors_of
 
 STAGES = PRESTART, MAIN, POSTSTOP = range(3)
 WHOLE_NODE = 2**30  # of tenancy: more than there can be tenants
+USUAL_LINK_MBITS = 1000  # of a node that reports no speed
 
 
 class Scalar(NamedTuple):
@@ -63,6 +66,21 @@ def _tenancy(job: Job, _group: TaskGroup) -> int:
     return WHOLE_NODE if job.sole_tenancy == "require" else 1
 
 
+_tasks_mbits = by_tasks(lambda task: sum(each.m_bits for each in task.resources.networks))
+
+
+def _bandwidth(job: Job, group: TaskGroup) -> int:
+    return _tasks_mbits(job, group) if group.feature_level >= BANDWIDTH_LEVEL else 0
+
+
+def _link_speed(node: Node) -> int:
+    """Returns the speed of the interface that has the node's default address."""
+    for network in node.node_resources.node_networks:
+        if network.speed and any(each.alias == DEFAULT_HOST_NETWORK for each in network.addresses):
+            return network.speed
+    return USUAL_LINK_MBITS
+
+
 # Amounts go by position in this list, also in stored allocations, so a new row goes last.
 SCALARS = [
     Scalar("sole-tenancy", "tenants", _tenancy, lambda _node: WHOLE_NODE),
@@ -87,8 +105,10 @@ SCALARS = [
         lambda node: node.node_resources.disk.disk_mb - node.reserved_resources.disk.disk_mb,
         is_basic=True,
     ),
+    Scalar("network: bandwidth exceeded", "Mbit/s", _bandwidth, _link_speed),
 ]
-TENANCY, CPU, MEMORY, DISK, FIRST_EXTENDED = range(5)
+TENANCY, CPU, MEMORY, DISK, BANDWIDTH = range(5)
+FIRST_EXTENDED = BANDWIDTH  # from here on, an allocation keeps its amounts in `extended`
 
 
 def amounts_of(held: AllocatedResources) -> tuple[int, ...]:

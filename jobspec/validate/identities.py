@@ -65,7 +65,7 @@ def _review_vault(vault: Vault, path: str, review: Review) -> None:
     _check_change_mode(vault, path, review.errors)
     if vault.policies:
         review.warnings.add(
-            f"{path}.Policies", "the token has the policies of its role, so give these to that"
+            f"{path}.Policies", "are checked at login, but only a role grants them; give them to the role"
         )
 
 

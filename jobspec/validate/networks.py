@@ -48,8 +48,12 @@ def review_networks(group: TaskGroup, path: str, review: Review) -> None:
         for port in (each for each in network.ports if "${" in each.host_network):
             advice = "corral fills in no variable in a port's host_network; name the network itself"
             review.refuse(where, advice, port.host_network)
+        if network.m_bits and not owner:
+            review.hint(f"{where}.MBits")
         if owner and _has_more_than_ports(network):
-            review.refuse(where, "a task's network has only ports; set the rest in the group's network")
+            review.refuse(
+                where, "a task's network has only ports and mbits; set the rest in the group's network"
+            )
         elif owner and network.ports and group.network.is_isolated:
             review.refuse(where, "the group has a network of its own; move these ports to it")
         elif len(group.networks) > 1 and _has_more_than_ports(network):

@@ -104,7 +104,6 @@ def test_a_part_that_would_be_ignored_is_refused_with_advice(job, path, advice):
         (job_json(UI={"Description": "a"}), "Job.UI"),
         (network(MBits=10), f"{NETWORK}.MBits"),
         (task(Resources={"IOPS": 1}), f"{TASK}.Resources.IOPS"),
-        (task(Resources={"Networks": [{"MBits": 10}]}), f"{TASK}.Resources.Networks[0].MBits"),
     ],
 )
 def test_a_hint_draws_a_warning(job, path):

@@ -30,7 +30,6 @@ REFUSED = {
 WARNED = {
     ".network_mode: ": "nginx",
     ".Vault.Policies: ": "acme-init diun-vault miniflux",  # only a role grants them
-    ".MBits: ": "jenkins-java mysql-prestart periodic-batch webserver-legacy-network",  # deprecated in Nomad
     "is a path, which no node fetches": "timer",
 }
 

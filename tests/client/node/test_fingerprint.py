@@ -1,5 +1,7 @@
 import subprocess
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from corral.client.drivers.driver import DriverHealth
@@ -8,7 +10,7 @@ from corral.client.state.store import NodeIdentity
 from corral.config.settings import ClientSettings
 from corral.config.values import Address
 from corral.fsm.resources.fit import Capacity
-from corral.fsm.resources.scalars import CPU, DISK, MEMORY
+from corral.fsm.resources.scalars import BANDWIDTH, CPU, DISK, MEMORY
 
 
 @pytest.mark.parametrize("host_ip", [None, "127.0.0.1"])
@@ -31,6 +33,18 @@ def test_a_node_advertises_an_address_that_can_be_dialled(tmp_path, host, advert
     settings = ClientSettings(data_dir=tmp_path, servers=(), host_ip="127.0.0.9", http=Address(host, 4676))
 
     assert fingerprint(settings, NodeIdentity("id", "secret")).http_addr == f"{advertised}:4676"
+
+
+@pytest.mark.parametrize(
+    ("measured", "given", "speed"), [(25_000, None, 25_000), (0, None, 1000), (25_000, 100, 100)]
+)
+def test_bandwidth_is_what_is_set_or_else_the_links_speed(tmp_path, monkeypatch, measured, given, speed):
+    monkeypatch.setattr(psutil, "net_if_stats", lambda: {"lo": SimpleNamespace(speed=measured)})
+    settings = ClientSettings(data_dir=tmp_path, servers=(), host_ip="127.0.0.1", network_speed=given)
+
+    node = fingerprint(settings, NodeIdentity("id", "secret"))
+
+    assert Capacity.of(node).amounts[BANDWIDTH] == speed
 
 
 def test_the_storage_volume_is_what_df_names(tmp_path):

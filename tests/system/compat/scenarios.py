@@ -171,6 +171,18 @@ async def too_large(site):
     await site.put("job/huge/plan", {"Job": spec, "Diff": True}, "plan of a blocked job")
 
 
+async def bandwidth(site):
+    """Each node has 1,000 Mbit/s. What a task asks for is counted, and what a group asks for is not."""
+    asks = {"Networks": [{"MBits": 400}]}
+    task = {"Resources": {"CPU": 10, "MemoryMB": 16, **asks}}
+    for name, spec in (("tasks", task), ("groups", {})):
+        group = {"Count": 5} if spec else {"Count": 5, **asks}
+        first = await evaluation(site, await register(site, job(name, "batch", group=group, task=spec)))
+        failed = (first.get("FailedTGAllocs") or {}).get("g", {})
+        site.note(f"what {name} lack", list(failed.get("DimensionExhausted", ())))
+        await allocations(site, name, running=4 if spec else 5)
+
+
 async def no_node_qualifies(site):
     """No freed room can wake this one, so nothing but the stop ends its wait."""
     rules = [{"LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "plan9"}]
@@ -374,6 +386,7 @@ SCENARIOS = (
     failure_by_hand_and_revert,
     blocked_then_unblocked,
     too_large,
+    bandwidth,
     no_node_qualifies,
     scaling,
     stop_and_purge,
