@@ -104,7 +104,7 @@ def test_cores_and_ports_are_held_as_nomad_gave_them_out():
 
     state, _ = imported((NODE, host), (JOB, pinned), (ALLOC, alloc(pinned, host, AllocatedResources=holding)))
 
-    assert state.usage[host["ID"]] == Usage([1, 4000, 64, 300], {1, 3}, {"127.0.0.1": {80, 81}})
+    assert state.usage[host["ID"]] == Usage([1, 4000, 64, 300, 0], {1, 3}, {"127.0.0.1": {80, 81}})
     assert [port.label for port in state.allocs_of_job(WEB)[0].resources.ports] == ["http", "old"]
 
 
