@@ -83,6 +83,15 @@ def of_variable(capability: str) -> Permission:
     return Permission(lambda call: call.rights.allows_variable((call.namespace, call.id), capability))
 
 
+def to_change_job(capability: str) -> Permission:
+    """Asks for one part of "submit-job", or for the whole."""
+    return in_namespace(capability, "submit-job")
+
+
+def to_steer_deployment(capability: str) -> Permission:
+    return of_deployment(capability, "submit-job")
+
+
 def with_acls(permission: Permission) -> Permission:
     """Asks for the same, on a route that exists only where ACLs are on."""
     return replace(permission, needs_acl=True)
@@ -96,6 +105,11 @@ NODE_READ, NODE_WRITE = of_cluster("node", "read"), of_cluster("node", "write")
 AGENT_READ, AGENT_WRITE = of_cluster("agent", "read"), of_cluster("agent", "write")
 OPERATOR_READ, OPERATOR_WRITE = of_cluster("operator", "read"), of_cluster("operator", "write")
 READ_JOB, SUBMIT_JOB = in_namespace("read-job"), in_namespace("submit-job")
+_PURGE_JOB, _DEREGISTER_JOB = to_change_job("purge-job"), in_namespace("deregister-job")
+STOP_JOB = Permission(
+    lambda call: _PURGE_JOB.holds(call) or (_DEREGISTER_JOB.holds(call) and not call.flag("purge")),
+    (*_DEREGISTER_JOB.capabilities, *_PURGE_JOB.capabilities),
+)
 READ_SERVICE = in_namespace("read-job", READ_SERVICES)
 NODE_READ_OR_ITSELF = Permission(
     lambda call: call.rights.node_id == call.id or NODE_READ.holds(call), ("read-job",)

@@ -30,10 +30,16 @@ _WRITE = (
     "alloc-exec", "host-volume-create",
 )  # fmt: skip
 _BY_NAME_ONLY = ("alloc-node-exec", "host-volume-register", "host-volume-write", "host-volume-delete")
+_PARTS_OF_SUBMIT = (
+    "register-job", "plan-job", "deregister-job", "purge-job", "revert-job", "stable-job", "tag-job-version",
+    "evaluate-job", "force-periodic-job", "promote-deployment", "pause-deployment", "fail-deployment",
+    "set-alloc-health-deployment", "gc-allocation",
+)  # fmt: skip
 # Nomad's policies may name these. They guard features that corral leaves out.
 _IDLE = (
     "csi-register-plugin", "csi-write-volume", "csi-read-volume", "csi-list-volume", "csi-mount-volume",
-    "sentinel-override", "submit-recommendation",
+    "sentinel-override", "submit-recommendation", "unblock-deployment", "cancel-deployment",
+    "pause-allocation", "delete-service-registration",
 )  # fmt: skip
 _MOUNT = ("mount-readonly", "mount-readwrite")
 _IDLE_BLOCKS = "quota", "plugin", "sentinel"
@@ -48,7 +54,9 @@ class _RuleKind(NamedTuple):
 _LEVELS = {"read": ("read",), "write": ("read", "write")}
 _KINDS: dict[Scope, _RuleKind] = {
     "namespace": _RuleKind(
-        {"read": _READ, "write": _WRITE, "scale": _SCALE}, (*_WRITE, *_BY_NAME_ONLY, *_IDLE), True
+        {"read": _READ, "write": _WRITE, "scale": _SCALE},
+        (*_WRITE, *_BY_NAME_ONLY, *_PARTS_OF_SUBMIT, *_IDLE),
+        True,
     ),
     "node_pool": _RuleKind(
         {"read": ("read",), "write": ("read", "write", "delete")}, ("read", "write", "delete"), True
@@ -57,7 +65,8 @@ _KINDS: dict[Scope, _RuleKind] = {
     "node": _RuleKind(_LEVELS, ()),
     "agent": _RuleKind(_LEVELS, ()),
     "operator": _RuleKind(
-        _LEVELS, ("snapshot-save", "license-read", "keyring-read", "keyring-rotate", "keyring-delete")
+        {"read": ("read", "keyring-read"), "write": ("read", "write", "keyring-read", "keyring-rotate")},
+        ("snapshot-save", "license-read", "keyring-read", "keyring-rotate", "keyring-delete"),
     ),
 }
 _VARIABLES = _RuleKind({}, ("read", "list", "write", "destroy"))

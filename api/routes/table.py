@@ -49,13 +49,16 @@ from corral.api.routes.overviews import services as ui_services
 from corral.api.routes.overviews import timeline as ui_timeline
 from corral.web.router import ANY_METHOD, Route, Router
 
-_SUBMIT_ITS_JOB = needs.somewhere("submit-job")  # the job may name its namespace
-_LIST_JOBS, _LAUNCH_JOB = needs.in_namespace("list-jobs"), needs.in_namespace("dispatch-job", "submit-job")
+_REGISTER_ITS_JOB = needs.somewhere("register-job", "submit-job")  # the job may name its namespace
+_LIST_JOBS, _TAG_VERSION = needs.in_namespace("list-jobs"), needs.to_change_job("tag-job-version")
+_LAUNCH_JOB = needs.in_namespace("force-periodic-job", "dispatch-job", "submit-job")
 _READ_SCALE = needs.in_namespace("read-job", "read-job-scaling")
 _LIST_SCALING = needs.in_namespace("list-scaling-policies", "read-job")
-_READ_DEPLOYMENT, _STEER_DEPLOYMENT = needs.of_deployment("read-job"), needs.of_deployment("submit-job")
+_READ_DEPLOYMENT = needs.of_deployment("read-job")
+_PROMOTE = needs.to_steer_deployment("promote-deployment")
+_SET_HEALTH = needs.to_steer_deployment("set-alloc-health-deployment")
 _READ_ALLOC, _STEER_ALLOC = needs.of_alloc("read-job"), needs.of_alloc("alloc-lifecycle")
-_READ_FILES = needs.of_alloc("read-fs")
+_READ_FILES, _COLLECT_ALLOC = needs.of_alloc("read-fs"), needs.of_alloc("gc-allocation", "submit-job")
 _READ_POOL = needs.of_named("node_pool", "read")
 _WRITE_SOME_POOL = Permission(lambda call: call.rights.allows_somewhere("node_pool", "write"))
 _KNOWS_NAMESPACE = Permission(lambda call: call.rights.knows_namespace(call.id))
@@ -64,10 +67,10 @@ _ACL_OPEN, _ACL_ADMIN = needs.with_acls(OPEN), needs.with_acls(MANAGEMENT)
 
 ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("GET", "/v1/jobs", read(jobs.list_jobs), _LIST_JOBS),
-    Route("PUT", "/v1/jobs", jobs.register, _SUBMIT_ITS_JOB),
+    Route("PUT", "/v1/jobs", jobs.register, _REGISTER_ITS_JOB),
     Route("GET", "/v1/job/{id...}", read(jobs.get_job), READ_JOB),
-    Route("PUT", "/v1/job/{id...}", jobs.register, _SUBMIT_ITS_JOB),
-    Route("DELETE", "/v1/job/{id...}", jobs.stop, SUBMIT_JOB),
+    Route("PUT", "/v1/job/{id...}", jobs.register, _REGISTER_ITS_JOB),
+    Route("DELETE", "/v1/job/{id...}", jobs.stop, needs.STOP_JOB),
     Route("GET", "/v1/job/{id...}/versions", read(jobs.get_versions), READ_JOB),
     Route("GET", "/v1/job/{id...}/summary", read(jobs.get_summary), READ_JOB),
     Route("GET", "/v1/job/{id...}/allocations", read(jobs.list_allocs), READ_JOB),
@@ -77,13 +80,13 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("GET", "/v1/job/{id...}/submission", read(jobs.get_submission), READ_JOB),
     Route("GET", "/v1/job/{id...}/scale", read(jobs.get_scale), _READ_SCALE),
     Route("PUT", "/v1/job/{id...}/scale", job_actions.scale, needs.in_namespace("scale-job", "submit-job")),
-    Route("PUT", "/v1/job/{id...}/plan", job_actions.plan, _SUBMIT_ITS_JOB),
-    Route("PUT", "/v1/job/{id...}/revert", job_actions.revert, SUBMIT_JOB),
-    Route("PUT", "/v1/job/{id...}/stable", job_actions.mark_stable, SUBMIT_JOB),
-    Route("PUT", "/v1/job/{id...}/tag", job_actions.tag, SUBMIT_JOB),
-    Route("DELETE", "/v1/job/{id...}/tag", job_actions.tag, SUBMIT_JOB),
+    Route("PUT", "/v1/job/{id...}/plan", job_actions.plan, needs.somewhere("plan-job", "submit-job")),
+    Route("PUT", "/v1/job/{id...}/revert", job_actions.revert, needs.to_change_job("revert-job")),
+    Route("PUT", "/v1/job/{id...}/stable", job_actions.mark_stable, needs.to_change_job("stable-job")),
+    Route("PUT", "/v1/job/{id...}/tag", job_actions.tag, _TAG_VERSION),
+    Route("DELETE", "/v1/job/{id...}/tag", job_actions.tag, _TAG_VERSION),
     Route("PUT", "/v1/job/{id...}/retry", job_actions.retry, SUBMIT_JOB),
-    Route("PUT", "/v1/job/{id...}/evaluate", job_actions.evaluate, SUBMIT_JOB),
+    Route("PUT", "/v1/job/{id...}/evaluate", job_actions.evaluate, needs.to_change_job("evaluate-job")),
     Route("PUT", "/v1/job/{id...}/dispatch", job_actions.dispatch, needs.in_namespace("dispatch-job")),
     Route("PUT", "/v1/job/{id...}/force", job_actions.force_launch, _LAUNCH_JOB),
     Route("PUT", "/v1/validate/job", job_actions.validate, needs.somewhere("read-job", "submit-job")),
@@ -91,10 +94,12 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("GET", "/v1/deployments", read(deployments.list_deployments), READ_JOB),
     Route("GET", "/v1/deployment/{id}", read(deployments.get_deployment), _READ_DEPLOYMENT),
     Route("GET", "/v1/deployment/allocations/{id}", read(deployments.list_allocs), _READ_DEPLOYMENT),
-    Route("PUT", "/v1/deployment/promote/{id}", deployments.promote, _STEER_DEPLOYMENT),
-    Route("PUT", "/v1/deployment/pause/{id}", deployments.pause, _STEER_DEPLOYMENT),
-    Route("PUT", "/v1/deployment/fail/{id}", deployments.fail, _STEER_DEPLOYMENT),
-    Route("PUT", "/v1/deployment/allocation-health/{id}", deployments.set_health, _STEER_DEPLOYMENT),
+    Route("PUT", "/v1/deployment/promote/{id}", deployments.promote, _PROMOTE),
+    Route(
+        "PUT", "/v1/deployment/pause/{id}", deployments.pause, needs.to_steer_deployment("pause-deployment")
+    ),
+    Route("PUT", "/v1/deployment/fail/{id}", deployments.fail, needs.to_steer_deployment("fail-deployment")),
+    Route("PUT", "/v1/deployment/allocation-health/{id}", deployments.set_health, _SET_HEALTH),
     Route("GET", "/v1/nodes", read(nodes.list_nodes), NODE_READ),
     Route("PUT", "/v1/nodes", nodes.register, needs.JOIN_KEY),
     Route("GET", "/v1/node/{id}", read(nodes.get_node), NODE_READ),
@@ -156,8 +161,12 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("PUT", "/v1/operator/raft/transfer-leadership", raft.transfer_leadership, MANAGEMENT),
     Route("GET", "/v1/operator/autopilot/health", raft.health, needs.OPERATOR_READ),
     Route("PUT", "/v1/agent/force-leave", raft.force_leave, needs.AGENT_WRITE),
-    Route("GET", "/v1/operator/keyring/keys", keyring.list_keys, MANAGEMENT),
-    Route("PUT", "/v1/operator/keyring/rotate", keyring.rotate, MANAGEMENT),
+    Route(
+        "GET", "/v1/operator/keyring/keys", keyring.list_keys, needs.of_cluster("operator", "keyring-read")
+    ),
+    Route(
+        "PUT", "/v1/operator/keyring/rotate", keyring.rotate, needs.of_cluster("operator", "keyring-rotate")
+    ),
     Route("GET", "/v1/operator/scheduler/configuration", read(scheduler.get_config), needs.OPERATOR_READ),
     Route("PUT", "/v1/operator/scheduler/configuration", scheduler.put_config, needs.OPERATOR_WRITE),
     Route("GET", "/v1/operator/snapshot", snapshots.save, needs.of_cluster("operator", "snapshot-save")),
@@ -254,8 +263,8 @@ ROUTES: tuple[Route[Call, Permission], ...] = (
     Route("GET", "/v1/client/allocation/{id}/checks", client.to_alloc, _READ_ALLOC),
     Route("PUT", "/v1/client/allocation/{id}/restart", client.restart, _STEER_ALLOC),
     Route("PUT", "/v1/client/allocation/{id}/signal", client.signal, _STEER_ALLOC),
-    Route("GET", "/v1/client/allocation/{id}/gc", client.to_alloc, needs.of_alloc("submit-job")),
-    Route("PUT", "/v1/client/allocation/{id}/gc", client.to_alloc, needs.of_alloc("submit-job")),
+    Route("GET", "/v1/client/allocation/{id}/gc", client.to_alloc, _COLLECT_ALLOC),
+    Route("PUT", "/v1/client/allocation/{id}/gc", client.to_alloc, _COLLECT_ALLOC),
     Route("GET", "/v1/client/allocation/{id}/exec", sessions.run_command, sessions.MAY_EXEC),
     Route("GET", "/v1/job/{id...}/action", sessions.run_action, sessions.MAY_RUN_ACTION),
     Route("GET", "/v1/job/{id...}/actions", read(sessions.list_actions), READ_JOB),

@@ -9,7 +9,25 @@ from corral.api.routes.table import ROUTER
 from support.api import job_json
 from support.guarded import JOIN_KEY, Caller, variable_rule
 
+# The parts of "submit-job", each with what it opens on Nomad 1.11.3.
+PARTS = {
+    "register-job": "PUT jobs job/ID",
+    "plan-job": "PUT job/ID/plan",
+    "deregister-job purge-job": "DELETE job/ID",
+    "revert-job": "PUT job/ID/revert",
+    "stable-job": "PUT job/ID/stable",
+    "tag-job-version": "PUT job/ID/tag \n DELETE job/ID/tag",
+    "evaluate-job": "PUT job/ID/evaluate",
+    "promote-deployment": "PUT deployment/promote/ID",
+    "pause-deployment": "PUT deployment/pause/ID",
+    "fail-deployment": "PUT deployment/fail/ID",
+    "set-alloc-health-deployment": "PUT deployment/allocation-health/ID",
+    "gc-allocation": "GET client/allocation/ID/gc \n PUT client/allocation/ID/gc",
+}
+IDLE = "unblock-deployment cancel-deployment pause-allocation delete-service-registration"
+FINE = f"{' '.join(PARTS)} force-periodic-job {IDLE}"
 POLICIES = {
+    **{each: f'namespace "default" {{ capabilities = ["{each}"] }}' for each in FINE.split()},
     "reader": 'namespace "default" { policy = "read" }',
     "writer": 'namespace "default" { policy = "write" }',
     "scaler": 'namespace "default" { policy = "scale" }',
@@ -30,6 +48,8 @@ POLICIES = {
     "operator-reader": 'operator { policy = "read" }',
     "operator-writer": 'operator { policy = "write" }',
     "backup": 'operator { capabilities = ["snapshot-save"] }',
+    "key-reader": 'operator { capabilities = ["keyring-read"] }',
+    "key-rotator": 'operator { capabilities = ["keyring-rotate"] }',
 }
 CLIENTS = " ".join(POLICIES)
 KNOWN = f"{CLIENTS} anonymous joiner"
@@ -76,18 +96,16 @@ TABLE = {
         DELETE volume/host/ID volume/host/ID/delete volumes/claim/ID""",
     "node": "GET node/ID/volumes node/ID/disks node/ID/disk-sources node/ID/catalogue",
     "writer": """
-        PUT jobs job/ID job/ID/plan job/ID/revert job/ID/stable job/ID/tag job/ID/evaluate allocation/ID/stop
-        PUT job/ID/retry
-        PUT deployment/promote/ID deployment/pause/ID deployment/fail/ID deployment/allocation-health/ID
-        PUT client/allocation/ID/restart client/allocation/ID/signal client/allocation/ID/gc
+        PUT job/ID/retry allocation/ID/stop client/allocation/ID/restart client/allocation/ID/signal
         GET client/fs/ls/ID client/fs/stat/ID client/fs/cat/ID client/fs/readat/ID client/fs/stream/ID
-        GET client/allocation/ID/gc client/allocation/ID/exec
-        DELETE job/ID job/ID/tag""",
+        GET client/allocation/ID/exec""",
+    **{f"writer {kinds}": lines for kinds, lines in PARTS.items()},
     "writer elsewhere": "GET job/ID/action",  # which names no allocation here
     "writer scaler": "PUT job/ID/scale",
-    "writer dispatcher": "PUT job/ID/dispatch job/ID/force",
+    "writer dispatcher": "PUT job/ID/dispatch",
+    "writer dispatcher force-periodic-job": "PUT job/ID/force",
     "writer logs": "GET client/fs/logs/ID",
-    f"{READERS} lister logs dispatcher var-reader var-writer volume-keeper": "GET namespace/ID",
+    f"{READERS} lister logs dispatcher var-reader var-writer volume-keeper {FINE}": "GET namespace/ID",
     "var-reader": "GET var/ID",
     "var-writer": """
         PUT var/ID
@@ -109,12 +127,14 @@ TABLE = {
     "operator-reader operator-writer": "GET operator/scheduler/configuration operator/autopilot/health",
     "operator-writer": "PUT operator/scheduler/configuration",
     "backup": "GET operator/snapshot",
+    "operator-reader operator-writer key-reader": "GET operator/keyring/keys",
+    "operator-writer key-rotator": "PUT operator/keyring/rotate",
     "reader": "GET acl/token/ID acl/policy/ID",  # its own
     "": """
-        GET operator/raft/configuration acl/tokens node/pool/ID/nodes node/pool/ID/jobs operator/keyring/keys
+        GET operator/raft/configuration acl/tokens node/pool/ID/nodes node/pool/ID/jobs
         PUT namespace namespace/ID operator/raft/peer operator/raft/transfer-leadership operator/snapshot
         PUT operator/snapshot/plan
-        PUT system/reconcile/summaries acl/token acl/token/ID acl/policy/ID system/gc operator/keyring/rotate
+        PUT system/reconcile/summaries acl/token acl/token/ID acl/policy/ID system/gc
         GET acl/role/ID acl/role/name/ID acl/auth-method/ID acl/binding-rules acl/binding-rule/ID
         PUT acl/role acl/role/ID acl/auth-method acl/auth-method/ID acl/binding-rule acl/binding-rule/ID
         DELETE acl/role/ID acl/auth-method/ID acl/binding-rule/ID
@@ -177,3 +197,22 @@ async def test_each_kind_of_token_gets_through_just_where_the_table_says(root):
             if ((status := await callers[kind].status(method, path, sent)) != 403) != (kind in allowed):
                 wrong.append((method, pattern, kind, status))
     assert wrong == []
+
+
+async def test_a_token_that_may_only_stop_a_job_cannot_purge_it(root):
+    await root.put("jobs", {"Job": job_json()})
+    stopper, purger = [await root.holder_of(POLICIES[each], each) for each in ("deregister-job", "purge-job")]
+
+    assert await stopper.status("DELETE", "job/web?purge=true") == 403
+    assert await stopper.status("DELETE", "job/web?purge=false") == 200
+    assert await purger.status("DELETE", "job/web?purge=true") == 200
+    assert await root.get("jobs") == []
+
+
+async def test_a_part_of_submit_job_holds_only_in_its_namespace(root):
+    await root.put("namespace/other", {"Name": "other"})
+    caller = await root.holder_of('namespace "other" { capabilities = ["register-job", "plan-job"] }')
+
+    for path in "jobs", "job/web/plan":
+        assert await caller.status("PUT", path, {"Job": job_json()}) == 403
+        assert await caller.status("PUT", path, {"Job": job_json() | {"Namespace": "other"}}) == 200
