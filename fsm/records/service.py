@@ -66,7 +66,7 @@ class Check(Record, frozen=True):
 class Weights(Record, frozen=True):
     """An instance's share of its service's traffic, by the status of its checks."""
 
-    passing: Annotated[int, Meta(ge=1, le=65535)] = 1
+    passing: Annotated[int, Meta(ge=0, le=65535)] = 1
     warning: Annotated[int, Meta(ge=0, le=65535)] = 1
 
 
@@ -95,4 +95,6 @@ class Service(Record, frozen=True):
 
     @property
     def weighting(self) -> Weights:
-        return read_block(self.weights, Weights, Weights())
+        """Its weights. One that a job file leaves out arrives as 0, and is 1."""
+        given = read_block(self.weights, Weights, Weights())
+        return Weights(given.passing or 1, given.warning or 1)

@@ -20,6 +20,9 @@ job "web" {
       port        = "http"
       tags        = ["live"]
       canary_tags = ["canary"]
+      weights {
+        warning = 3
+      }
       meta {
         version = "VERSION"
       }
