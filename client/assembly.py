@@ -76,7 +76,7 @@ async def assemble(
         open_socket = await held.enter_async_context(serving_tasks(servers))
         issuers = Issuers(servers, node.id, data_dir, vault, VaultSource(), open_socket)
         own = ServerSource(servers)
-        registrar, consul = await held.enter_async_context(_open_consul(settings, node.id, own))
+        registrar, consul = await held.enter_async_context(_open_consul(settings, node.id, state_dir, own))
         yield Host(
             node,
             data_dir,
@@ -109,14 +109,15 @@ async def assemble(
 
 @asynccontextmanager
 async def _open_consul(
-    settings: ClientSettings, node_id: str, servers: ServerSource
+    settings: ClientSettings, node_id: str, state_dir: Path, servers: ServerSource
 ) -> AsyncIterator[tuple[Registrar | None, Source]]:
     """Gives what registers services, if Consul's address is set, and what answers templates."""
     if not (address := settings.consul_address):
         yield None, CatalogueSource(servers, settings.name)
         return
     async with connections(settings, 2 * AT_ONCE) as own, connections(settings, MAX_CONNECTIONS) as shared:
-        registrar = Registrar(ConsulApi(own, address, settings.consul_token), node_id)
+        api = ConsulApi(own, address, settings.consul_token)
+        registrar = Registrar(api, node_id, state_dir / "consul-attributes.json")
         await registrar.read_attributes()  # before any task starts, since one may use them
         source = ConsulSource(
             ConsulApi(shared, address, settings.consul_token),

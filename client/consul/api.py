@@ -1,6 +1,7 @@
 """Calls the HTTP API of the node's Consul agent."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
@@ -13,7 +14,7 @@ from yarl import URL
 
 from corral.client.errors import AgentError
 from corral.config.settings import ClientSettings
-from corral.config.tls_errors import tls_cause
+from corral.config.tls_errors import explain, tls_cause
 
 TIMEOUT_S = 5.0
 _MAX_ANSWER_MB = 32
@@ -67,8 +68,7 @@ class ConsulApi:
         except TimeoutError:
             raise ConsulError("Consul does not answer in time") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            cause = tls_cause(error) or (error if isinstance(error, OSError) else type(error).__name__)
-            raise ConsulError(f"Consul cannot be reached: {cause}") from None
+            raise ConsulError(f"Consul cannot be reached at {url.origin()}: {_cause(error)}") from None
         if reply.status != 200 and reply.status not in accepted:
             said = reply.body.decode(errors="replace").strip()
             said = said.replace(self._token, "[the token]") if self._token else said
@@ -85,6 +85,17 @@ class ConsulApi:
                 if len(body) > _MAX_ANSWER_MB << 20:
                     raise ConsulError(f"Consul's answer is larger than {_MAX_ANSWER_MB} MB")
             return ConsulReply(reply.status, bytes(body), int(reply.headers.get("X-Consul-Index", 0)))
+
+
+def _cause(error: Exception) -> str:
+    """Says why a request failed, without aiohttp's text, which may quote the URL."""
+    if refusal := tls_cause(error):
+        return f"{explain(refusal)}; see consul_ca and consul_cert"
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "it hung up"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)  # as of a name's lookup
+    return type(error).__name__
 
 
 @asynccontextmanager

@@ -10,10 +10,14 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from corral.client.consul.api import ConsulApi, ConsulError
 from corral.client.consul.attributes import read_attributes
+from corral.client.linux.files import read_json, write_private
 from corral.fsm.records.base import Record
 
 log = logging.getLogger(__name__)
@@ -36,9 +40,11 @@ class _Listed(Record, frozen=True):
 
 
 class Registrar:
-    def __init__(self, api: ConsulApi, node_id: str) -> None:
-        self.api, self._node_id = api, node_id
-        self.attributes: Mapping[str, str] = {}  # kept while Consul is away
+    def __init__(self, api: ConsulApi, node_id: str, attributes_file: Path) -> None:
+        """Raises AgentError or OSError."""
+        self.api, self._node_id, self._attributes_file = api, node_id, attributes_file
+        # Kept while Consul is away, and for the next agent, so that an outage breaks no constraint.
+        self.attributes: Mapping[str, str] = read_json(attributes_file, dict[str, str], "Remove it.") or {}
         self._wanted: dict[str, _Wanted] = {}
         self._outcomes: dict[str, str] = {}  # of the last try at each wanted definition: "", or its failure
         self._coming: dict[str, None] = {}
@@ -67,7 +73,10 @@ class Registrar:
 
     async def read_attributes(self) -> None:
         try:
-            self.attributes = await read_attributes(self.api)
+            if (found := await read_attributes(self.api)) != self.attributes:
+                self.attributes = found
+                with suppress(OSError):
+                    write_private(self._attributes_file, msgspec.json.encode(found))
             self._complain("has no consul.* attributes", "")
         except ConsulError as error:
             self._complain("has no consul.* attributes", "" if self.attributes else str(error))

@@ -167,6 +167,47 @@ async def test_a_consul_that_comes_late_or_forgets_gets_all(idle_bench, servers,
     assert (attributes["consul.datacenter"], attributes["unique.consul.name"]) == ("dc1", "consul-1")
 
 
+async def test_a_new_agent_keeps_the_attributes_of_a_consul_that_is_away(idle_bench, servers, tmp_path):
+    async def version_after_start(**settings):
+        servers.registrations.clear()
+        await idle_bench.start(**settings)
+        [first, *_] = await eventually(lambda: servers.registrations)
+        await idle_bench.stop()
+        return first["Attributes"].get("consul.version")
+
+    async with RealConsul(tmp_path) as consul:
+        assert (version := await version_after_start(consul_address=consul.url))
+
+    assert await version_after_start(consul_address=consul.url) == version
+    assert not await version_after_start()
+
+
+async def test_an_event_says_plainly_why_consul_cannot_be_reached(idle_bench, servers, tmp_path):
+    url = RealConsul(tmp_path).url
+    await idle_bench.start(consul_address=url)
+    alloc = place(idle_bench, WEB)
+
+    await eventually(lambda: "cannot be reached" in str(servers.reports.get(alloc)))
+
+    said = last_event(servers.state(alloc, "t"), "Consul")["DisplayMessage"]
+    assert said.endswith(f"Consul cannot be reached at {url}: Connection refused")
+
+
+async def test_a_weight_that_a_job_file_leaves_out_is_1(linked, consul):
+    place(
+        linked,
+        WEB | {"Name": "a", "Weights": {"Passing": 5, "Warning": 0}},
+        WEB | {"Name": "b", "Weights": {"Passing": 0, "Warning": 3}},
+    )
+
+    found = await until(consul.services, lambda found: len(found) == 2)
+
+    assert {each["Service"]: each["Weights"] for each in found.values()} == {
+        "a": {"Passing": 5, "Warning": 1},
+        "b": {"Passing": 1, "Warning": 3},
+    }
+
+
 async def test_a_new_agent_keeps_what_runs_and_removes_only_its_own_leftovers(idle_bench, servers, consul):
     agent = await idle_bench.start(consul_address=consul.url, on_exit="keep")
     place(idle_bench, WEB)
@@ -235,3 +276,14 @@ async def test_tokens_and_client_certificates(idle_bench, servers, tmp_path, cap
 
     assert idle_bench.output(alloc, "t").startswith("hush")
     assert "root-token" not in idle_bench.output(alloc, "t") + str(servers.reports) + caplog.text
+
+
+async def test_a_failure_of_tls_names_its_cause_and_the_settings(idle_bench, servers, consul):
+    await idle_bench.start(consul_address=consul.url.replace("http", "https"))
+    alloc = place(idle_bench, WEB)
+
+    await eventually(lambda: "cannot be reached" in str(servers.reports.get(alloc)))
+
+    said = last_event(servers.state(alloc, "t"), "Consul")["DisplayMessage"]
+    assert said.endswith("it does not use TLS; see consul_ca and consul_cert")
+    await idle_bench.stop()
