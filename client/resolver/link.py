@@ -48,6 +48,8 @@ class Resolver:
         self._gateways = set(read_or_empty(self._gateways_file).split())  # which running containers may use
         self._networks: dict[str, Listener] = {}  # by allocation
         self._containers: dict[str, dict[str, str]] = {}  # by allocation, and then as in `Configure`
+        self._public_mark = folder / "public"
+        self._public_users: set[str] = set()  # the allocations, if there is a public listener
         self._changed, self._is_needed = asyncio.Event(), asyncio.Event()
         self._is_loaded, self._is_new = asyncio.Event(), asyncio.Event()
         self._configuring = asyncio.Lock()
@@ -59,6 +61,13 @@ class Resolver:
         """Keeps a responder informed, once every running allocation is known. Raises AgentError."""
         if self._public and (cause := (await self._configure()).get(self._public[0].host)):
             raise AgentError(f"cannot answer DNS on {self._public[0].host}:{self._public[0].port}: {cause}")
+        if self._public:
+            with suppress(OSError):
+                self._public_mark.touch()
+        elif self._public_mark.exists():  # so a responder may still listen at an earlier agent's address
+            with suppress(AgentError, OSError):
+                await self._configure()
+                self._public_mark.unlink()
         await self._is_needed.wait()
         while True:
             try:
@@ -77,6 +86,13 @@ class Resolver:
                 await self._is_new.wait()
                 following.cancel()
 
+    def add_allocation(self, alloc_id: str) -> None:
+        """Keeps the node's `dns` address served for the allocation, also without the agent."""
+        if self._public:
+            if not self._public_users:
+                self._note_change()
+            self._public_users.add(alloc_id)
+
     def add_network(self, alloc_id: str, path: Path, namespace: str) -> None:
         self._networks[alloc_id] = Listener(TASKS_ADDRESS, network_namespace=str(path), namespace=namespace)
         self._note_change()
@@ -88,6 +104,9 @@ class Resolver:
             self._note_change()
 
     def forget(self, alloc_id: str) -> None:
+        if self._public_users == {alloc_id}:
+            self._note_change()
+        self._public_users.discard(alloc_id)
         if any((self._networks.pop(alloc_id, None), self._containers.pop(alloc_id, None))):
             self._note_change()
 
@@ -133,7 +152,9 @@ class Resolver:
             gateways = [Listener(each, is_gateway=True) for each in self._gateways]
             containers = {at: owner for each in self._containers.values() for at, owner in each.items()}
             listeners = [*self._public, *gateways, *self._networks.values()]
-            request = Configure(listeners, containers, self._domains, self.keeps_tasks_apart)
+            request = Configure(
+                listeners, containers, self._domains, self.keeps_tasks_apart, bool(self._public_users)
+            )
             return (await self._link.ask(request)).failures
 
     async def _follow_catalogue(self, servers: Servers, node_id: str) -> None:

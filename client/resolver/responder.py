@@ -45,7 +45,7 @@ class Responder(DetachedService[ResolverRequest]):
         has_tasks = self._config.containers or any(
             os.path.exists(each.network_namespace) for each in self._served
         )
-        return bool(has_tasks) and not self._ends_with_agent
+        return bool(has_tasks or self._config.has_public_users) and not self._ends_with_agent
 
     def caller_left(self, request: ResolverRequest) -> None:
         if isinstance(request, Stay):

@@ -41,6 +41,7 @@ class Configure(Struct, frozen=True, tag=True):
     containers: dict[str, str]  # the namespace of the task at each address
     domains: tuple[str, ...]
     keeps_tasks_apart: bool  # a task sees only its own namespace
+    has_public_users: bool = False  # tasks run on a node with a `dns` address, and may ask there
 
 
 class Outlive(Struct, frozen=True, tag=True):

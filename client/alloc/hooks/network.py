@@ -43,6 +43,7 @@ class Network(AllocHook):
 
     async def prepare(self) -> None:
         asked = self._asked
+        self.context.host.resolver.add_allocation(self.context.alloc.id)
         if not asked.is_isolated and asked.dns_settings == Dns():
             return
         expand, files = self._interpolator(), {}

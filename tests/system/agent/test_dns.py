@@ -113,6 +113,54 @@ async def test_only_what_passes_is_given_out_also_while_the_servers_are_away(tmp
         assert (foreign.rcode(), foreign.flags & Flag.RA) == (dns.rcode.REFUSED, 0)
 
 
+async def test_the_dns_address_outlives_the_agent_while_tasks_run_and_no_longer(tmp_path, unused_tcp_port):
+    async def answers():
+        query = dns.message.make_query("web.service.corral", "A")
+        with suppress(dns.exception.Timeout):
+            return (await dns.asyncquery.udp(query, "127.0.0.1", port=unused_tcp_port, timeout=1)).answer
+
+    def responder():
+        [found] = [
+            each for each in psutil.Process(agent.pid).children() if "responder" in str(each.cmdline())
+        ]
+        return found
+
+    async def ends(process):
+        await eventually(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)
+
+    async def stop_job():
+        await cli(cluster, "job", "stop", "web")
+        await eventually(lambda: not any(agent.data_dir.glob("alloc/*/t/secrets/api.sock")))
+
+    async def is_silent():
+        return await answers() is None
+
+    async with Cluster(tmp_path, servers=1, heartbeat_ttl="60s") as cluster:
+        agent = await cluster.add_client("--on-exit", "keep", "--dns", f"127.0.0.1:{unused_tcp_port}")
+        await run(cluster, "web")
+        await eventually(answers)
+        first, with_dns = responder(), agent.args
+
+        await agent.kill()
+        await asyncio.sleep(1)
+        assert await answers()
+
+        agent.args = [each for each in with_dns if each not in ("--dns", f"127.0.0.1:{unused_tcp_port}")]
+        await agent.start()
+        await eventually(is_silent)
+        await agent.kill()
+        await ends(first)
+
+        agent.args = with_dns
+        await agent.start()
+        await eventually(answers)
+        second = responder()
+        await stop_job()
+        await asyncio.sleep(1)
+        await agent.kill()
+        await ends(second)
+
+
 async def test_neither_a_new_agent_nor_an_update_in_place_changes_what_is_given_out(tmp_path):
     async def given_out():
         return {each["AllocID"] for each in await cluster.get("/v1/service/web")}
