@@ -12,10 +12,9 @@ from corral.config.wording import did_you_mean, quoted
 from corral.fsm.commands import Refused
 from corral.fsm.records.acl import DENY, Grant, Policy, Scope
 from corral.jobspec.findings import invalid
-from corral.jobspec.hcl import evaluator, syntax
+from corral.jobspec.hcl import evaluator, parser, syntax, version_one
 from corral.jobspec.hcl.errors import HclError, Position, SourceFile
 from corral.jobspec.hcl.limits import StepBudget
-from corral.jobspec.hcl.parser import parse_body
 
 MAX_RULES_CHARS = 64 * 2**10
 MAX_STEPS = 1_000_000
@@ -117,11 +116,13 @@ def read_rules(text: str, *, is_stored: bool = False) -> tuple[Grant, ...]:
             [top, *_] = _from_json("a policy", None, json.loads(text, object_pairs_hook=_Members))
         else:
             scope = evaluator.HclScope(StepBudget(MAX_STEPS))
-            body = parse_body(SourceFile("Rules", text), scope.budget)
+            body = _parse(SourceFile("Rules", text), scope.budget, is_stored=is_stored)
             top = _from_hcl("a policy", None, body, scope, None)
         _check_parts(top, (), (*_KINDS, *_IDLE_BLOCKS))
         if text and not top.blocks:  # Nomad's clients do send none at all
             raise HclError('it has no rules. Write one, such as: namespace "default" { policy = "read" }')
+        if not is_stored:
+            _check_single_blocks(top)
         grants = tuple(
             grant for block in top.blocks for grant in (_stored_grants if is_stored else _grants)(block)
         )
@@ -131,15 +132,34 @@ def read_rules(text: str, *, is_stored: bool = False) -> tuple[Grant, ...]:
         raise invalid(f"failed to parse ACL policy: {error}") from None
 
 
+def _parse(source: SourceFile, budget: StepBudget, *, is_stored: bool) -> syntax.HclBody:
+    try:
+        return version_one.parse_body(source, budget)
+    except HclError:
+        if not is_stored:
+            raise
+        return parser.parse_body(source, budget)  # it was stored as HCL 2, where `= {` begins a value
+
+
 def _from_hcl(
     kind: str, label: str | None, body: syntax.HclBody, scope: evaluator.HclScope, at: Position | None
 ) -> _RuleBlock:
-    for each in body.blocks:
-        if len(each.labels) != (wanted := int(each.type in _LABELLED)):
-            raise HclError(f"a {each.type} block takes {'one' if wanted else 'no'} label", each.at)
     arguments = {name: scope.evaluate(each.value) for name, each in body.attributes.items()}
-    blocks = [_from_hcl(b.type, b.labels[0] if b.labels else None, b.body, scope, b.at) for b in body.blocks]
+    blocks = [_from_hcl(b.type.lower(), _label_of(b), b.body, scope, b.at) for b in body.blocks]
     return _RuleBlock(kind, label, arguments, blocks, at)
+
+
+def _label_of(block: syntax.HclBlock) -> str | None:
+    kind = block.type.lower()
+    if kind == "namespace" and not block.labels:
+        raise HclError(
+            'a namespace block takes one label, as in namespace "default". With none it is ambiguous: '
+            "Nomad 1.3 takes the block's first key for the name, and Nomad 1.11 refuses it",
+            block.at,
+        )
+    if len(block.labels) != (wanted := int(kind in _LABELLED)):
+        raise HclError(f"a {kind} block takes {'one' if wanted else 'no'} label", block.at)
+    return block.labels[0] if wanted else None
 
 
 def _from_json(kind: str, label: str | None, body: object) -> list[_RuleBlock]:
@@ -148,12 +168,12 @@ def _from_json(kind: str, label: str | None, body: object) -> list[_RuleBlock]:
     for name, value in _members(kind, body):
         if name in first.arguments:
             blocks.append(_RuleBlock(kind, label, {name: value}, []))
-        elif name in ("policy", "capabilities"):
+        elif (word := name.lower()) in ("policy", "capabilities"):
             first.arguments[name] = value
-        elif name in _LABELLED:
-            first.blocks.extend(block for each in _members(name, value) for block in _from_json(name, *each))
+        elif word in _LABELLED:
+            first.blocks.extend(block for each in _members(name, value) for block in _from_json(word, *each))
         else:
-            first.blocks.extend(_from_json(name, None, value))
+            first.blocks.extend(_from_json(word, None, value))
     return blocks
 
 
@@ -164,6 +184,17 @@ def _members(kind: str, value: object) -> Iterator[tuple[str, Any]]:
         if not isinstance(part, _Members):
             raise HclError(f"{quoted(kind)} must hold an object")
         yield from part
+
+
+def _check_single_blocks(top: _RuleBlock) -> None:
+    """Refuses a second block of a kind that has no label. Adding them up could give more than Nomad does."""
+    for scope, kind in _KINDS.items():
+        if not kind.is_labelled and (repeats := [each for each in top.blocks if each.type == scope][1:]):
+            raise HclError(
+                f"{scope} has more than one rule, which is ambiguous: Nomad 1.3 keeps only the last, and "
+                "Nomad 1.11 refuses a second block. Join them into one",
+                repeats[0].at,
+            )
 
 
 def _stored_grants(block: _RuleBlock) -> Iterator[Grant]:
@@ -196,12 +227,20 @@ def _variables_grant(namespace: str, path: _RuleBlock) -> Grant:
 
 
 def _capabilities(block: _RuleBlock, kind: _RuleKind) -> tuple[str, ...]:
-    shorthands, listed = {**kind.shorthands, DENY: (DENY,), "": ()}, block.arguments.get("capabilities", [])
+    shorthands, listed = {**kind.shorthands, DENY: (DENY,), "": ()}, _argument(block, "capabilities", [])
     if not isinstance(listed, list):
         raise HclError("capabilities must be a list", block.at)
-    policy = _word(block, "policy", block.arguments.get("policy", ""), tuple(shorthands))
+    policy = _word(block, "policy", _argument(block, "policy", ""), tuple(shorthands))
     named = (_word(block, "capability", each, (*kind.capabilities, DENY)) for each in listed)
     return (*shorthands[policy], *named)
+
+
+def _argument(block: _RuleBlock, name: str, default: object) -> object:
+    """Finds an argument in any case, as Nomad does."""
+    spellings = [each for each in block.arguments if each.lower() == name]
+    if len(spellings) > 1:
+        raise HclError(f"{name} is set twice, as {' and '.join(map(quoted, spellings))}. Keep one", block.at)
+    return block.arguments[spellings[0]] if spellings else default
 
 
 def _word(block: _RuleBlock, noun: str, value: object, known: tuple[str, ...]) -> str:
@@ -214,6 +253,6 @@ def _word(block: _RuleBlock, noun: str, value: object, known: tuple[str, ...]) -
 
 def _check_parts(block: _RuleBlock, arguments: tuple[str, ...], blocks: tuple[str, ...]) -> None:
     for name in block.arguments:
-        _word(block, "argument", name, arguments)
+        _word(block, "argument", name.lower(), arguments)
     for each in block.blocks:
         _word(block._replace(at=each.at), "block", each.type, blocks)

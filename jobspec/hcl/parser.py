@@ -34,7 +34,7 @@ _DESCRIPTIONS = {"end": "the end", "newline": "the end of the line", "string": "
 
 
 def parse_body(source: SourceFile, budget: StepBudget) -> syntax.HclBody:
-    return _HclParser(source, 0, budget, embedded=False, in_template=False).body("end", 0)
+    return HclParser(source, 0, budget, embedded=False, in_template=False).body("end", 0)
 
 
 def parse_expression(source: SourceFile, budget: StepBudget) -> syntax.HclNode:
@@ -48,11 +48,11 @@ def _embedded_expression(
     source: SourceFile, offset: int, *, budget: StepBudget, depth: int
 ) -> tuple[syntax.HclNode, int]:
     """Returns the expression at `offset`, and the offset of what ends it. Depth 0 is outside any template."""
-    parser = _HclParser(source, offset, budget, embedded=True, in_template=depth > 0)
+    parser = HclParser(source, offset, budget, embedded=True, in_template=depth > 0)
     return parser.expression(depth), parser.expect("end").at.offset
 
 
-class _HclParser:
+class HclParser:
     """Has a method for each rule. Its `depth` counts the rules around it, and so bounds Python's stack."""
 
     def __init__(
@@ -214,7 +214,7 @@ class _HclParser:
         self._previous, self._token = self._token, self._lexer.next_token()
         return self._previous
 
-    def _skip_lines(self) -> "_HclParser":
+    def _skip_lines(self) -> "HclParser":
         while self._token.kind == "newline":
             self._advance()
         return self

@@ -1,4 +1,5 @@
 import json
+import re
 from fnmatch import fnmatchcase
 
 import pytest
@@ -80,6 +81,16 @@ def test_json_and_windows_files_give_the_same_rules():
         (variable_rule("a", "/x", "read"), 'does not start with "/"'),
         ('{"node": 1}', "must hold an object"),
         *((empty, "it has no rules") for empty in (" \n", "# later\n", "{}")),
+        ('namespace "a" { "Polcy" = "deny", }', 'did you mean "policy"?'),
+        ('Nodes = { policy = "deny" }', 'did you mean "node"?'),
+        ('node { policy = "READ" }', 'has no policy "READ"'),
+        ('node { policy = "read",, }', 'did not expect ","'),
+        ('namespace { policy = "read" }', "With none it is ambiguous"),
+        ('namespace = { a = { policy = "read" } }', "With none it is ambiguous"),
+        ('node { policy = "write", Policy = "read" }', "policy is set twice"),
+        ('node { policy = "write", "policy" = "read" }', "is already set"),
+        ('{"namespace": {"a": {"policy": "write", "Policy": "read"}}}', "policy is set twice"),
+        ('node { policy = "write" }\nNode = { policy = "read" }', "node has more than one rule"),
         ("node {", "failed to parse ACL policy"),
     ],
 )
@@ -88,6 +99,43 @@ def test_a_mistake_in_a_policy_is_refused_by_name(rules, message):
         read_rules(rules)
 
     assert message in refused.value.message
+
+
+PLAIN = """
+namespace "a" {
+  policy       = "read"
+  capabilities = ["read-logs"]
+  variables {
+    path "X" { capabilities = ["read"] }
+  }
+}
+node { policy = "write" }
+"""
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        PLAIN.replace('"read"\n', '"read",\n').replace("]", ",],").replace("}", "},"),
+        re.sub(r"(namespace|policy|capabilities|variables|path|node) ", r'"\1" ', PLAIN),
+        re.sub(r"(namespace|policy|capabilities|variables|path|node) ", lambda key: key[0].title(), PLAIN),
+        PLAIN.replace("node {", "node = {").replace("variables {", "variables = {"),
+        PLAIN.replace("\n", " "),
+        PLAIN.replace("= ", "=\n"),
+        '{"Namespace": {"a": {"POLICY": "read", "Capabilities": ["read-logs"], '
+        '"Variables": {"Path": {"X": {"Capabilities": ["read"]}}}}}, "Node": {"Policy": "write"}}',
+    ],
+)
+def test_each_spelling_that_nomad_takes_gives_the_same_rules(rules):
+    assert read_rules(rules) == read_rules(PLAIN)
+
+
+@pytest.mark.parametrize("write", ['lower("WRITE")', '{ a = "write" }.a'])
+def test_a_stored_policy_keeps_its_expressions_and_its_repeated_blocks(write):
+    rules = f'node {{ policy = {write} }}\nnode {{ policy = "read" }}\nhost_volume "v" {{ policy = "read" }}'
+    held = Rights(grants_of(Policy("old", rules=rules)))
+
+    assert held.allows("node", "write") and held.allows("host_volume", "mount-readonly", name="v")
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)
