@@ -16,10 +16,10 @@ from aiohttp import web
 from corral.api.access.cluster import cluster_header
 from corral.api.call import Call, Filtering, Handler
 from corral.api.filters.row_filter import RowFilter
-from corral.api.filters.syntax import Expression, parse
 from corral.api.pages import Listing, take_filtered_page, take_page, token_for_header
 from corral.config.values import duration_s
 from corral.fsm.store.state import State
+from corral.jobspec.filters.syntax import Expression, parse
 from corral.jobspec.findings import invalid
 from corral.server.watchers import Topic, Watchers
 from corral.web.replies import json_reply, list_reply, text_reply

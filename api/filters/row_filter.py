@@ -10,10 +10,10 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from corral.api.filters.syntax import Comparison, Expression, Junction, Not, Quantifier, Selector
-from corral.api.filters.tokens import bad_filter
 from corral.api.filters.values import attribute_names, compare, descend, entries, unknown_field
 from corral.fsm.store.holders import Holder
+from corral.jobspec.filters.syntax import Comparison, Expression, Junction, Not, Quantifier, Selector
+from corral.jobspec.filters.tokens import bad_filter
 
 STEPS_PER_TURN = 4000
 MAX_STEPS_PER_ROW = 100_000

@@ -10,11 +10,11 @@ from typing import Any
 
 import msgspec
 
-from corral.api.filters.syntax import Comparison, Selector
-from corral.api.filters.tokens import bad_filter
 from corral.config.go_syntax import parse_bool
 from corral.config.wording import did_you_mean, quoted
 from corral.fsm.commands import Refused
+from corral.jobspec.filters.syntax import Comparison, Selector
+from corral.jobspec.filters.tokens import bad_filter
 
 _LISTS = (list, tuple)
 

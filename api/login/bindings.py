@@ -7,7 +7,6 @@ import uuid
 from collections.abc import Collection, Mapping
 
 from corral.api.filters.row_filter import RowFilter
-from corral.api.filters.syntax import parse
 from corral.config.plain_text import printable
 from corral.config.wording import quoted
 from corral.fsm.commands import Refused
@@ -15,6 +14,7 @@ from corral.fsm.records.acl import Token
 from corral.fsm.records.login import AuthConfig, AuthMethod, BindingRule
 from corral.fsm.store.state import State
 from corral.jobspec.decoding import Json
+from corral.jobspec.filters.syntax import parse
 from corral.jobspec.findings import invalid
 
 METHOD_VARIABLES = "auth_method_type", "auth_method_name"

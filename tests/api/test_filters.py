@@ -10,10 +10,10 @@ import pytest
 from corral.api import pages
 from corral.api.filters import row_filter
 from corral.api.filters.row_filter import RowFilter
-from corral.api.filters.syntax import parse
 from corral.api.views.fields import wire_fields
 from corral.fsm.commands import Refused
 from corral.fsm.records.job import Job, Periodic, TaskGroup
+from corral.jobspec.filters.syntax import parse
 
 WEB = Job(
     id="web-1",

@@ -6,11 +6,11 @@ from contextlib import suppress
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corral.api.filters.syntax import parse
 from corral.config.values import duration_s
 from corral.fsm.commands import Refused
 from corral.fsm.resources.idset import MAX_IDS, format_idset, parse_idset
 from corral.jobspec.constraints.versions import version_matcher
+from corral.jobspec.filters.syntax import parse
 from support.properties import seeded
 
 RELATIONS = {"=": operator.eq, "!=": operator.ne, "<": operator.lt, ">=": operator.ge}

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from corral.api.filters.tokens import FilterTokens, bad_filter
 from corral.config.plain_text import printable
 from corral.config.wording import quoted
 from corral.fsm.patterns import Patterns
+from corral.jobspec.filters.tokens import FilterTokens, bad_filter
 
 MAX_LENGTH = 4096
 MAX_NESTING = 32

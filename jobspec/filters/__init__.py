@@ -1,0 +1,1 @@
+"""The grammar of filters, which is also that of binding rules' selectors. `api.filters` applies them."""
