@@ -14,7 +14,7 @@ from corral.fsm.records.acl import Token
 from corral.fsm.records.login import AuthConfig, AuthMethod, BindingRule
 from corral.fsm.store.state import State
 from corral.jobspec.decoding import Json
-from corral.jobspec.filters.syntax import parse
+from corral.jobspec.filters.syntax import Expression, parse
 from corral.jobspec.findings import invalid
 
 METHOD_VARIABLES = "auth_method_type", "auth_method_name"
@@ -24,7 +24,10 @@ _VARIABLE = re.compile(r"\$\{\s*([\w.-]+)\s*\}")
 
 
 async def token_for(state: State, method: AuthMethod, claims: Json) -> Token:
-    """Returns a new token with all that the matching rules bind. Raises Refused if that is nothing."""
+    """Returns a new token with all that the matching rules bind.
+
+    Raises Refused if that is nothing, or if it might lack a policy that would limit the others.
+    """
     identity = _identity(method.config, claims)
     values = {f"value.{name}": text for name, text in identity["value"].items()}
     rules = [
@@ -36,6 +39,9 @@ async def token_for(state: State, method: AuthMethod, claims: Json) -> Token:
     roles = sorted(role.id for kind, name in bound if kind == "role" and (role := state.role_named(name)))
     if not (is_management or policies or roles):
         raise invalid("no role or policy bindings matched")
+    if not is_management:
+        for rule in rules:
+            _check_name(state, method.config, rule, values, bound)
     values |= zip(METHOD_VARIABLES, (method.type, method.name), strict=True)
     return Token(
         str(uuid.uuid4()),
@@ -64,7 +70,7 @@ def template_fault(template: str, others: Collection[str] = ()) -> str | None:
 
 async def selector_fault(selector: str) -> str | None:
     try:
-        await _holds(selector, {"value": {}, "list": {}})
+        await _holds(_parsed(selector), {"value": {}, "list": {}})
     except Refused as refused:
         return refused.message
     return None
@@ -73,21 +79,55 @@ async def selector_fault(selector: str) -> str | None:
 async def _selects(rule: BindingRule, identity: Json) -> bool:
     await asyncio.sleep(0)  # a method may have thousands
     try:
-        return await _holds(rule.selector, identity)
+        selector = _parsed(rule.selector)
+    except Refused as refused:  # an import may have stored it, and what it binds may be a deny
+        raise invalid(f"binding rule {rule.id} needs a new Selector. {refused.message}") from None
+    try:
+        return await _holds(selector, identity)
     except Refused:  # it does not fit these claims
         return False
 
 
-async def _holds(selector: str, identity: Json) -> bool:
-    if not selector.strip():
+def _parsed(selector: str) -> Expression | None:
+    return parse(selector) if selector.strip() else None
+
+
+async def _holds(selector: Expression | None, identity: Json) -> bool:
+    if selector is None:
         return True
-    return bool([each async for each in RowFilter[Json](parse(selector), dict).matching([identity])])
+    return bool([each async for each in RowFilter[Json](selector, dict).matching([identity])])
 
 
 def _bound(rule: BindingRule, values: Mapping[str, str]) -> tuple[str, str]:
     """Returns the kind and the name. With a claim missing there is none, as the rest may name another."""
     is_whole = all(values.get(each) for each in _VARIABLE.findall(rule.bind_name))
     return rule.bind_type, _filled(rule.bind_name, values) if is_whole else ""
+
+
+def _check_name(
+    state: State,
+    config: AuthConfig,
+    rule: BindingRule,
+    values: Mapping[str, str],
+    bound: Collection[tuple[str, str]],
+) -> None:
+    """Refuses a login for which Nomad would bind the rest of a name, or would fail to fill it in.
+
+    To bind the rest might grant what was not meant, and to pass over it might drop a deny.
+    """
+    kind, rest = rule.bind_type, _filled(rule.bind_name, values)
+    for variable in _VARIABLE.findall(rule.bind_name):
+        if values.get(variable):
+            continue
+        subject = f"binding rule {rule.id} needs {variable}"
+        if variable.removeprefix("value.") not in config.claim_mappings.values():
+            raise invalid(f"{subject}, which the auth method does not map. Add it to ClaimMappings")
+        exists = rest in state.policies if kind == "policy" else state.role_named(rest)
+        if exists and (kind, rest) not in bound:
+            raise invalid(
+                f"{subject}, whose claim is missing or empty, and without it names the {kind} "
+                f"{quoted(rest)}. Have the provider send the claim, or give the rule a Selector that needs it"
+            )
 
 
 def _filled(template: str, values: Mapping[str, str]) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
+from corral.fsm.commands import Refused
 from corral.fsm.records.base import Index, Nanoseconds, Record
 from corral.fsm.records.login import (
     DEFAULT_NAME_FORMAT,
@@ -20,6 +21,7 @@ from corral.fsm.records.login import (
 )
 from corral.fsm.store.state import State
 from corral.jobspec.decoding import Json
+from corral.jobspec.filters.syntax import parse
 from corral.server.archives.nomad.report import BadRecord, ImportReport, named
 from corral.server.archives.nomad.values import RecordReader, unix_ns
 
@@ -117,6 +119,8 @@ class LoginImporter:
         for name, rules in self._rules.items():
             if any("${" in _CLAIM.sub("", rule.bind_name) for rule in rules):
                 cause = "one has more than ${value.NAME} in its BindName, which corral cannot fill in"
+            elif fault := next(filter(None, map(_selector_fault, rules)), None):
+                cause = f"one has a Selector that corral cannot read. {fault}"
             elif might_gain(rules):
                 cause = "one may bind a policy that is left out, and that may have limited the others"
             else:
@@ -124,3 +128,12 @@ class LoginImporter:
                     state.binding_rules.put(rule)
                 continue
             self._report.note(named("auth method", name), f"has lost its binding rules: {cause}")
+
+
+def _selector_fault(rule: BindingRule) -> str | None:
+    try:
+        if rule.selector.strip():
+            parse(rule.selector)
+    except Refused as refused:
+        return refused.message
+    return None

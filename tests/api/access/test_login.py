@@ -138,6 +138,45 @@ async def test_rules_add_up_and_bind_only_what_exists(root):
     assert await given(team="${value.n}", n="red") == "no role or policy bindings matched"
 
 
+@pytest.mark.parametrize("kind", ["policy", "role"])
+async def test_a_login_is_refused_if_a_name_without_its_claim_names_something(root, kind):
+    issuer = Issuer()
+    await trust(root, issuer.method(ClaimMappings={"team": "team"}))
+    await bind(root, BindType=kind, BindName="deny${value.team}")
+    assert (await log_in(root, issuer.sign())).json["Policies"] == ["read"]
+
+    await root.put("acl/policy/deny", {"Rules": READ.replace("read", "deny")})
+    await root.put("acl/role", {"Name": "deny", "Policies": [{"Name": "deny"}]})
+
+    for claims in {}, {"team": ""}:
+        reply = await log_in(root, issuer.sign(**claims))
+        assert reply.status == 400 and "value.team" in reply.text and f'the {kind} "deny"' in reply.text
+    assert (await log_in(root, issuer.sign(team="red"))).json["Policies"] == ["read"]
+    await bind(root, BindType=kind, BindName="deny")  # so nothing is in doubt
+    assert (await log_in(root, issuer.sign())).status == 200
+
+
+async def test_a_login_is_refused_if_a_name_needs_a_claim_that_is_not_mapped(root):
+    issuer = Issuer()
+    await trust(root, issuer.method())
+    await bind(root, BindName="deny-${value.team}")
+
+    reply = await log_in(root, issuer.sign(team="red"))
+
+    assert reply.status == 400 and "does not map" in reply.text
+
+
+async def test_a_login_is_refused_if_a_stored_selector_cannot_be_read(root, monkeypatch):
+    issuer = Issuer()
+    await trust(root, issuer.method())
+    await bind(root, BindName="deny", Selector='value.team not matches "a"')
+    monkeypatch.setattr("corral.jobspec.filters.syntax.MAX_PATTERNS", 0)
+
+    reply = await log_in(root, issuer.sign())
+
+    assert reply.status == 400 and "needs a new Selector" in reply.text
+
+
 async def test_one_users_logins_are_bounded_and_cost_no_other_user_a_token(root, monkeypatch):
     monkeypatch.setattr(acl, "MAX_LOGINS_OF_SUBJECT", 2)
     issuer = Issuer()

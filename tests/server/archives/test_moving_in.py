@@ -121,6 +121,19 @@ def test_nor_does_a_role_or_a_login_give_what_that_deny_withheld():
     assert sum("has lost its binding rules" in line for line in report) == 2
 
 
+def test_a_selector_that_cannot_be_read_takes_all_of_its_methods_rules_away():
+    many = " or ".join(['value.team matches "a"'] * 17)  # which Nomad takes
+    rules = [
+        {"ID": str(at), "AuthMethod": method, "BindType": "policy", "BindName": "read", "Selector": selector}
+        for at, (method, selector) in enumerate([("a", ""), ("a", many), ("b", "dev in list.groups")])
+    ]
+
+    state, report = imported((POLICY, READ), (BINDING_RULE, *rules))
+
+    assert list(state.binding_rules) == ["2"]
+    assert any("has lost its binding rules" in line and "16 regular expressions" in line for line in report)
+
+
 # Nomad passes over the unknown argument.
 NARROW = {"Name": "narrow", "Rules": 'namespace "prod" {\npolicy = "read"\nnote = "x"\n}'}
 GLOBS = [
