@@ -25,8 +25,11 @@ MAX_QUERIES = 256  # of one template; each holds a connection to a server
 # Of their own, so that slow templates hold up nothing else that the agent does in a thread.
 _THREADS = ThreadPoolExecutor(2, "template")
 _SOME_TIME = datetime.fromtimestamp(0, UTC)
-_NO_SERVER_YET = ReadFailure("no server has answered yet")
-_NOT_YET = {"vault": ReadFailure("Vault has not answered yet")}
+_NOT_YET = {
+    "servers": ReadFailure("no server has answered yet"),
+    "consul": ReadFailure("no answer has come yet"),  # from Consul or, on a node with none, the servers
+    "vault": ReadFailure("Vault has not answered yet"),
+}
 _NOUNS = {
     "variable": "variable",
     "variables": "variables under",
@@ -108,7 +111,7 @@ class _TemplateSources:
         if full not in self.result.queries and len(self.result.queries) == MAX_QUERIES:
             raise Fault(f"a template reads at most {MAX_QUERIES} services, variables and lists")
         self.result.queries.add(full)
-        value = self.known.get(full, _NOT_YET.get(query.source, _NO_SERVER_YET))
+        value = self.known.get(full, _NOT_YET[query.source])
         if isinstance(value, ReadFailure):
             self.result.missing[f"{self._describe(query)} ({value.cause})"] = None
             return None

@@ -1,5 +1,6 @@
 """Templates that read a real Consul, or corral's catalogue in its place."""
 
+import signal
 from urllib.parse import quote
 
 import pytest
@@ -178,6 +179,15 @@ async def test_a_running_task_outlasts_consul_and_a_new_one_waits(linked, server
     await consul.call("PUT", "kv/k", "3")
     for alloc in (old, new):
         await holds(linked, alloc, "3 b")
+
+
+@needs_consul
+async def test_a_slow_consul_is_not_blamed_on_the_servers(linked, servers, consul):
+    consul.send(signal.SIGSTOP)
+    try:
+        await waits_for(servers, place(linked, '{{ key "k" }}'), 'key "k" (no answer has come yet)')
+    finally:
+        consul.send(signal.SIGCONT)
 
 
 @pytest.mark.parametrize(
