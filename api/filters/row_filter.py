@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from corral.api.filters.values import attribute_names, compare, descend, entries, unknown_field
+from corral.fsm.commands import Refused
 from corral.fsm.store.holders import Holder
 from corral.jobspec.filters.syntax import Comparison, Expression, Junction, Not, Quantifier, Selector
 from corral.jobspec.filters.tokens import bad_filter
@@ -22,6 +23,10 @@ _TEST_STEPS = 3
 
 R = TypeVar("R")
 _Names = Mapping[str, Any]  # those that `any` and `all` have bound
+
+
+class TooCostly(Refused):
+    """A filter was given up on, so whether it matches is not known."""
 
 
 class RowFilter(Generic[R]):
@@ -102,7 +107,8 @@ class _RowEvaluator(Generic[R]):
     def _spend(self, steps: int) -> None:
         self.steps += steps
         if self.steps > MAX_STEPS_PER_ROW:
-            raise bad_filter("it takes too much work on one row; nest fewer of any and all, or match less")
+            why = bad_filter("it takes too much work on one row; nest fewer of any and all, or match less")
+            raise TooCostly(why.kind, why.message)
 
 
 def _fields_of(value: object) -> dict[str, Any]:

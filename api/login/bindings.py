@@ -6,7 +6,7 @@ import re
 import uuid
 from collections.abc import Collection, Mapping
 
-from corral.api.filters.row_filter import RowFilter
+from corral.api.filters.row_filter import RowFilter, TooCostly
 from corral.config.plain_text import printable
 from corral.config.wording import quoted
 from corral.fsm.commands import Refused
@@ -84,6 +84,8 @@ async def _selects(rule: BindingRule, identity: Json) -> bool:
         raise invalid(f"binding rule {rule.id} needs a new Selector. {refused.message}") from None
     try:
         return await _holds(selector, identity)
+    except TooCostly as refused:
+        raise invalid(f"binding rule {rule.id} needs a simpler Selector. {refused.message}") from None
     except Refused:  # it does not fit these claims
         return False
 

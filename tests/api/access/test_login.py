@@ -177,6 +177,17 @@ async def test_a_login_is_refused_if_a_stored_selector_cannot_be_read(root, monk
     assert reply.status == 400 and "needs a new Selector" in reply.text
 
 
+async def test_a_login_is_refused_if_a_selector_is_given_up_on(root):
+    issuer = Issuer()
+    await trust(root, issuer.method(ListClaimMappings={"groups": "groups"}))
+    nested = 'any list.groups as a { any list.groups as b { b == "banned" } }'
+    await bind(root, BindName="deny", Selector=nested)
+
+    reply = await log_in(root, issuer.sign(groups=[f"g{n}" for n in range(300)]))
+
+    assert reply.status == 400 and "needs a simpler Selector" in reply.text
+
+
 async def test_one_users_logins_are_bounded_and_cost_no_other_user_a_token(root, monkeypatch):
     monkeypatch.setattr(acl, "MAX_LOGINS_OF_SUBJECT", 2)
     issuer = Issuer()
