@@ -87,7 +87,7 @@ class _ServerApi:
                 self._pacers, self._tunnels, self._signer, self._providers,
             )  # fmt: skip
             route_path = route.path
-            call.tell_audit = partial(self._auditor.note, request, call, route_path)
+            call.audit = partial(self._auditor.note, request, route_path)
             reply = await self._route(route, call)
         except (HttpError, Refused) as error:
             reply = error_reply(request, error)
@@ -96,7 +96,7 @@ class _ServerApi:
         except Busy as error:
             reply = text_reply(429, str(error), {"Retry-After": "1"})
         finally:  # also if the caller has left, since what it wrote may stand
-            self._auditor.note(request, call, route_path, UNANSWERED if reply is None else reply.status)
+            self._auditor.note(request, route_path, call, UNANSWERED if reply is None else reply.status)
         if not reply.prepared:
             reply.headers.update(cluster_header(self._server, request))
             compress(request, reply)

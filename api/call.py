@@ -62,6 +62,7 @@ class Call(BaseCall):
     __slots__ = (
         "_is_current",
         "access",
+        "audit",
         "handshake_secret",
         "has_audit_line",
         "namespace",
@@ -72,7 +73,6 @@ class Call(BaseCall):
         "server",
         "signer",
         "subjects",
-        "tell_audit",
         "tunnels",
     )
 
@@ -101,8 +101,13 @@ class Call(BaseCall):
         self._follow_state()
         self.rights = Rights() if self.access.acl else EVERYTHING
         self.subjects: list[Record] = []  # what the audit log names: its commands, or a job that was refused
-        self.tell_audit: Callable[[int], None] = lambda _status: None  # for an outcome before the reply's
+        self.audit: Callable[[Call, int], None] | None = None
         self.has_audit_line = self._is_current = False
+
+    def tell_audit(self, status: int) -> None:
+        """Notes an outcome that comes before the reply's."""
+        if self.audit:
+            self.audit(self, status)
 
     def _follow_state(self) -> None:
         if self.access.acl_follows_state and not self.access.acl and self.server.state.bootstrap_index:

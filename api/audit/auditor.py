@@ -15,7 +15,7 @@ class Auditor:
     def __init__(self, server: Server, access: AccessSettings, log: AuditLog | None) -> None:
         self._server, self._access, self._log = server, access, log
 
-    def note(self, request: web.BaseRequest, call: Call | None, route_path: str, status: int) -> None:
+    def note(self, request: web.BaseRequest, route_path: str, call: Call | None, status: int) -> None:
         """A request has no `call` if it was refused before its route was known."""
         if self._log is None or status == _OVERLOADED or not self._is_on():
             return
