@@ -138,12 +138,7 @@ def _carry_out(state: State, proposal: Proposal) -> tuple[Outcome, Effects]:
     command = proposal.command
     try:
         receipt = HANDLERS[type(command)](txn, command)
-        dependencies.decide_dependencies(txn)
-        handover.release_held_back(txn)
-        disconnects.note_disconnected_nodes(txn)
-        usage.record_usage(txn)
-        txn.finish()
-        children.note_ended_launches(txn)
+        _follow_up(txn)
     except Refused as refused:
         refusal = Refusal(refused.kind, refused.message)
     except MemoryError:
@@ -163,3 +158,17 @@ def _carry_out(state: State, proposal: Proposal) -> tuple[Outcome, Effects]:
     txn.roll_back()
     state.failures += refusal.kind == "internal"
     return refusal, Effects()
+
+
+def _follow_up(txn: Transaction) -> None:
+    """Does what any command may have made due. Most make nothing due, and pay only for the asking."""
+    if txn.state.dependants:
+        dependencies.decide_dependencies(txn)
+    if txn.state.held_back:
+        handover.release_held_back(txn)
+    if txn.effects.freed_nodes:
+        disconnects.note_disconnected_nodes(txn)
+    if txn.settled_allocs:
+        usage.record_usage(txn)
+    txn.finish()
+    children.note_ended_launches(txn)

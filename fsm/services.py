@@ -64,8 +64,11 @@ def registrations_of(alloc: Allocation, node: Node | None) -> tuple[ServiceRegis
 
 def services_of(group: TaskGroup) -> Iterator[tuple[str, Service]]:
     """Gives each service with the name of its task, which is "" for the group's own."""
-    yield from (("", service) for service in group.services)
-    yield from ((task.name, service) for task in group.tasks for service in task.services)
+    for service in group.services:
+        yield "", service
+    for task in group.tasks:
+        for service in task.services:
+            yield task.name, service
 
 
 def service_label(task: str, service: Service) -> str:

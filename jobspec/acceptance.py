@@ -31,7 +31,8 @@ _reviews: dict[int, tuple[Job, list[str]]] = {}
 def accept(submitted: Submitted, state: State) -> RegisterJob:
     """Checks a job against the cluster, and returns its command with the pool filled in. Raises Refused."""
     job = submitted.command.job
-    if (namespace := state.namespaces.get(job.namespace)) and not submitted.names_its_pool:
+    namespace = state.namespaces.get(job.namespace)
+    if namespace and namespace.node_pool_configuration is not None and not submitted.names_its_pool:
         job = replace(job, node_pool=stored_rules(namespace).default_pool)
     errors = Findings()
     _check_against_cluster(job, state, errors)
@@ -41,17 +42,17 @@ def accept(submitted: Submitted, state: State) -> RegisterJob:
 
 def warnings_of(submitted: Submitted, state: State) -> str:
     """Returns the submission's warnings, with those that only the cluster knows."""
-    held = Findings()
-    if not state.scheduling_of(submitted.command.job).memory_oversubscription_enabled:
-        for number, group in enumerate(submitted.command.job.task_groups):
-            for position, task in enumerate(group.tasks):
-                if task.resources.memory_max_mb not in (0, task.resources.memory_mb):
-                    held.add(
-                        f"Job.TaskGroups[{number}].Tasks[{position}].Resources.MemoryMaxMB",
-                        "Memory oversubscription is not enabled, so the task is held to its MemoryMB; see "
-                        "`corral operator scheduler set-config --memory-oversubscription`",
-                    )
-    return "\n".join(filter(None, (submitted.warnings, str(held))))
+    job, held = submitted.command.job, Findings()
+    for number, group in enumerate(job.task_groups):
+        for position, task in enumerate(group.tasks):
+            has_max = task.resources.memory_max_mb not in (0, task.resources.memory_mb)
+            if has_max and not state.scheduling_of(job).memory_oversubscription_enabled:
+                held.add(
+                    f"Job.TaskGroups[{number}].Tasks[{position}].Resources.MemoryMaxMB",
+                    "Memory oversubscription is not enabled, so the task is held to its MemoryMB; see "
+                    "`corral operator scheduler set-config --memory-oversubscription`",
+                )
+    return "\n".join(filter(None, (submitted.warnings, *held.lines())))
 
 
 async def check_revert(version: Job, state: State) -> None:
@@ -106,7 +107,9 @@ def _check_against_cluster(job: Job, state: State, errors: Findings) -> None:
 def _check_namespace(job: Job, state: State, errors: Findings) -> None:
     if namespace := state.namespaces.get(job.namespace):  # apply refuses a job in one that is not there
         try:
-            check_longest_run(job, namespace, errors)
-            stored_rules(namespace).check(job, errors)
+            if namespace.time_limit:
+                check_longest_run(job, namespace, errors)
+            if namespace.capabilities is not None or namespace.node_pool_configuration is not None:
+                stored_rules(namespace).check(job, errors)
         except Refused as refused:
             errors.add(*refused.message.split(": ", 1))

@@ -179,17 +179,19 @@ def _map_folder(fold_item: _Fold | None) -> _Fold:
             return value
         if len(value) > MAX_MAP_KEYS:
             raise invalid(f"{_spell(path)}: there are {len(value)} keys; the limit is {MAX_MAP_KEYS}")
-        return {
-            key: fold_item(item, (path, key), run) if fold_item else item
-            for key, item in value.items()
-            if item is not None
-        }
+        folded = {}
+        for key, item in value.items():
+            if item is not None:
+                folded[key] = fold_item(item, (path, key), run) if fold_item else item
+        return folded
 
     return fold
 
 
 def _check_shapeless(value: Any, path: _Path, run: _Pass, depth: int = 1) -> Any:
     """Checks that a value for which no record vouches can be stored and read back."""
+    if type(value) is str:
+        return value
     if isinstance(value, dict | list):
         if depth > MAX_NESTING:
             raise invalid(f"{_spell(path)}: nested more than {MAX_NESTING} levels deep")

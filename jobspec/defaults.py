@@ -52,15 +52,14 @@ def drop_blanks(job: Json) -> None:
 
 def with_defaults(job: Json) -> Job:
     """Returns the job with its defaults. `job` is folded, has the right types, and is used up."""
-    for name in _STAMPS:
-        job.pop(name, None)
+    for name in job.keys() & _STAMPS:
+        del job[name]
     job.setdefault("Name", job.get("ID", ""))
 
     policies = dict(_GROUP_POLICIES[job.get("Type", "service")])
     for job_name, group_name in _JOB_TO_GROUP.items():
-        given = job.get(job_name, {})
         # A batch job that is read back has an Update of zeroes, which asks for nothing.
-        if group_name in policies or any(given.values()):
+        if (given := job.get(job_name)) and (group_name in policies or any(given.values())):
             policies[group_name] = policies.get(group_name, {}) | given
 
     job["Update"] = dict(_NO_UPDATE_JSON)
@@ -70,8 +69,8 @@ def with_defaults(job: Json) -> Job:
         _fill_group(group, policies)
         for task in group.get("Tasks", ()):
             task["User"] = task.get("User") or job.get("UnixUser", "")
-        for vault in filter(None, (task.get("Vault") for task in group.get("Tasks", ()))):
-            vault["Namespace"] = vault["Namespace"] or job.get("VaultNamespace", "")
+            if vault := task.get("Vault"):
+                vault["Namespace"] = vault["Namespace"] or job.get("VaultNamespace", "")
     return msgspec.convert(job, Job)
 
 

@@ -5,6 +5,8 @@ fields are acted on only in a group that has their level. The stamp also keeps t
 and the group off older agents.
 """
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from corral.fsm.levels import (
@@ -29,31 +31,35 @@ from corral.jobspec.marks import marked_fields
 
 
 def with_levels(job: Job) -> Job:
-    return replace(job, task_groups=tuple(_stamped(job, group) for group in job.task_groups))
+    return replace(job, task_groups=tuple([_stamped(job, group) for group in job.task_groups]))
 
 
 def _stamped(job: Job, group: TaskGroup) -> TaskGroup:
-    level = _level_needed(job, group)
-    to_start = level if level == FIRST_LEVEL else _level_needed(job, without_late_parts(group))
+    level = max(_levels_needed(job, group))
+    to_start = level if level == FIRST_LEVEL else max(_levels_needed(job, without_late_parts(group)))
     return replace(group, feature_level=level, start_level=to_start if to_start < level else 0)
 
 
-def _level_needed(job: Job, group: TaskGroup) -> int:
-    marks = (each.mark for each in marked_fields(group, ""))
-    levels = [mark.level for mark in marks if isinstance(mark, FromLevel)]
-    if job.is_system and group.update and group.update.canary:
-        levels.append(SYSTEM_CANARY_LEVEL)
-    if job.is_system and group.update and group.update.is_staggered:
-        levels.append(STAGGER_LEVEL)
-    if any(service.provider != PROVIDER for _, service in services_of(group)):
-        levels.append(CATALOGUE_LEVEL)
+def _levels_needed(job: Job, group: TaskGroup) -> Iterator[int]:
+    yield FIRST_LEVEL
+    for field in marked_fields(group, ""):
+        if isinstance(field.mark, FromLevel):
+            yield field.mark.level
+    if group.update and job.is_system:
+        if group.update.canary:
+            yield SYSTEM_CANARY_LEVEL
+        if group.update.is_staggered:
+            yield STAGGER_LEVEL
+    for _, service in services_of(group):
+        if service.provider != PROVIDER:
+            yield CATALOGUE_LEVEL
     if job.unix_user:
-        levels.append(SHARE_LEVEL)
+        yield SHARE_LEVEL
     if calls_any(group, consul.FUNCTIONS):
-        levels.append(CONSUL_LEVEL)
+        yield CONSUL_LEVEL
     for task in group.tasks:
-        if any(is_git(artifact.getter_source) for artifact in task.artifacts):
-            levels.append(GIT_LEVEL)
+        for artifact in task.artifacts:
+            if is_git(artifact.getter_source):
+                yield GIT_LEVEL
         if config := DRIVER_CONFIGS.get(task.driver):
-            levels.append(config.level_needed(task.config))
-    return max(levels, default=FIRST_LEVEL)
+            yield config.level_needed(task.config)

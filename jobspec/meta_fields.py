@@ -113,7 +113,9 @@ FIELDS = {
 def move_meta_to_fields(job: Json, errors: Findings) -> None:
     """Changes a job that is folded and has the right types."""
     for kind, path, owner in _owners(job):
-        meta, given = owner.get("Meta", {}), set()
+        if not (meta := owner.get("Meta")):
+            continue
+        given = set()
         for key in [each for each in meta if each.startswith(PREFIXES)]:
             name, text = key[len(PREFIXES[0]) :], meta.pop(key)
             with errors.catching(f"{path}.Meta[{quoted(key)}]"):

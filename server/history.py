@@ -7,7 +7,7 @@ reader who may never come. A reader is no more than an index into this, so it ca
 import asyncio
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from msgspec import Struct
@@ -32,6 +32,7 @@ _BYTES_PER_RECORD = 320
 _BYTES_PER_COMMAND_BYTE = 2
 
 _CORE_TOPICS = "Job", "Evaluation", "Allocation", "Deployment", "Node", "Service"
+_SUBJECTS = attrgetter("subjects")
 
 Subject = (
     tuple[Job, JobSummary] | Evaluation | Allocation | Deployment | Node | ServiceRegistration | RowChange
@@ -71,10 +72,10 @@ class History:
         """Keeps the events of a command that has just been applied. Before it, the index was `since`."""
         if done.restored:
             self.restart(state.index)
-        elif state.index > since and (batches := _batches(state, since, command, done)):
-            records = sum([len(batch.subjects) for batch in batches])
+        elif state.index > since and (batches := tuple(_batches(state, since, command, done))):
+            records = sum(map(len, map(_SUBJECTS, batches)))
             size = _BYTES_PER_WRITE + _BYTES_PER_RECORD * records + _BYTES_PER_COMMAND_BYTE * command_bytes
-            self._changes.append(Change(state.index, type(command), tuple(batches), size))
+            self._changes.append(Change(state.index, type(command), batches, size))
             self.size += size
             while self.size > self.max_bytes and len(self._changes) > 1:
                 self._drop_oldest()
@@ -122,28 +123,33 @@ class History:
             self._dropped[batch.topic] = change.index
 
 
-def _batches(state: State, since: int, command: Command, done: Effects) -> list[EventBatch]:
-    found: list[tuple[str, Sequence[Subject], bool]] = []
+def _batches(state: State, since: int, command: Command, done: Effects) -> Iterator[EventBatch]:
     for row in done.rows:
         if topic := SCHEMAS[row.table].topic:
-            found.append((topic.name, [row], row.deleted))
-    if done.nodes:
-        nodes = list(filter(None, map(state.nodes.get, done.nodes)))
-        found += ("Node", nodes, False), ("Node", done.deleted_nodes, True)
-    if done.jobs:
+            yield EventBatch(topic.name, (row,), row.deleted)
+    if done.nodes and (nodes := tuple(filter(None, map(state.nodes.get, done.nodes)))):
+        yield EventBatch("Node", nodes)
+    if done.deleted_nodes:
+        yield EventBatch("Node", tuple(done.deleted_nodes), deleted=True)
+    jobs = []
+    for key in dict.fromkeys(done.jobs):
         # A change to the counts in its summary is not a change to the job.
-        jobs = [
-            (state.job_versions[key][0], summary)
-            for key in dict.fromkeys(done.jobs)
-            if (summary := state.summaries.get(key)) and summary.status_index > since
-        ]
-        found += ("Job", jobs, False), ("Job", done.deleted_jobs, True)
+        if (summary := state.summaries.get(key)) and summary.status_index > since:
+            jobs.append((state.job_versions[key][0], summary))
+    if jobs:
+        yield EventBatch("Job", tuple(jobs))
+    if done.deleted_jobs:
+        yield EventBatch("Job", tuple(done.deleted_jobs), deleted=True)
     if not isinstance(command, Collect):  # it deletes these long after their last news
-        found += ("Evaluation", done.evals, False), ("Deployment", done.deployments, False)
-        found.append(("Allocation", done.allocs, False))
+        if done.evals:
+            yield EventBatch("Evaluation", tuple(done.evals))
+        if done.deployments:
+            yield EventBatch("Deployment", tuple(done.deployments))
+        if done.allocs:
+            yield EventBatch("Allocation", tuple(done.allocs))
     if done.services:
         last = {each.id: each for each in done.services}.values()
-        gone = [each for each in last if each.id not in state.services.get(each.key, ())]
-        there = [each for each in last if each.id in state.services.get(each.key, ())]
-        found += ("Service", gone, True), ("Service", there, False)
-    return [EventBatch(name, tuple(subjects), deleted) for name, subjects, deleted in found if subjects]
+        if gone := tuple(each for each in last if each.id not in state.services.get(each.key, ())):
+            yield EventBatch("Service", gone, deleted=True)
+        if there := tuple(each for each in last if each.id in state.services.get(each.key, ())):
+            yield EventBatch("Service", there)

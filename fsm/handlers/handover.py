@@ -24,8 +24,7 @@ def hold_back(txn: Transaction, placed: Sequence[Allocation]) -> None:
 def release_held_back(txn: Transaction) -> None:
     """Lets those start whose predecessors the command has ended."""
     state = txn.state
-    if not (keys := set(state.held_back)):
-        return
+    keys = set(state.held_back)
     changed = [each for each in txn.effects.allocs if not each.live]
     if not any(each.resources.volumes for each in changed):  # for a writer, any job may be waiting
         keys.intersection_update(each.job.key for each in changed)

@@ -24,6 +24,8 @@ from corral.fsm.resources.volumes import group_at, volume_lack
 from corral.fsm.resources.width import is_too_wide, limits_width
 from corral.fsm.store.state import State
 
+_COLOCATES, _CLASS = attrgetter("version.colocate"), attrgetter("computed_class")
+
 
 class Granted(NamedTuple):
     """The version and the resources that one column of placements gets."""
@@ -81,7 +83,7 @@ def check_plan(
         _check_evictions(state, plan, job)
     _check_indexes(state, plan, job)
     granted = _check_fit(state, plan, job)
-    if job.colocate or any(each.version.colocate for each in granted):
+    if job.colocate or any(map(_COLOCATES, granted)):
         _check_colocation(state, plan, job, granted)
     if shares.share_of(state, job.namespace).limit:
         _check_limit(state, plan, job, granted)
@@ -149,7 +151,7 @@ def _check_nodes(state: State, plan: ApplyPlan, version: Job, node_ids: Iterable
     for node in nodes if state.table_index["nodes"] > plan.snapshot_index else ():
         if node.traits_index > plan.snapshot_index:
             raise _stale(f"node {node.id} has changed")
-    for node in dict(zip(map(attrgetter("computed_class"), nodes), nodes, strict=True)).values():
+    for node in dict(zip(map(_CLASS, nodes), nodes, strict=True)).values():
         if not is_in_scope(version, node):
             raise _stale(f"node {node.id} is outside the job's node pool or datacenters")
 
@@ -166,7 +168,7 @@ def _check_named_allocs(state: State, plan: ApplyPlan, evaluation: Evaluation) -
     for followup in plan.followups:
         named += followup.alloc_ids
     for placements in plan.placements:
-        named += [each.alloc_id for each in placements.successions.values()]
+        named += (each.alloc_id for each in placements.successions.values()) if placements.successions else ()
         named += [placements.like_alloc] if placements.like_alloc else ()
     for alloc_id in named:
         alloc = state.allocs.get(alloc_id)
@@ -183,8 +185,8 @@ def _check_indexes(state: State, plan: ApplyPlan, job: Job) -> None:
     for placements in plan.placements:
         name, indexes, canary = placements.group, placements.indexes, placements.canary
         group, live = job.group(name), state.live_slots(job.key, name)
-        for index in (min(indexes, default=None), max(indexes, default=None)):
-            if index is not None and (group is None or index < 0 or not (index < group.count or canary)):
+        for index in (min(indexes), max(indexes)) if indexes else ():
+            if group is None or index < 0 or not (index < group.count or canary):
                 raise _stale(f"the job has no place for {name}[{index}]")
         taken = placed.setdefault(name, set())
         slots = list(slots_of(job, indexes, placements.node_ids, canary))[: len(indexes)]

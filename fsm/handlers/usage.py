@@ -15,7 +15,7 @@ MAX_TEAM_RECORDS = 50_000  # beyond them, the oldest are dropped
 
 
 def record_usage(txn: Transaction) -> None:
-    if not txn.settled_allocs or txn.state.feature_level < USAGE_LEVEL:
+    if txn.state.feature_level < USAGE_LEVEL:
         return
     state, jobs, teams = txn.state, txn.state.job_usage, txn.state.team_usage
     gone = {node.id: Capacity.of(node) for node in txn.effects.deleted_nodes}

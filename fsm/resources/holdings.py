@@ -52,7 +52,7 @@ class Holding(tuple[float, ...]):
 
     def holds(self, each: "Holding") -> float:
         """Returns how many times the other fits in this, which may be without end."""
-        if self == UNBOUNDED:
+        if self is UNBOUNDED:
             return inf
         pairs = zip(self, each, strict=True)
         return min((max(has // needs, 0) for has, needs in pairs if needs > 0 and has < inf), default=inf)
@@ -96,7 +96,8 @@ class Holdings:
 
     def add(self, job: Job, change: Holding, times: int = 1) -> None:
         key = job.key
-        own, namespace = self.of_job(key).plus(change, times), self.of_namespace(key[0]).plus(change, times)
+        own = self._by_job.get(key, NOTHING).plus(change, times)
+        namespace = self._by_namespace.get(key[0], NOTHING).plus(change, times)
         self._by_job[key], self._by_namespace[key[0]] = own, namespace
         if not any(own):
             del self._by_job[key]

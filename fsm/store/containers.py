@@ -233,6 +233,9 @@ class Groups(Generic[K, M]):
     def __iter__(self) -> Iterator[K]:
         return iter(self._groups)
 
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
     def add(self, key: K, member: M) -> None:
         self._groups[key][member] = None
 

@@ -314,7 +314,8 @@ class State:
 
     def put_versions(self, versions: tuple[Job, ...]) -> None:
         job = versions[0]
-        self._unindex_job(key := job.key)
+        if (key := job.key) in self.job_versions:
+            self._unindex_job(key)
         self.job_versions[key] = versions
         if job.parent_id and job.dispatch_idempotency_token:
             self._children_by_token.add(_token_of(job), job.id)

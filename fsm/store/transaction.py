@@ -3,6 +3,8 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -32,6 +34,8 @@ _SUMMARY_FIELD: dict[StoredStatus, str] = {
     "lost": "lost",
     "unknown": "unknown",
 }
+
+_CORE_EFFECTS = attrgetter(*CORE_TABLES)
 
 _Tally = defaultdict[tuple[str, str], int]
 
@@ -126,14 +130,21 @@ class Transaction:
             job_modify_index=self.index,
             submit_time=self.now_ns,
         )
-        summary = self.state.summaries.get(key) or JobSummary(*key, "pending", {}, job.create_index, 0, 0)
-        kept = _kept_versions(older, summary) if older else []
+        groups = {group.name: GroupSummary() for group in job.task_groups}
         self._note_job(key)
+        if (summary := self.state.summaries.get(key)) is None:
+            self.state.put_versions((job,))
+            self.state.summaries[key] = JobSummary(
+                *key, "pending", groups, self.index, self.index, self.index
+            )
+            self.effects.jobs.append(key)
+            self._tally(key)
+            return job
+        kept = _kept_versions(older, summary)
         self.state.put_versions((job, *kept))
-        self.state.summaries[key] = summary
         self.update_summary(
             key,
-            summary={group.name: GroupSummary() for group in job.task_groups} | dict(summary.summary),
+            summary=groups | dict(summary.summary),
             run=summary.run if job.stop else NO_RUN,
             notes={
                 each.version: summary.notes[each.version] for each in kept if each.version in summary.notes
@@ -278,9 +289,8 @@ class Transaction:
             self.state.service_changes.note(self.index, self.effects.services)
         for row in self.effects.rows:
             self.state.table_index[SCHEMAS[row.table].watched_as] = self.index
-        for table in CORE_TABLES:
-            if getattr(self.effects, table):
-                self.state.table_index[table] = self.index
+        for table in compress(CORE_TABLES, _CORE_EFFECTS(self.effects)):
+            self.state.table_index[table] = self.index
 
     def reindex_records(self) -> None:
         if self.settled_allocs:

@@ -181,6 +181,10 @@ def _as_text(value: object) -> object:
     return json.dumps(value) if isinstance(value, int | float) else value
 
 
+def _is_plain_text(values: list[Any]) -> bool:
+    return {*map(type, values)} <= {str} and "\0" not in "".join(values)
+
+
 def _merged(value: object) -> dict[str, Any] | None:
     if type(value) is dict:
         return value
@@ -256,6 +260,8 @@ class _ConfigReader:
 
     def _list(self, hint: KeyType, value: object, path: str) -> tuple[Any, ...] | None:
         of_text = hint.kind is str
+        if of_text and not hint.checks and isinstance(value, list) and _is_plain_text(value):
+            return tuple(value)  # as a command's arguments mostly are, which may be thousands
         if isinstance(value, Mapping) and not of_text:
             value = [value]
         if not isinstance(value, list | tuple) or (

@@ -14,13 +14,12 @@ _WORD = re.compile(rf"{_STRING_OR_COMMENT}|[$.]\w*|(\w+)", re.DOTALL)
 
 def calls_any(group: TaskGroup, functions: Collection[str]) -> bool:
     """Whether an inline template of the group calls one of these. A `source` file is read only on a node."""
-    return any(
-        not _called(each.embedded_tmpl, each.left_delim or "{{", each.right_delim or "}}").isdisjoint(
-            functions
-        )
-        for task in group.tasks
-        for each in task.templates
-    )
+    for task in group.tasks:
+        for each in task.templates:
+            called = _called(each.embedded_tmpl, each.left_delim or "{{", each.right_delim or "}}")
+            if not called.isdisjoint(functions):
+                return True
+    return False
 
 
 @lru_cache(256)  # the scheduler asks at each evaluation

@@ -10,23 +10,12 @@ MAX_DEPENDENCIES = 1000
 
 
 def check_batch(job: Job, errors: Findings) -> None:
-    asked = {
-        "Job.After": job.after,
-        "Job.Gang": job.gang,
-        "Job.SoleTenancy": job.sole_tenancy,
-        "Job.Deadline": job.deadline,
-        "Job.SuccessPolicy": job.success_policy,
-    }
+    if job.type != "batch":
+        _refuse_batch_fields(job, errors)
     for position, group in enumerate(job.task_groups):
-        path = f"Job.TaskGroups[{position}]"
-        asked[f"{path}.Parallelism"] = group.parallelism is not None
-        asked[f"{path}.BackoffLimit"] = group.backoff_limit is not None
         if group.parallelism == 0:
-            errors.add(f"{path}.Parallelism", "must be at least 1; leave it out to run all at once")
-    for path, value in asked.items():
-        if value and job.type != "batch":
-            errors.add(path, f'is only for jobs of Type "batch", and this is a {job.type} job')
-
+            cause = "must be at least 1; leave it out to run all at once"
+            errors.add(f"Job.TaskGroups[{position}].Parallelism", cause)
     errors.check_choice("Job.SoleTenancy", job.sole_tenancy, ("", "prefer", "require"))
     if job.success_policy:
         _check_success_policy(job.success_policy, job, errors)
@@ -39,6 +28,21 @@ def check_batch(job: Job, errors: Findings) -> None:
             errors.add(
                 f"Job.TaskGroups[{position}].Name", f"gives the host names of another group, {quoted(name)}"
             )
+
+
+def _refuse_batch_fields(job: Job, errors: Findings) -> None:
+    asked = {
+        "Job.After": job.after,
+        "Job.Gang": job.gang,
+        "Job.SoleTenancy": job.sole_tenancy,
+        "Job.Deadline": job.deadline,
+        "Job.SuccessPolicy": job.success_policy,
+    }
+    for position, group in enumerate(job.task_groups):
+        asked[f"Job.TaskGroups[{position}].Parallelism"] = group.parallelism is not None
+        asked[f"Job.TaskGroups[{position}].BackoffLimit"] = group.backoff_limit is not None
+    for path in filter(asked.__getitem__, asked):
+        errors.add(path, f'is only for jobs of Type "batch", and this is a {job.type} job')
 
 
 def _check_success_policy(policy: SuccessPolicy, job: Job, errors: Findings) -> None:

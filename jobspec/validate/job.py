@@ -1,6 +1,7 @@
 """Finds what is malformed in a job. What is well formed and would not be acted on is for `review`."""
 
 import signal
+from operator import attrgetter
 
 from corral.config.wording import did_you_mean, quoted
 from corral.fsm.records.base import SECOND
@@ -27,6 +28,7 @@ MAX_RULES_PER_GROUP = 100  # the scheduler judges those of one group without a p
 MIN_MEMORY_MB = 10
 SHARED_FOLDER = "alloc"
 
+_NAME, _COUNT, _LIFECYCLE, _LEADER = map(attrgetter, ("name", "count", "lifecycle", "leader"))
 _HOOKS = ("prestart", "poststart", "poststop")
 _RESTART_MODES = ("fail", "delay")
 _DELAY_FUNCTIONS = ("constant", "exponential", "fibonacci")
@@ -56,9 +58,9 @@ def validate_job(job: Job, errors: Findings) -> None:
         errors.add("Job.TaskGroups", "a job needs at least one group")
     if len(job.task_groups) > MAX_GROUPS:
         errors.add("Job.TaskGroups", f"there are {len(job.task_groups)}; the limit is {MAX_GROUPS} a job")
-    if (total := sum(group.count for group in job.task_groups)) > MAX_ALLOCS_PER_JOB:
+    if (total := sum(map(_COUNT, job.task_groups))) > MAX_ALLOCS_PER_JOB:
         errors.add("Job.TaskGroups", f"the Counts add up to {total}; the limit is {MAX_ALLOCS_PER_JOB} a job")
-    for position, name in repeats(group.name for group in job.task_groups):
+    for position, name in repeats(map(_NAME, job.task_groups)):
         errors.add(f"Job.TaskGroups[{position}].Name", f"duplicate group {quoted(name)}")
     for position, group in enumerate(job.task_groups):
         _check_group(group, job, f"Job.TaskGroups[{position}]", errors)
@@ -78,19 +80,19 @@ def _check_group(group: TaskGroup, job: Job, path: str, errors: Findings) -> Non
 
     if not group.tasks:
         errors.add(f"{path}.Tasks", "a group needs at least one task")
-    elif all(task.lifecycle for task in group.tasks):
+    elif all(map(_LIFECYCLE, group.tasks)):
         errors.add(f"{path}.Tasks", "a group needs a main task, which is one without a Lifecycle")
     if (tasks := len(group.tasks)) > MAX_TASKS_PER_GROUP:
         errors.add(f"{path}.Tasks", f"there are {tasks}; the limit is {MAX_TASKS_PER_GROUP} a group")
-    affinities = len(job.affinities) + len(group.affinities) + sum(len(t.affinities) for t in group.tasks)
+    affinities = len(job.affinities) + len(group.affinities) + sum([len(t.affinities) for t in group.tasks])
     rules = len(job.constraints_on(group)) + affinities + len(job.spreads) + len(group.spreads)
     if rules > MAX_RULES_PER_GROUP:
         errors.add(
             path, f"{rules} constraints, affinities and spreads apply; the limit is {MAX_RULES_PER_GROUP}"
         )
-    if sum(task.leader for task in group.tasks) > 1:
+    if sum(map(_LEADER, group.tasks)) > 1:
         errors.add(f"{path}.Tasks", "only one task may be the Leader")
-    for position, name in repeats(task.name for task in group.tasks):
+    for position, name in repeats(map(_NAME, group.tasks)):
         errors.add(f"{path}.Tasks[{position}].Name", f"duplicate task {quoted(name)}")
     for position, task in enumerate(group.tasks):
         _check_task(task, group, f"{path}.Tasks[{position}]", errors)

@@ -9,6 +9,7 @@ from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.resources import DeviceRequest
 from corral.fsm.records.task import Task
 from corral.fsm.resources.ports import networks_of
+from corral.fsm.services import services_of
 from corral.jobspec.findings import invalid
 
 MAX_DATACENTERS = 1000
@@ -21,12 +22,12 @@ MAX_RULE_CHARS = 2**18  # of all that rules compare with, counting repeats once
 def check_limits(job: Job) -> None:
     """Raises Refused for a job beyond the limits. It comes before the checks that prepare each rule."""
     _at_most(MAX_DATACENTERS, len(job.datacenters), "datacenters")
-    _at_most(MAX_TASKS, sum(len(group.tasks) for group in job.task_groups), "tasks")
+    _at_most(MAX_TASKS, sum([len(group.tasks) for group in job.task_groups]), "tasks")
     for group in job.task_groups:
-        ports = sum(len(each.ports) for _, each in networks_of(group))
-        _at_most(MAX_PORTS_PER_GROUP, ports, "ports", group)
-        services = len(group.services) + sum(len(task.services) for task in group.tasks)
-        _at_most(MAX_SERVICES_PER_GROUP, services, "services", group)
+        _at_most(
+            MAX_PORTS_PER_GROUP, sum([len(each.ports) for _, each in networks_of(group)]), "ports", group
+        )
+        _at_most(MAX_SERVICES_PER_GROUP, len(list(services_of(group))), "services", group)
     _check_rules(job)
 
 
@@ -37,9 +38,9 @@ def _at_most(limit: int, count: int, what: str, group: TaskGroup | None = None) 
 
 
 def _check_rules(job: Job) -> None:
-    rules = (rule for owner in _rule_owners(job) for rule in owner.constraints + owner.affinities)
-    if not (distinct := dict.fromkeys((rule.operand, rule.r_target) for rule in rules)):
+    if not (rules := [rule for owner in _rule_owners(job) for rule in owner.constraints + owner.affinities]):
         return
+    distinct = dict.fromkeys((rule.operand, rule.r_target) for rule in rules)
     _at_most(MAX_RULE_CHARS, sum(len(target) for _, target in distinct), "characters in RTargets")
     patterns = Patterns()
     for operand, target in distinct:

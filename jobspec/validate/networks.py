@@ -58,6 +58,8 @@ def review_networks(group: TaskGroup, path: str, review: Review) -> None:
             review.refuse(where, "the group has a network of its own; move these ports to it")
         elif len(group.networks) > 1 and _has_more_than_ports(network):
             review.errors.add(where, "must be the group's only network block, since it has more than ports")
+    if not group.networks:
+        return
     if _has_more_than_ports(group.network):
         _check_mode(group.network, f"{path}.Networks[0]", review.errors)
         _check_names(group, f"{path}.Networks[0]", review.errors)

@@ -6,6 +6,7 @@ from corral.config.wording import did_you_mean, quoted
 from corral.fsm.records.job import TaskGroup
 from corral.fsm.records.resources import AFFINITIES, POLICIES, DeviceRequest, NumaRequest, Resources
 from corral.fsm.records.rules import Affinity, Constraint
+from corral.fsm.records.task import Task
 from corral.jobspec.constraints.devices import check_device_target
 from corral.jobspec.constraints.operators import check_rule
 from corral.jobspec.findings import Findings
@@ -16,6 +17,8 @@ _SCOPES = ("task", "group")
 
 
 def check_numa(group: TaskGroup, path: str, errors: Findings) -> None:
+    if not (group.numa_scope or any(map(_has_numa_or_devices, group.tasks))):
+        return
     _check_choice(group.numa_scope, _SCOPES, f"{path}.NUMAScope", errors)
     requests = sum(len(task.resources.devices) for task in group.tasks)
     if requests > MAX_DEVICE_REQUESTS:
@@ -38,6 +41,10 @@ def check_numa(group: TaskGroup, path: str, errors: Findings) -> None:
                 f"{path}.NUMAScope",
                 '"group" makes one choice, and the tasks differ in Affinity or Policy; set it on one only',
             )
+
+
+def _has_numa_or_devices(task: Task) -> bool:
+    return task.resources.numa is not None or bool(task.resources.devices)
 
 
 def _check_block(block: NumaRequest, resources: Resources, path: str, errors: Findings) -> None:

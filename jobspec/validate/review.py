@@ -5,8 +5,10 @@ A job that is submitted with one is refused. One that is stored with one runs on
 
 from msgspec.structs import replace
 
+from corral.fsm.levels import FIRST_LEVEL
 from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.records.marks import FromLevel
+from corral.fsm.services import services_of
 from corral.jobspec.drivers.registry import DRIVER_CONFIGS
 from corral.jobspec.findings import Review
 from corral.jobspec.marks import IGNORED_WHEN_STORED, marked_fields
@@ -42,12 +44,15 @@ def review_parts(job: Job, parser: TemplateParser, review: Review) -> None:
         _review_marks(group, path, review)
         review_networks(group, path, review)
         review_rollout(job, group, path, review)
-        review_services(group, path, review)
-        review_volumes(job, group, path, review)
-        review_identities(group, path, review)
-        check_actions(group, path, review.errors)
-        review_disconnect(job, group, path, review)
-        warn_of_unknown_names(job, group, path, review)
+        if has_services := any(services_of(group)):
+            review_services(group, path, review)
+        if group.feature_level > FIRST_LEVEL:  # or it has none of these blocks
+            review_volumes(job, group, path, review)
+            review_identities(group, path, review)
+            check_actions(group, path, review.errors)
+            review_disconnect(job, group, path, review)
+        if has_services:
+            warn_of_unknown_names(job, group, path, review)
         for position, task in enumerate(group.tasks):
             if config := DRIVER_CONFIGS.get(task.driver):
                 config.review(task, f"{path}.Tasks[{position}].Config", review, group.feature_level)

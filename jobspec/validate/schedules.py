@@ -64,8 +64,9 @@ def review_rollout(job: Job, group: TaskGroup, path: str, review: Review) -> Non
             )
     if group.migrate and job.type != "service":
         review.refuse(f"{path}.Migrate", "a drain moves only services; remove it")
-    main_tasks = (task for task in group.tasks if not task.lifecycle)
-    if job.is_gang and any(task.restart_policy.attempts not in (0, BATCH_RESTARTS) for task in main_tasks):
+    if job.is_gang and any(
+        task.restart_policy.attempts not in (0, BATCH_RESTARTS) for task in group.tasks if not task.lifecycle
+    ):
         review.warnings.add(
             f"{path}.RestartPolicy",
             "a gang's main tasks never restart alone; BackoffLimit says how often the whole gang does",

@@ -29,11 +29,9 @@ _ON_UPDATE = ("require_healthy", "ignore_warnings", "ignore")
 
 
 def review_services(group: TaskGroup, path: str, review: Review) -> None:
-    if not (services := list(_services(group, path))):
-        return
     ports, tasks = _ports_asked(group), {task.name for task in group.tasks}
     known = cache(partial(ports_for, ports))
-    for where, task, service in services:
+    for where, task, service in _services(group, path):
         review.errors.check_choice(f"{where}.Provider", service.provider, ("", CONSUL, PROVIDER))
         if service.provider != PROVIDER and group.feature_level < CATALOGUE_LEVEL:
             review.errors.add(f"{where}.Provider", IGNORED_WHEN_STORED)

@@ -19,11 +19,10 @@ def check_time_limit(job: Job, group: TaskGroup, path: str, errors: Findings) ->
         "WarnSignal": name,
         "RetryOnTimeout": group.retry_on_timeout,
     }
-    for field, value in asked.items():
-        if value and not job.is_batch:
-            errors.add(
-                f"{path}.{field}", f"is only for batch and sysbatch jobs, and this is a {job.type} job"
-            )
+    if not any(asked.values()):
+        return
+    for field in () if job.is_batch else filter(asked.__getitem__, asked):
+        errors.add(f"{path}.{field}", f"is only for batch and sysbatch jobs, and this is a {job.type} job")
     if group.retry_on_timeout and job.type == "sysbatch":
         errors.add(f"{path}.RetryOnTimeout", "a sysbatch job runs once on each node; remove it")
     if limit_ns is not None:

@@ -115,9 +115,12 @@ class Alarms:
                 await asyncio.sleep(0)
 
 
+_JOB, _TIME_LIMIT = attrgetter("job"), attrgetter("max_run_duration")
+
+
 def _with_limits(allocs: Iterable[Allocation]) -> Iterator[Allocation]:
-    for job, run in groupby(allocs, attrgetter("job")):
-        if any(group.max_run_duration for group in job.task_groups):
+    for job, run in groupby(allocs, _JOB):
+        if any(map(_TIME_LIMIT, job.task_groups)):
             yield from run
 
 

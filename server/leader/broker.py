@@ -15,6 +15,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
+from msgspec import Struct
+
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import JobKey
@@ -28,8 +30,7 @@ BACK_OFF_S = (0.0, 0.1, 1.0, 5.0)
 DELIVERY_LIMIT = len(BACK_OFF_S) + 1
 
 
-@dataclass(frozen=True, slots=True)
-class Delivery:
+class Delivery(Struct, frozen=True):
     evaluation: Evaluation
     token: int
     failures: int  # of the deliveries before it

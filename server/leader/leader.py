@@ -159,7 +159,8 @@ class Leader:
             self._alarms.job_changed(deployment.job_key)
         if effects.allocs:
             self._time_limits.allocs_changed(effects.allocs)
-        self._locks.rows_changed(effects.rows)
+        if effects.rows:
+            self._locks.rows_changed(effects.rows)
         self._drains.on_effects(effects)
 
     def _follow_capacity(self, effects: Effects) -> None:

@@ -4,9 +4,12 @@ A term is asked once for each group, and gives None if it has no opinion, or els
 `NodeColumns`. A node's score must depend on that node alone: after a pick, no other is scored again.
 """
 
+from operator import attrgetter
+
 import numpy as np
 
 from corral.fsm.records.job import Job, TaskGroup
+from corral.fsm.records.resources import DeviceRequest
 from corral.fsm.resources.scalars import TENANCY
 from corral.jobspec.constraints.devices import best_weight
 from corral.server.scheduler.fleet.columns import Score, Scores
@@ -14,6 +17,9 @@ from corral.server.scheduler.fleet.nodes import NodeTable
 from corral.server.scheduler.place.filters import meets
 
 TENANT_PENALTY = 3.0
+
+_AFFINITIES = attrgetter("affinities")
+_NO_REQUESTS: tuple[DeviceRequest, ...] = ()
 
 
 def fewest_tenants(_table: NodeTable, job: Job, _group: TaskGroup) -> Score | None:
@@ -25,8 +31,10 @@ def fewest_tenants(_table: NodeTable, job: Job, _group: TaskGroup) -> Score | No
 
 def affinities(table: NodeTable, job: Job, group: TaskGroup) -> Score | None:
     """Scores the weights that a node matches as a share of all weights, from -1 to 1."""
-    rules = (*job.affinities, *group.affinities, *[a for task in group.tasks for a in task.affinities])
-    requests = tuple([each for task in group.tasks for each in task.resources.devices if each.affinities])
+    rules, requests = job.affinities + group.affinities, _NO_REQUESTS
+    for task in group.tasks:
+        rules += task.affinities
+        requests += tuple(filter(_AFFINITIES, task.resources.devices))
     if not (rules or requests):
         return None
     total = sum(abs(each.weight) for each in (*rules, *(a for r in requests for a in r.affinities)))

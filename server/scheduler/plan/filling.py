@@ -73,7 +73,8 @@ def _fill_alike(
     left = len(vacancies) if most is None else min(most, len(vacancies))
     if not left:
         return []
-    spending, each, filled = draft.spending, draft.holding_of(placer), list[Vacancy]()
+    spending, each = draft.spending, draft.holding_of(placer)
+    filled: list[Vacancy] = []
     while left - len(filled) >= MANY and not placements.keeps_scores:
         most = spending.affordable(each, min(left - len(filled), draft.changes_left))
         next_ones = islice(vacancies, len(filled), len(filled) + most)

@@ -1,9 +1,17 @@
 import tracemalloc
 
+import pytest
+
+from corral.fsm.resources import memo
 from corral.fsm.resources.memo import KEPT_GROUPS, for_each_group
 from support.builders import make_group, make_job
 
 MB = 2**20
+
+
+@pytest.fixture(autouse=True)
+def empty_memo(monkeypatch):
+    monkeypatch.setattr(memo, "_memo", memo._Memo())
 
 
 def test_as_many_small_jobs_as_it_keeps_are_each_worked_out_once():
