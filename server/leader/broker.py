@@ -45,8 +45,7 @@ class BrokerStatistics:
     superseded: int
 
 
-@dataclass(slots=True)
-class _JobEvals:
+class _JobEvals(Struct):
     """One job's evaluations."""
 
     current: Evaluation

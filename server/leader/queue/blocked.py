@@ -164,6 +164,8 @@ class BlockedEvals:
 
     async def allowance(self, job: Job, evaluation: Evaluation) -> Allowance:
         """Says what a job that is about to be planned may take, without going before its turn."""
+        if not (self.line.by_job or self._woken or self._returning or self._kept_out):  # so nothing waits
+            return Allowance(inf, True, self.teams.coming(job.namespace))
         allowance = await self._allowance(job, evaluation)
         if allowance.most and job.key not in self._woken and await self._is_behind_at_limit(job, evaluation):
             allowance = allowance._replace(most=0)  # a round says how much it may have

@@ -7,8 +7,8 @@ reservation does not admit, a node is as full as it is now, or as it will be onc
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
-from itertools import islice
+
+from msgspec import Struct
 
 from corral.fsm.records.allocation import AllocatedResources
 from corral.fsm.records.node import Node
@@ -24,15 +24,14 @@ from corral.server.scheduler.fleet.reservation import Reservation
 from corral.server.scheduler.fleet.usage import UsageTable
 
 
-@dataclass(slots=True)
-class _Claims:
+class _Claims(Struct):
     """What one plan has claimed, as columns."""
 
-    rows: list[int] = field(default_factory=list)
-    held: list[AllocatedResources] = field(default_factory=list)
+    rows: list[int] = []
+    held: list[AllocatedResources] = []
     listed: int = 0  # how many of them are also listed by row
     # The dynamic ports that `held` has yet to show, from a position on. Few are ever asked for.
-    ports: list[tuple[int, Ask, list[tuple[int, ...]]]] = field(default_factory=list)
+    ports: list[tuple[int, Ask, list[tuple[int, ...]]]] = []
 
 
 class Fleet:
@@ -198,6 +197,6 @@ class Fleet:
         self._unlisted.pop(plan, None)
         if (claims := self._claims_by_plan.pop(plan, None)) is None:
             return []
-        for row, resources in islice(zip(claims.rows, claims.held, strict=True), claims.listed):
-            self._claims_by_row[row].remove(resources)
+        for position in range(claims.listed):
+            self._claims_by_row[claims.rows[position]].remove(claims.held[position])
         return claims.rows

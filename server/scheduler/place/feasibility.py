@@ -59,6 +59,7 @@ class Feasible:
     class_eligibility: Mapping[str, bool]
     escaped: bool
     has_open: bool
+    is_all_open: bool
     nodes_without_drivers: int  # that would be open otherwise
 
 
@@ -114,7 +115,8 @@ def _judge(nodes: NodeTable, wanted: Requirements) -> Feasible:
     eligibility = dict(zip(map(str, classes.values), eligible_classes.tolist(), strict=True))
     eligibility.pop(VACANT.computed_class, None)
     without_drivers = int(np.count_nonzero(suitable & accepts_work & ~is_open))
-    return Feasible(suitable, is_open, metrics, eligibility, escaped, bool(is_open.any()), without_drivers)
+    any_open, all_open = bool(is_open.any()), bool(is_open.all())
+    return Feasible(suitable, is_open, metrics, eligibility, escaped, any_open, all_open, without_drivers)
 
 
 def _scope(nodes: NodeTable, wanted: Requirements) -> tuple[Mask, Mask]:

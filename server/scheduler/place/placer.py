@@ -95,7 +95,7 @@ class Placer:
             spread_rules(fleet.nodes, job, group, self._occupancy, self._staying, self._colocation)
         )
         self._scorer = Scorer(
-            fleet, job, group, self.ask, self._asked, self.feasible.open, self._staying, self._bias
+            fleet, job, group, self.ask, self._asked, self.feasible, self._staying, self._bias
         )
         self._exhausted: dict[int, str] = {}  # rows that were tried, and what they lacked
         self._penalties: Scores | None = None  # by row, the least that it is known to be

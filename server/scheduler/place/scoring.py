@@ -22,7 +22,6 @@ from corral.fsm.resources.scalars import CPU, MEMORY, resources_of
 from corral.server.scheduler.fleet.columns import (
     CORES,
     Column,
-    Mask,
     NodeColumns,
     ResourceVector,
     Rows,
@@ -33,6 +32,7 @@ from corral.server.scheduler.fleet.fleet import Fleet
 from corral.server.scheduler.fleet.nodes import NodeTable
 from corral.server.scheduler.fleet.usage import UsageTable
 from corral.server.scheduler.place import terms
+from corral.server.scheduler.place.feasibility import Feasible
 from corral.server.scheduler.place.stranding import stranding_for
 
 TERMS: list[Callable[[NodeTable, Job, TaskGroup], Score | None]] = [terms.fewest_tenants, terms.affinities]
@@ -115,28 +115,29 @@ class Scorer:
         group: TaskGroup,
         ask: Ask,
         asked: ResourceVector,
-        among: Mask,
+        feasible: Feasible,
         occupied: Counter[int],
         bias: Score | None,
     ) -> None:
         """`occupied` is how many of the group each row has, and the caller keeps it up to date."""
-        self._among, self._is_among_all = among, np.count_nonzero(among) == len(among)
+        self._among, self._is_among_all = feasible.open, feasible.is_all_open
         self._usage, self._asked, self._occupied, self._count = fleet.usage, asked, occupied, group.count or 1
         self._terms = list(filter(None, [*[term(fleet.nodes, job, group) for term in TERMS], bias]))
         settings = scheduling_in(fleet.view.node_pools.get(job.node_pool), fleet.view.scheduler_config)
         spreads_out = settings.scheduler_algorithm == "spread"
         self._packing = fleet.nodes.scores.fetch((asked, spreads_out), lambda: _Packing(asked, spreads_out))
-        self._stranding = None if spreads_out else stranding_for(fleet, ask, among)
+        self._stranding = None if spreads_out else stranding_for(fleet, ask, feasible.open)
         # A service stays apart to outlive a node. A sweep that did would break into every free one.
         self._sibling_penalty = SIBLING_PENALTY
         if self._stranding and job.type != "batch":
             self._sibling_penalty /= PACKING_BESIDE_GPUS
 
     def of_all(self) -> Scores:
-        """Scores every node, with minus infinity for those that are full or not `among` its own."""
+        """Scores every node, with minus infinity for those that are full or not open to the group."""
         siblings = self._siblings() if self._occupied else None
         gpus = self._stranding.of_all() if self._stranding else None
-        scores = self._sum(self._usage.of_all(), self._packing.of_all(self._usage), siblings, gpus)
+        nodes = self._usage.of_all() if self._terms else None
+        scores = self._sum(nodes, self._packing.of_all(self._usage), siblings, gpus)
         return scores if self._is_among_all else np.where(self._among, scores, -inf)
 
     def of_row(self, row: int) -> Column:

@@ -4,8 +4,6 @@ A term is asked once for each group, and gives None if it has no opinion, or els
 `NodeColumns`. A node's score must depend on that node alone: after a pick, no other is scored again.
 """
 
-from operator import attrgetter
-
 import numpy as np
 
 from corral.fsm.records.job import Job, TaskGroup
@@ -18,9 +16,6 @@ from corral.server.scheduler.place.filters import meets
 
 TENANT_PENALTY = 3.0
 
-_AFFINITIES = attrgetter("affinities")
-_NO_REQUESTS: tuple[DeviceRequest, ...] = ()
-
 
 def fewest_tenants(_table: NodeTable, job: Job, _group: TaskGroup) -> Score | None:
     """Scores a penalty for each other tenant, if the job prefers sole tenancy."""
@@ -31,10 +26,12 @@ def fewest_tenants(_table: NodeTable, job: Job, _group: TaskGroup) -> Score | No
 
 def affinities(table: NodeTable, job: Job, group: TaskGroup) -> Score | None:
     """Scores the weights that a node matches as a share of all weights, from -1 to 1."""
-    rules, requests = job.affinities + group.affinities, _NO_REQUESTS
+    rules = job.affinities + group.affinities
+    requests: tuple[DeviceRequest, ...] = ()
     for task in group.tasks:
         rules += task.affinities
-        requests += tuple(filter(_AFFINITIES, task.resources.devices))
+        if task.resources.devices:
+            requests += tuple(each for each in task.resources.devices if each.affinities)
     if not (rules or requests):
         return None
     total = sum(abs(each.weight) for each in (*rules, *(a for r in requests for a in r.affinities)))

@@ -1,7 +1,6 @@
 """Compares a job with its allocations, and says what must change. It knows nothing of nodes."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import cast
 
@@ -49,24 +48,22 @@ class Replacements(Collection[Vacancy]):
             yield _replacing(index, self._roster.latest[index])
 
 
-@dataclass(slots=True)
-class GroupChanges:
+class GroupChanges(Struct):
     group: TaskGroup
     restarts: int | None  # how many of the outdated may be replaced now; None for all
     outdated: Collection[Vacancy] = ()  # each is live, but of an older version
     older_versions: Sequence[Job] = ()  # which those may have
-    vacancies: list[Vacancy] = field(default_factory=list)
+    vacancies: list[Vacancy] = []
     unlisted: int = 0  # further vacancies, of indexes that start afresh
-    canaries: list[Vacancy] = field(default_factory=list)
+    canaries: list[Vacancy] = []
     # Those that keep the older version of the allocation that they take over from, by that version.
-    on_older_version: dict[int, list[tuple[Allocation, Vacancy]]] = field(default_factory=dict)
+    on_older_version: dict[int, list[tuple[Allocation, Vacancy]]] = {}
 
 
-@dataclass(slots=True)
-class JobChanges:
-    unwanted: list[Allocation] = field(default_factory=list)
-    groups: list[GroupChanges] = field(default_factory=list)
-    postponed: list[tuple[int, Allocation]] = field(default_factory=list)  # failed, and when they are due
+class JobChanges(Struct):
+    unwanted: list[Allocation] = []
+    groups: list[GroupChanges] = []
+    postponed: list[tuple[int, Allocation]] = []  # failed, and when they are due
 
 
 def reconcile(
