@@ -59,6 +59,8 @@ def replay(
     """
     if starts and starts != "-" and not (Path(starts).exists() or os.access(Path(starts).parent, os.W_OK)):
         raise click.UsageError(f"--starts: the folder of {quoted(starts)} is missing, or cannot be written")
+    if starts and starts != "-" and Path(starts).exists() and trace_file.samefile(starts):
+        raise click.UsageError(f"--starts: {quoted(starts)} is the trace, and would be written over")
     opener = gzip.open if trace_file.suffix == ".gz" else open
     with (
         reporting(ValueError, OSError, EOFError, zlib.error, about=trace_file),

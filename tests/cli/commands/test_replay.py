@@ -179,6 +179,7 @@ def test_a_bad_archive_is_refused(content):
         ("--limit default=-1", "a number of processors"),
         ("--guarantee default=3 --limit *=2", 'the guarantee of "default" is more than its limit'),
         ("--starts nowhere/out.csv", '"nowhere/out.csv" is missing'),
+        ("--starts ./t.swf", '"./t.swf" is the trace'),
     ],
 )
 def test_a_bad_flag_is_refused_and_spares_an_earlier_result(flags, cause):
