@@ -1,7 +1,7 @@
 """`Client.allocations`: allocations, and their logs and files."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
 from corral.sdk import records as r
@@ -56,12 +56,16 @@ class Allocations(Endpoints):
         stderr: bool = False,
         follow: bool = False,
         last_bytes: int | None = None,
+        on_gap: Callable[[], object] | None = None,
     ) -> Iterator[bytes]:
-        """Gives a task's output in pieces. With `follow`, until the task is dead, whichever servers fail."""
+        """Gives a task's output in pieces. With `follow`, until the task is dead, whichever servers fail.
+
+        While it follows, it calls `on_gap` wherever output was rotated away unread.
+        """
         path = f"logs/{segment(alloc_id)}"
         query = self._query(task=task, type="stderr" if stderr else "stdout")
         if follow:
-            return iter(FollowedLog(self._transport, f"/v1/client/fs/{path}", query, last_bytes))
+            return iter(FollowedLog(self._transport, f"/v1/client/fs/{path}", query, last_bytes, on_gap))
         origin = "start" if last_bytes is None else "end"
         return self._chunks(path, query | self._query(plain=True, origin=origin, offset=last_bytes))
 

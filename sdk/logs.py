@@ -9,7 +9,7 @@ import base64
 import codecs
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http.client import HTTPResponse
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ class _LogPosition(NamedTuple):
 class _Piece(NamedTuple):
     start: _LogPosition
     data: bytes
+    after_gap: bool = False  # whatever came just before it is gone
 
     @property
     def end(self) -> _LogPosition:
@@ -43,11 +44,17 @@ class FollowedLog:
     """A task's output as it grows, to be iterated once. `query` names the task and its stream."""
 
     def __init__(
-        self, transport: HttpTransport, path: str, query: dict[str, str], last_bytes: int | None
+        self,
+        transport: HttpTransport,
+        path: str,
+        query: dict[str, str],
+        last_bytes: int | None,
+        on_gap: Callable[[], object] | None = None,
     ) -> None:
         self._transport, self._path, self._query, self._last_bytes = transport, path, query, last_bytes
         self._place: _LogPosition | None = None  # where the caller's next byte is, once that is known
         self._was_answered = False
+        self._on_gap = on_gap
 
     def __iter__(self) -> Iterator[bytes]:
         if self._last_bytes == 0:  # no frame would say where the present is until the task prints again
@@ -59,6 +66,8 @@ class FollowedLog:
                 for piece in pieces:
                     failing_since = None
                     if piece:
+                        if self._on_gap and piece.after_gap and piece.start > (self._place or _BEGINNING):
+                            self._on_gap()
                         self._place = piece.end
                         yield piece.data
                     elif self._place is None:  # it is quiet and has given nothing, so it is empty
@@ -106,11 +115,13 @@ class FollowedLog:
         if last_bytes is not None:
             query |= {"origin": "end", "offset": str(last_bytes)}
         with self._transport.stream(self._path, query) as response:
-            self._was_answered = True
+            self._was_answered, is_oldest = True, last_bytes is None
             for frame in frames_in(response):
                 if data := base64.b64decode(frame.get("Data", "")):
                     file = int(frame["File"].rpartition(".")[2])
-                    yield _Piece(_LogPosition(file, frame["Offset"] - len(data)), data)
+                    start = _LogPosition(file, frame["Offset"] - len(data))
+                    yield _Piece(start, data, is_oldest or "AfterGap" in frame)
+                    is_oldest = False
                 else:
                     yield None
 

@@ -29,6 +29,7 @@ class StreamFrame(Record, frozen=True, omit_defaults=True):
     file: str = ""
     offset: int = 0  # in the file, after this data
     file_event: str = ""
+    after_gap: bool = False  # what came before this data was deleted unread
 
 
 async def follow(

@@ -51,6 +51,7 @@ class _LogReader:
         self._directory, self._task, self._stream = directory, task, stream
         self._tree = Tree(directory)
         self._at = _FileOffset(0, 0)
+        self._has_read_whole_file = self._has_skipped = False
         self.end: _FileOffset | None = None
 
     def sizes(self) -> dict[int, int]:
@@ -73,23 +74,28 @@ class _LogReader:
             # Listed before reading: only a file that already had a successor is known to be whole.
             later = [number for number in self._numbers() if number > self._at.number]
             with suppress(FileMissing):
-                if frame := self._read_on():
+                if frame := self._read_on(is_whole=bool(later)):
                     return frame
             if not later:
                 break
-            self._at = _FileOffset(later[0], 0)
+            self._has_skipped |= not self._has_read_whole_file or later[0] > self._at.number + 1
+            self._at, self._has_read_whole_file = _FileOffset(later[0], 0), False
         return None
 
-    def _read_on(self) -> StreamFrame | None:
+    def _read_on(self, *, is_whole: bool) -> StreamFrame | None:
         number, offset = self._at
         path = self._path(number)
         left = self.end.offset - offset if self.end and self.end.number == number else CHUNK_BYTES
         data, status = self._tree.read(path, offset, min(left, CHUNK_BYTES))
         if status.st_size < offset:  # somebody emptied it
             self._at = _FileOffset(number, 0)
-            return self._read_on()
+            return self._read_on(is_whole=is_whole)
         self._at = _FileOffset(number, offset + len(data))
-        return StreamFrame(data, path, self._at.offset) if data else None
+        self._has_read_whole_file = is_whole and self._at.offset >= status.st_size
+        if not data:
+            return None
+        after_gap, self._has_skipped = self._has_skipped, False
+        return StreamFrame(data, path, self._at.offset, after_gap=after_gap)
 
     def _numbers(self) -> list[int]:
         return log_numbers(self._directory.logs, self._task, self._stream)

@@ -79,6 +79,25 @@ def test_it_resumes_with_nothing_repeated_or_lost(serve, before, after, last_byt
     assert followed(serve(before, DIES), serve(after), last_bytes=last_bytes) == given
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "last_bytes", "given"),
+    [
+        pytest.param({0: "ab", 1: "c"}, {1: "cdefghijk"}, None, "abcdefghijk", id="what is gone was read"),
+        pytest.param({0: "ab"}, {1: "xyz"}, None, "ab|xyz", id="the end of a file is gone"),
+        pytest.param({3: "ab"}, {3: "abc"}, None, "|abc", id="the beginning is gone"),
+        pytest.param({3: "ab"}, {3: "abc"}, 1, "bc", id="the beginning is not wanted"),
+    ],
+)
+def test_it_tells_of_each_gap(serve, before, after, last_bytes, given):
+    seen, allocations = [], Client([serve(before, DIES), serve(after)]).allocations
+
+    seen.extend(
+        allocations.logs("a", "t", follow=True, last_bytes=last_bytes, on_gap=lambda: seen.append(b"|"))
+    )
+
+    assert b"".join(seen).decode() == given
+
+
 def test_it_outlasts_half_a_frame_and_a_server_that_cannot_reach_the_node(serve):
     urls = (
         serve({0: "ab"}, DIES_IN_A_FRAME),

@@ -64,6 +64,29 @@ async def test_following_goes_on_when_its_file_is_emptied_or_removed(agent):
         assert await reply.content.read() == b"three"
 
 
+@pytest.mark.parametrize(
+    ("frames_read", "deleted", "rest"),
+    [
+        pytest.param(1, [], "b c d e f", id="nothing"),
+        pytest.param(2, [0], "c d e f", id="a file that was read"),
+        pytest.param(1, [0], "|c d e f", id="a file that was half read"),
+        pytest.param(2, [0, 1], "|e f", id="a file that was not read"),
+    ],
+)
+async def test_a_frame_says_if_what_came_before_was_deleted(agent, monkeypatch, frames_read, deleted, rest):
+    monkeypatch.setattr(logs, "CHUNK_BYTES", 1)
+    for number, data in enumerate((b"ab", b"cd", b"ef")):
+        agent.log(number, data)
+    reader = logs._LogReader(agent.directory, "web", "stdout")
+    for _ in range(frames_read):
+        reader.read()
+
+    for number in deleted:
+        (agent.directory.logs / f"web.stdout.{number}").unlink()
+
+    assert ["|" * each.after_gap + each.data.decode() for each in iter(reader.read, None)] == rest.split()
+
+
 async def test_without_follow_it_ends_where_the_log_did_when_asked(agent, monkeypatch):
     agent.log(0, b"then")
     send = logs.send
