@@ -6,7 +6,7 @@ from functools import partial
 
 import click
 
-from corral.cli.commands.submission import outcome, show_placement
+from corral.cli.commands.submission import merely_queues, outcome, show_placement
 from corral.cli.connection import connect
 from corral.cli.show import causes
 from corral.cli.show.progress import PlainProgress
@@ -34,7 +34,7 @@ def monitor_evaluation(api: Client, eval_id: str, detach: bool = False) -> None:
         with suppress(ApiError):  # the job may be gone by now
             explanation = api.jobs.explain(job_id)
             say("", explanation["Reason"], *causes.closest_nodes(explanation))
-            if evaluation["Type"] == "batch" and _merely_queues(explanation):
+            if evaluation["Type"] == "batch" and merely_queues(explanation):
                 say(Styled(f'Job "{job_id}" is queued, which is no error.', "green"))
                 return
         raise click.exceptions.Exit(CANNOT_BE_PLACED)
@@ -57,16 +57,6 @@ def _is_held(api: Client, job_id: str) -> bool:
             say(f'Job "{job_id}" is held. {job["StatusDescription"]}.')
             return True
     return False
-
-
-def _merely_queues(explanation: Json) -> bool:
-    """Whether all that waits would fit on today's nodes, at least one at a time, once others have ended."""
-    if explanation.get("ExceedsLimit"):
-        return False
-    waiting = (each for each in explanation["Groups"].values() if each["Queued"])
-    if explanation.get("Gang"):
-        return all(each["CouldEverFit"] is not False for each in waiting)
-    return all(each["EmptyClusterHolds"] or each["CouldEverFit"] is None for each in waiting)
 
 
 def monitor_deployment(api: Client, deployment: Json) -> None:

@@ -65,6 +65,16 @@ def reasons(metrics: Json) -> Iterator[str]:
         yield f"{count(nodes, 'node')} short of: {dimension}"
 
 
+def merely_queues(explanation: Json) -> bool:
+    """Whether all that waits would fit on today's nodes, at least one at a time, once others have ended."""
+    if explanation.get("ExceedsLimit"):
+        return False
+    waiting = (each for each in explanation["Groups"].values() if each["Queued"])
+    if explanation.get("Gang"):
+        return all(each["CouldEverFit"] is not False for each in waiting)
+    return all(each["EmptyClusterHolds"] or each["CouldEverFit"] is None for each in waiting)
+
+
 def outcome(api: HttpTransport, eval_id: str) -> Json:
     """Waits for the evaluation to end, and returns it or the later one that made it needless."""
     index = 0

@@ -10,10 +10,10 @@ from corral.sdk.one_off.site import Site
 
 TASK = "run"  # and its group
 CANNOT_RUN = 125  # the exit status when the command has none of its own, as with `env` and `docker run`
+MARKERS = {"%a": "$NOMAD_ALLOC_INDEX", "%j": "$NOMAD_JOB_ID", "%A": "$NOMAD_JOB_ID", "%%": "%"}
 
 _CPU_MHZ = 1000
 _DOLLAR = "dollar"  # a key of the job's meta, by which `${` gets past the node's interpolation
-_MARKERS = {"%a": "$NOMAD_ALLOC_INDEX", "%j": "$NOMAD_JOB_ID", "%%": "%"}
 
 
 class Request(NamedTuple):
@@ -141,8 +141,8 @@ def has_relative_file(request: Request) -> bool:
 
 
 def _file(pattern: str) -> str:
-    parts = filter(None, re.split("(%[aj%])", pattern))
-    return "".join(f'"{_MARKERS[part]}"' if part in _MARKERS else shlex.quote(part) for part in parts)
+    parts = filter(None, re.split(f"({'|'.join(MARKERS)})", pattern))
+    return "".join(f'"{MARKERS[part]}"' if part in MARKERS else shlex.quote(part) for part in parts)
 
 
 def _literal(text: str) -> str:

@@ -2,14 +2,16 @@
 
 import os
 import signal
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
 from corral.cli.commands.run import flags
 from corral.cli.commands.run.follow import Follower, note
+from corral.cli.commands.submission import merely_queues
 from corral.cli.connection import connect
 from corral.cli.terminal import say
 from corral.cli.verbs import acts
@@ -20,6 +22,7 @@ from corral.sdk.one_off.site import Site, choose_site, own_account
 
 _CANCELLING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LAST_WORDS_S = 10.0  # for what a cancelled command prints as it stops
+_EVALUATION_S = 1
 _JOB_FILES = (".nomad", ".hcl", ".json")
 _POSITIVE = click.IntRange(1)
 
@@ -77,16 +80,24 @@ class _Cancelled(BaseException):
     "-D", "--chdir", default="", metavar="DIR", help="Run it there, or fail. Default: here, if it can."
 )
 @click.option(
-    "-i", "--input", default="", metavar="FILE", help="Read standard input from there. Default: none."
+    "-i",
+    "--input",
+    type=flags.file_name,
+    default="",
+    metavar="FILE",
+    help="Read standard input from there. Default: none.",
 )
 @click.option(
     "-o",
     "--output",
+    type=flags.file_name,
     default="",
     metavar="FILE",
     help="Write both outputs there. %j is the job, %a the index.",
 )
-@click.option("-e", "--error", default="", metavar="FILE", help="Write standard error there.")
+@click.option(
+    "-e", "--error", type=flags.file_name, default="", metavar="FILE", help="Write standard error there."
+)
 @click.option(
     "--user", metavar="NAME", help="The nodes' account to run as. Default: yours, unless it is root."
 )
@@ -122,8 +133,9 @@ def run(
     _check_directory(request, site)
     job = job_of(request, site)
     if detach:
-        _submit(api, job)
+        eval_id = _submit(api, job)
         say(job["ID"])
+        _warn_if_hopeless(api, job["ID"], eval_id)
         return
     with connect() as http:
         follower = Follower(api, http, job["ID"], is_many=job["TaskGroups"][0]["Count"] > 1)
@@ -170,9 +182,24 @@ def _check_directory(request: Request, site: Site) -> None:
     note(f"{cause}, so the command runs in {'its image' if request.image else 'a directory of its own'}")
 
 
-def _submit(api: Client, job: dict[str, Any]) -> None:
-    for line in str(api.jobs.run(job, check_index=0).get("Warnings") or "").splitlines():
+def _submit(api: Client, job: dict[str, Any]) -> str:
+    """Returns the id of the job's evaluation."""
+    receipt = api.jobs.run(job, check_index=0)
+    for line in str(receipt.get("Warnings") or "").splitlines():
         note(line)
+    return str(receipt["EvalID"])
+
+
+def _warn_if_hopeless(api: Client, job_id: str, eval_id: str) -> None:
+    """A job counts as queued only once it is evaluated, so this gives the scheduler a moment."""
+    with suppress(ClientError), connect() as http:  # it is submitted all the same
+        index, deadline = 0, time.monotonic() + _EVALUATION_S
+        while time.monotonic() < deadline:
+            evaluation, index = http.watch(f"/v1/evaluation/{eval_id}", after=index, wait_s=_EVALUATION_S)
+            if evaluation["Status"] != "pending":
+                break
+        if not merely_queues(explanation := api.jobs.explain(job_id)):
+            note(f'job "{job_id}" is queued, but cannot start as things are. {explanation["Reason"]}')
 
 
 @contextmanager

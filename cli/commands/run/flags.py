@@ -5,6 +5,7 @@ import os
 import re
 
 from corral.config import values
+from corral.sdk.one_off.job import MARKERS
 
 _MB_PER = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
 
@@ -41,6 +42,14 @@ def array(text: str) -> tuple[int, int | None]:
     if not found:
         raise ValueError(f'"{text}" is not a count such as 100, 0-99 or 100%8. Indexes start at 0')
     return int(found[2] or int(found[1]) + 1), int(found[3]) if found[3] else None
+
+
+def file_name(text: str) -> str:
+    """Refuses Slurm's other patterns: taken as they stand, they would have jobs write over each other."""
+    for marker in re.findall("%%|%[0-9]*[A-Za-z]", text):
+        if marker not in MARKERS:
+            raise ValueError(f"{marker} is not known. Use %j for the job, %a for the index, and %% for a %")
+    return text
 
 
 def variable(text: str) -> tuple[str, str]:

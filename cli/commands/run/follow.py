@@ -27,6 +27,7 @@ _QUIET_S = 2.0  # before it says why nothing has started
 _RETRY_S = 1.0
 _LISTED_PER_S = 1000  # allocations, so that following a large array does not load a server
 _LONGEST_LINE_BYTES = 2**16
+_ROTATED_AWAY = "some was rotated away unread. Write so much to a file, with --output"
 
 
 class Follower:
@@ -37,7 +38,7 @@ class Follower:
         self._waiting: SimpleQueue[Json | None] = SimpleQueue()
         self._copiers: list[threading.Thread] = []
         self._writing = threading.Lock()
-        self._lost_output = False
+        self._losses: set[tuple[str, str]] = set()
 
     def wait(self) -> int:
         """Returns the exit status, once the job is over and all of its output is passed on."""
@@ -98,9 +99,10 @@ class Follower:
             errors.join()
 
     def _copy(self, alloc: Json, is_stderr: bool) -> None:
-        rest = b""
+        rest, on_gap = b"", partial(self._lose_output, alloc, _ROTATED_AWAY)
+        read = partial(self._api.allocations.logs, stderr=is_stderr, follow=True, on_gap=on_gap)
         try:
-            for chunk in self._api.allocations.logs(alloc["ID"], TASK, stderr=is_stderr, follow=True):
+            for chunk in read(alloc["ID"], TASK):
                 rest += chunk
                 is_held = self._is_many and len(rest) < _LONGEST_LINE_BYTES
                 end = max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1 if is_held else len(rest)
@@ -108,9 +110,13 @@ class Follower:
                 rest = rest[end:]
         except ClientError as error:
             if not (isinstance(error, ApiError) and "keeps none" in str(error)):  # as when it wrote nothing
-                self._lost_output = True
-                note(f"the output of {alloc['Name']} is incomplete: {error}")
+                self._lose_output(alloc, str(error))
         self._write(rest, is_stderr)
+
+    def _lose_output(self, alloc: Json, cause: str) -> None:
+        if (loss := (alloc["ID"], cause)) not in self._losses:
+            self._losses.add(loss)
+            note(f"the output of {alloc['Name']} is incomplete: {cause}")
 
     def _write(self, data: bytes, is_stderr: bool) -> None:
         out = (sys.stderr if is_stderr else sys.stdout).buffer
@@ -124,7 +130,7 @@ class Follower:
 
     def _exit_status(self, job: Json, allocs: Sequence[Json]) -> int:
         if job["Outcome"] == "succeeded":
-            return CANNOT_RUN if self._lost_output else 0
+            return CANNOT_RUN if self._losses else 0
         # A gang's other members are stopped by the first that fails, and what was retried does not count.
         last = [each for each in allocs if each["ClientStatus"] == "failed" and not each["NextAllocation"]]
         failed = [each for each in last if each["DesiredStatus"] == "run" or _is_out_of_time(each)]

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,9 @@ def test_it_runs_here_once_with_exact_arguments_outputs_and_status(run, tmp_path
         ("--input absent.txt", "true", 125, b"absent.txt"),
         ("--user no-such-user", "true", 125, b'this node has no user "no-such-user"'),
         ("--array 3 -o same.txt", "true", 2, b"put %a in the name"),
+        ("-o %x.out", "true", 2, b"%x is not known"),
+        ("--array 2 -e %3a.err", "true", 2, b"%3a is not known"),
+        ("-i %N.txt", "true", 2, b"%N is not known"),
         ("--time 90", "true", 2, b"give a number and a unit"),
         ("--after nothing", "true", 1, b'has no job "nothing"'),
     ],
@@ -107,6 +111,31 @@ def test_an_array_writes_a_file_for_each_index_and_a_dependant_follows_it(run, t
     code, out, _ = run(f"--after {job_id.decode().strip()}", "cat out-*.txt")
 
     assert (code, out) == (0, b"out 0\nerr\nout 1\nerr\nout 2\nerr\n")
+
+
+def test_an_array_takes_slurms_usual_name_for_its_files(run, tmp_path):
+    _, out, _ = run("--array 1 -e %A_%a-5%%x-5%.err", "printf $NOMAD_JOB_ID")
+
+    assert (tmp_path / f"{out.decode()}_0-5%x-5%.err").exists()
+
+
+@pytest.mark.parametrize(("flags", "is_hopeless"), [("", False), ("--gpus 99", True), ("--nodes 3", True)])
+def test_detached_it_says_if_no_node_could_ever_hold_the_job(run, start, flags, is_hopeless):
+    code, job_id, err = run(f"--detach {flags}", "true")
+    start("job", "stop", "--yes", job_id.strip()).communicate(timeout=PATIENCE_S)
+
+    assert (code, b"cannot start as things are" in err) == (0, is_hopeless)
+
+
+def test_output_that_is_rotated_away_unread_is_told_of_and_is_no_success(start, tmp_path):
+    process = start("run", "--", "sh", "-c", "head -c 200000000 /dev/zero; touch done")
+    deadline = time.monotonic() + PATIENCE_S
+    while not (tmp_path / "done").exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+    _, err = process.communicate(timeout=PATIENCE_S)
+
+    assert (process.returncode, err.count(b"rotated away unread")) == (125, 1)
 
 
 def test_the_ranks_of_a_gang_are_told_where_to_meet(run):
