@@ -4,7 +4,8 @@ The score starts from packing, and each of `TERMS` adds to it. Packing is the su
   - bin-packing, from 0 when empty to 1 when full. Where the group already runs, this is halved,
     less a penalty that grows with the share of the group that is there;
   - shape, from -0.25 to 0.25: whether the placement evens out the node's free CPU and memory.
-Where GPUs are at stake, `stranding` takes its place, and packing only settles near ties.
+Where GPUs are at stake, `stranding` takes its place, and packing only settles near ties. A batch job that
+asks for GPUs is then drawn to the nodes where it runs, or it would break into every free one.
 """
 
 import math
@@ -40,6 +41,7 @@ TERMS: list[Callable[[NodeTable, Job, TaskGroup], Score | None]] = [terms.fewest
 SHAPE_WEIGHT = 0.25  # more would pack tighter still, but the penalties must outweigh this and bin-packing
 SIBLING_PENALTY = 0.5 + 2 * SHAPE_WEIGHT  # for a whole group on one node: it outweighs any fill and shape
 PACKING_BESIDE_GPUS = 0.005  # so that all of it is worth about a hundredth of a GPU
+SWEEP_BONUS = 0.1  # worth more than the part of a GPU that equal fractions leave over
 
 _LN_10 = math.log(10)
 
@@ -127,9 +129,9 @@ class Scorer:
         spreads_out = settings.scheduler_algorithm == "spread"
         self._packing = fleet.nodes.scores.fetch((asked, spreads_out), lambda: _Packing(asked, spreads_out))
         self._stranding = None if spreads_out else stranding_for(fleet, ask, feasible.open)
-        # A service stays apart to outlive a node. A sweep that did would break into every free one.
+        self._stays_together = bool(self._stranding and ask.device_count and job.type == "batch")
         self._sibling_penalty = SIBLING_PENALTY
-        if self._stranding and job.type != "batch":
+        if self._stranding and job.type != "batch":  # a service stays apart, to outlive a node
             self._sibling_penalty /= PACKING_BESIDE_GPUS
 
     def of_all(self) -> Scores:
@@ -164,7 +166,9 @@ class Scorer:
         self, nodes: Column, packing: tuple[Column, Column], siblings: Column | None, gpus: Column | None
     ) -> Column:
         fill, shape = packing
-        if siblings is not None:
+        if siblings is not None and self._stays_together:
+            gpus = gpus + SWEEP_BONUS * (siblings > 0)
+        elif siblings is not None:
             is_shared = siblings > 0
             fill = fill / (1 + is_shared) - is_shared * self._sibling_penalty * (siblings + 1) / self._count
         score = fill + shape if gpus is None else gpus + PACKING_BESIDE_GPUS * (fill + shape)

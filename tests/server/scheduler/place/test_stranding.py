@@ -1,5 +1,7 @@
 """Placement leaves GPUs in a state in which the work that is typical can use them."""
 
+import pytest
+
 from corral.fsm.commands import RegisterJob, RegisterNode, StopJob
 from corral.fsm.records.resources import DeviceRequest, Resources
 from corral.server.scheduler.fleet import request_mix
@@ -65,6 +67,25 @@ def test_a_sweep_fills_one_node_and_a_service_stays_apart():
         machine.run(job("web", whole=1, kind=kind, count=4))
 
         assert list(machine.count_by_node().values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("asked", "count", "expected"),
+    [
+        ({"whole": 1}, 8, [8]),
+        ({"whole": 1, "cpu": 1000}, 11, [3, 8]),
+        ({"whole": 2}, 4, [4]),
+        ({"fraction": 0.3}, 24, [24]),
+        ({"fraction": 0.34}, 16, [16]),
+        ({"fraction": 0.51}, 8, [8]),
+    ],
+)
+def test_a_sweep_leaves_whole_nodes_free_though_no_job_has_asked_for_one(asked, count, expected):
+    machine = Machine(*(node(f"n{number}", 8) for number in range(8)))
+
+    machine.run(job("web", count=count, **asked))
+
+    assert sorted(machine.count_by_node().values()) == expected
 
 
 def test_a_new_leader_finds_the_same_mix_and_a_purged_job_leaves_it():
