@@ -27,11 +27,14 @@ async def explain_job(call: Call) -> web.Response:
         raise Refused("not-found", "job not found")
     index, summary = state.index, state.summaries[job.key]
     view, entry = JobView(state, job), await _place_in_queue(call, job)
+    is_evaluated = not any(
+        each.status == "pending" and not each.wait_until_ns for each in state.open_evals_of_job(job.key)
+    )
     groups = await asyncio.to_thread(explain, view)
     limit = share_of(state, job.namespace).limit
     exceeds_limit = entry is not None and any(entry.asks[name] > most for name, most in limit.items())
     reasons = (
-        _reason(job, summary.run, groups),
+        _reason(job, summary.run, groups, is_evaluated),
         _of_the_queue(entry, call.server.clock.time_ns(), exceeds_limit) if entry else "",
     )
     answer = {"JobID": job.id, "Namespace": job.namespace, "Version": job.version, "Status": summary.status}
@@ -76,7 +79,7 @@ def _of_the_queue(entry: QueueEntry, now_ns: int, exceeds_limit: bool) -> str:
     return " ".join(words)
 
 
-def _reason(job: Job, run: BatchRun, groups: dict[str, GroupExplanation]) -> str:
+def _reason(job: Job, run: BatchRun, groups: dict[str, GroupExplanation], is_evaluated: bool) -> str:
     if run.outcome:
         return f"The job has {run.outcome}. {run.reason}."
     if job.stop:
@@ -85,7 +88,8 @@ def _reason(job: Job, run: BatchRun, groups: dict[str, GroupExplanation]) -> str
         return f"{run.description}."
     if not job.schedulable:
         return "Only its children run."
-    return why_it_waits(job, groups) or "Nothing waits for room."
+    otherwise = "Nothing waits for room." if is_evaluated else "It waits for the scheduler to evaluate it."
+    return why_it_waits(job, groups) or otherwise
 
 
 def why_it_waits(job: Job, groups: dict[str, GroupExplanation]) -> str:

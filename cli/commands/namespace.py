@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from corral.cli.commands.catalog import catalog
+from corral.cli.commands.run.flags import time_s
 from corral.cli.show.tables import Json
 from corral.config import values
 from corral.config.wording import duration_text
@@ -30,14 +31,20 @@ def _number(text: str) -> float:
     return float(text) if "." in text else int(text)
 
 
+def _weight(text: str) -> float:
+    if not (weight := _number(text)):
+        raise ValueError("a weight is more than 0. To hold a team back altogether, give it --limit cpu=0")
+    return weight
+
+
 def _nanoseconds(text: str) -> int:
-    return 0 if text == _NONE else round(values.duration_s(text) * 1e9)
+    return 0 if text == _NONE else round(time_s(text) * 1e9)
 
 
 _OPTIONS = [
     click.Option([flag], type=reader, metavar=metavar, help=meaning)
     for flag, reader, metavar, meaning in (
-        ("--weight", _number, "N", "Its part of a busy cluster, beside the others' weights. Default: 1."),
+        ("--weight", _weight, "N", "Its part of a busy cluster, beside the others' weights. Default: 1."),
         ("--guarantee", _amounts, "AMOUNTS", "What it can always get: cpu=MHZ,memory=MB,gpus=N, or none."),
         ("--limit", _amounts, "AMOUNTS", "The most that it may hold at once, written likewise."),
         ("--default-time", _nanoseconds, "TIME", "The time limit of batch work that has none, or none."),

@@ -56,6 +56,8 @@ def usage(
 
     For all teams, add --namespace '*'.
     """
+    if as_csv and click.get_current_context().params["as_json"]:
+        raise click.UsageError("give --csv or --json, not both")
     asked = {
         "by": by,
         "since": since and since.date(),

@@ -181,3 +181,10 @@ async def test_with_no_nodes_nothing_is_said_of_an_empty_cluster(api):
 
     assert answer["Reason"].endswith(": there are no nodes.")
     assert answer["Groups"]["g"]["CouldEverFit"] is False
+
+
+async def test_explain_says_that_a_job_has_yet_to_be_evaluated(api):
+    await api.put("operator/scheduler/configuration", {"PauseEvalBroker": True})
+    await api.put("jobs", {"Job": job_json()})
+
+    assert (await api.get("job/web/explain"))["Reason"] == "It waits for the scheduler to evaluate it."

@@ -43,6 +43,6 @@ def run(env, monkeypatch, tmp_path):
         done = CliRunner().invoke(main, shlex.split(line), stdin, variables, catch_exceptions=False)
         assert done.exit_code == code, done.output
         assert "\x1b" not in done.output or "--raw" in line
-        return json.loads(done.stdout) if "-json" in line else done.output
+        return json.loads(done.stdout) if "-json" in line and done.exit_code != 2 else done.output
 
     return run

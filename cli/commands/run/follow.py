@@ -111,7 +111,7 @@ class Follower:
         except ClientError as error:
             if not (isinstance(error, ApiError) and "keeps none" in str(error)):  # as when it wrote nothing
                 self._lose_output(alloc, str(error))
-        self._write(rest, is_stderr)
+        self._write(rest + b"\n" if rest else b"", is_stderr)  # only one of many has any held back
 
     def _lose_output(self, alloc: Json, cause: str) -> None:
         if (loss := (alloc["ID"], cause)) not in self._losses:

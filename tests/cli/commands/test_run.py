@@ -113,6 +113,12 @@ def test_an_array_writes_a_file_for_each_index_and_a_dependant_follows_it(run, t
     assert (code, out) == (0, b"out 0\nerr\nout 1\nerr\nout 2\nerr\n")
 
 
+def test_the_last_lines_of_an_array_do_not_run_together(run):
+    _, out, _ = run("--array 2", "printf $NOMAD_ALLOC_INDEX")
+
+    assert sorted(out.splitlines()) == [b"0", b"1"]
+
+
 def test_an_array_takes_slurms_usual_name_for_its_files(run, tmp_path):
     _, out, _ = run("--array 1 -e %A_%a-5%%x-5%.err", "printf $NOMAD_JOB_ID")
 
