@@ -8,6 +8,7 @@ from typing import TypeVar
 from aiohttp import web
 
 from corral.api.access.identity import denied, rights_of
+from corral.api.access.introductions import Introduction
 from corral.api.access.rights import EVERYTHING, Rights
 from corral.api.access.signing import Signer
 from corral.api.access.workloads import ClaimSettings
@@ -65,6 +66,7 @@ class Call(BaseCall):
         "audit",
         "handshake_secret",
         "has_audit_line",
+        "introduction",
         "namespace",
         "pacers",
         "permission",
@@ -97,6 +99,7 @@ class Call(BaseCall):
         self.providers = providers or Providers(server.clock)
         self.permission = permission
         self.handshake_secret: str | None = None  # the token in a WebSocket's first message
+        self.introduction: Introduction | None = None  # if a node sent one in place of the join key
         self.namespace = self.query.get("namespace") or DEFAULT_NAMESPACE
         self._follow_state()
         self.rights = Rights() if self.access.acl else EVERYTHING

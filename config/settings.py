@@ -64,7 +64,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         Setting(
             values.header_secret,
             "KEY",
-            "What a node needs to register and report, if the servers have one.",
+            "What a node needs to register and report, if the servers have one. A node may have an "
+            "introduction token here instead.",
             secret=True,
         ),
     ] = None

@@ -48,7 +48,7 @@ _NAMING = frozenset(
     [
         *("namespace", "id", "name", "path", "key", "job_id", "node_id", "accessor_id", "group", "version"),
         *("type", "policies", "roles", "purge", "count", "pause", "eligibility", "program", "unix_user"),
-        *("auth_method", "subject", "bind_type", "bind_name"),
+        *("auth_method", "subject", "bind_type", "bind_name", "node_name", "node_pool"),
     ]
 )
 

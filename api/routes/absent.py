@@ -21,7 +21,6 @@ ROUTES = (
     *_absent("CSI volumes", "/v1/volumes/external", "/v1/volumes/snapshot", "/v1/volume/csi/..."),
     *_absent("CSI plugins", "/v1/plugins/...", "/v1/plugin/..."),
     *_absent("multi-region deployments: it has one region", "/v1/deployment/unblock/{id}"),
-    *_absent("identities for nodes: they have the join key", "/v1/acl/identity/..."),
     *_absent("Sentinel policies", "/v1/sentinel/..."),
     *_absent("quotas", "/v1/quotas/...", "/v1/quota/...", "/v1/quota-usages/..."),
     *_absent("task schedules to pause", "/v1/client/allocation/{id}/pause"),

@@ -11,6 +11,7 @@ from corral.api.call import Call
 from corral.api.openapi.bodies import takes
 from corral.api.pages import Listing, list_by_name
 from corral.api.reads import NotFound, Reading, Rows, newest, whole_table
+from corral.api.routes.introductions import check_introduction
 from corral.api.views.allocations import alloc_view
 from corral.api.views.assignments import assignment_view, is_echo
 from corral.api.views.nodes import node_stub, node_view
@@ -95,6 +96,8 @@ async def _write_in_turn(call: Call, read: Callable[[bytes], commands.Command]) 
     """Nodes are never refused for overload. They wait, and heartbeats go past them."""
     await call.pacers.node_writes.enter()
     command = await call.body(read)
+    if isinstance(command, commands.RegisterNode):
+        await check_introduction(call, command.node)
     async with call.pacers.node_writes_under_way:
         return await call.write(command)
 

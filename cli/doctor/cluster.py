@@ -10,6 +10,7 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
+from corral.api.access.introductions import claimed_introduction
 from corral.cli.doctor.findings import Finding
 from corral.cli.terminal import describe
 from corral.client.node.membership import stored_cluster_id
@@ -183,6 +184,13 @@ async def _admission(
     if status != 204:
         detail = f"The servers answer a registration with HTTP {status}"
         return Finding(check, "warning", detail, f"Read the log of the server at {reports[0].url}.")
+    if (introduction := claimed_introduction(settings.join_key or "")) and (
+        objection := introduction.objection_to(
+            settings.name, settings.node_pool, time.time_ns(), is_new=not own
+        )
+    ):
+        remedy = "Make another with `corral node intro create`."
+        return Finding(check, "failed", f"The servers would refuse this node: {objection}", remedy)
     return Finding(check, "ok", "The servers would take this node")
 
 

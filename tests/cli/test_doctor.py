@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
+from corral.api.access.introductions import Introduction
 from corral.api.app import serve_http
 from corral.api.call import AccessSettings
 from corral.cli.doctor import cluster, disks
@@ -88,6 +89,18 @@ async def test_a_server_that_is_not_running_is_a_warning(doctor):
     code, found = await doctor("server")
 
     assert code == 1 and found["reachability"].endswith("Connection refused")
+
+
+async def test_an_introduction_token_is_checked_against_the_node(doctor, tmp_path):
+    async with running_api(tmp_path / "data", join_key="key") as api:
+        await eventually(lambda: api.server.state.cluster_id)
+        for introduction, said in (
+            (Introduction("", "default", 2**40), "ok"),
+            (Introduction("", "default", 1), "has expired"),
+            (Introduction("", "gpu", 2**40), 'for the pool "gpu"'),
+        ):
+            _, found = await doctor("client", "--servers", api.url, CORRAL_JOIN_KEY=introduction.token("key"))
+            assert said in found["membership"]
 
 
 async def test_a_node_is_checked_against_its_servers(doctor, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from functools import partial
 import click
 
 from corral.cli.commands import ids
+from corral.cli.commands.node.intro import intro
 from corral.cli.commands.node.join import join
 from corral.cli.commands.node.meta import meta
 from corral.cli.commands.node.pool import pool
@@ -32,7 +33,7 @@ _DEVICES: Columns = {"ID": "ID", "Model": "Model", "Given": "Given", "Held by": 
 _switch = click.option("--enable/--disable", default=None, help="Turn it on or off.")
 
 
-@click.group(commands=[join, meta, pool])
+@click.group(commands=[intro, join, meta, pool])
 def node() -> None:
     """Look at the machines that run tasks, and drain them."""
 

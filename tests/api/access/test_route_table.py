@@ -121,7 +121,7 @@ TABLE = {
     "node-writer": """
         PUT node/ID/eligibility node/ID/drain node/ID/evaluate client/metadata client/gc
         GET client/gc
-        PUT node/ID/purge""",
+        PUT node/ID/purge acl/identity/client-introduction-token""",
     "agent-reader agent-writer": "GET agent/self agent/servers agent/monitor",
     "agent-writer": "PUT agent/force-leave agent/join",
     "operator-reader operator-writer": "GET operator/scheduler/configuration operator/autopilot/health",

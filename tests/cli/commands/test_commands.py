@@ -116,6 +116,7 @@ def test_every_read_works_as_text_and_as_json(run, tmp_path):
         "node status -verbose node-": "kernel.name",
         f"node topology {alloc['NodeID'][:5]}": f"A  {alloc['ID'][:8]}",
         "node topology": "2 sockets, 2 NUMA nodes",
+        "node intro create -node-name n": "eyJ",
         "node pool list": "default",
         "node pool info default": "default",
         "node pool nodes default": "node-0",
@@ -520,11 +521,13 @@ def test_a_job_is_not_blamed_for_a_purged_one_of_its_name(run, tmp_path):
 
 def test_a_namespace_is_given_its_share_and_time_limits_flag_by_flag(run):
     assert "cannot all be met" in run("namespace apply --weight 2 --guarantee gpus=64 --max-time 2h lab")
-    run("namespace apply --limit gpus=80,memory=4096 --guarantee none --default-time 30m lab")
+    run("namespace apply --limit gpus=80,memory=4096 --guarantee none --default-time 0:30:00 lab")
 
     shown = " ".join(run("namespace status lab").split())
     assert "Weight 2 Limit GPUs=80, MemoryMB=4096 Default time 30m Max time 2h" in shown
     assert "is not one of cpu" in run("namespace apply --limit gpu=1 lab", 2)
+    assert "more than 0" in run("namespace apply --weight 0 lab", 2)
+    assert "not both" in run("usage --csv --json", 2)
     run("namespace delete lab")
 
 

@@ -54,6 +54,13 @@ async def add_method(nomad, kind, config):
     return role, json.loads(await nomad(f"acl binding-rule create -json {flags}"))
 
 
+async def test_nomads_cli_makes_an_introduction_token(root, nomad):
+    made = json.loads(await nomad("node intro create -json -node-name n1 -ttl 10m"))
+
+    await Caller(root, "", **{"X-Corral-Join-Key": made["JWT"]}).add_node("n1")
+    assert [each["Name"] for each in await root.get("nodes")] == ["n1"]
+
+
 async def test_nomads_cli_manages_it_all_and_logs_in_with_a_jwt(root, nomad, nobody):
     issuer = Issuer()
     role, rule = await add_method(nomad, "JWT", issuer.method(ClaimMappings={"team": "team"})["Config"])
