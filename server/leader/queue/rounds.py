@@ -58,13 +58,14 @@ class Round:
 
     async def serve_in_order(self, hopeless: Iterable[DemandQueue[Waiting]]) -> None:
         """Grants until the next in order does not fit. Nobody is kept out, since nobody is overtaken."""
-        self._refused = set(hopeless)
+        self._refused = set(passed_by := tuple(hopeless))
         async for waiting, most in self._walk(prunes=False):
             if not self._serve(waiting, most, in_kept_room=True):
-                return
+                break
+        self._refused.difference_update(passed_by)
 
     async def has_any_fit(self, *, even_unconcerned: bool) -> bool:
-        self._refused = set()
+        """Whether any could fit of those that `serve_in_order` has not found to fit nowhere."""
         async for waiting, _ in self._walk(prunes=True):
             is_concerned = self._is_concerned(waiting)
             if is_concerned and self._may_evict(waiting):
