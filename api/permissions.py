@@ -4,7 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from corral.api.access.identity import denied
-from corral.api.access.introductions import verified_introduction
+from corral.api.access.introductions import (
+    NOT_OF_THIS_KEY,
+    REMEDY,
+    claimed_introduction,
+    verified_introduction,
+)
 from corral.api.access.rights import READ_SERVICES
 from corral.api.call import ALL_NAMESPACES, Call, Permission
 from corral.fsm.records.acl import Scope
@@ -19,6 +24,8 @@ def _has_join_key(call: Call) -> bool:
         raise HttpError(503, "The cluster has ACLs, so this server needs its join_key before it takes nodes")
     if key and not is_same_secret(sent := call.request.headers.get(JOIN_KEY_HEADER, ""), key):
         call.introduction = verified_introduction(sent, key)
+        if call.introduction is None and claimed_introduction(sent):
+            raise denied(f"{NOT_OF_THIS_KEY}. {REMEDY}")
         if call.introduction is None:
             raise denied(f"{JOIN_KEY_HEADER} is missing or wrong")
     return True

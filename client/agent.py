@@ -23,7 +23,7 @@ from corral.client.node.fingerprint import (
     with_drivers,
     with_networks,
 )
-from corral.client.node.lease import Lease
+from corral.client.node.lease import Lease, own_work_path
 from corral.client.node.membership import NodeMembership
 from corral.client.node.metadata import Metadata
 from corral.client.routes.authorizer import Authorizer
@@ -264,7 +264,7 @@ class Agent:
 
     async def _follow(self) -> None:
         """Follows the node's allocations. Reads are linearizable, so a lower index means a reset history."""
-        path, seen = f"/v1/node/{self.node.id}/allocations?namespace=*&compact=true", 0
+        path, seen = own_work_path(self.node.id), 0
         while True:
             blocking = f"{path}&index={seen}&wait={_WAIT_S}s&changes=true"
             # The next server may be a recovered one, which would sit on an index that it has never reached.

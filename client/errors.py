@@ -6,6 +6,10 @@ class Superseded(AgentError):
     """Another agent holds this node, and runs its tasks."""
 
 
+class Forgotten(Superseded):
+    """The node's cluster has dropped it and will not take it back, so its tasks have gone to other nodes."""
+
+
 class StartError(Exception):
     """A task cannot start. The message becomes a task event, of the type `event` or else of the step's.
 

@@ -12,6 +12,8 @@ import jwt
 from corral.config.wording import quoted
 from corral.fsm.records.base import SECOND
 
+REMEDY = "Make another with `corral node intro create`"
+NOT_OF_THIS_KEY = "the introduction token was not made with the servers' join key"
 _ALGORITHM = "HS256"
 _UNVERIFIED: Any = {"verify_signature": False}
 _TIMELESS: Any = {"verify_exp": False}

@@ -4,7 +4,7 @@ from aiohttp import web
 from msgspec import field
 
 from corral.api.access.identity import denied
-from corral.api.access.introductions import Introduction
+from corral.api.access.introductions import REMEDY, Introduction
 from corral.api.call import Call
 from corral.api.openapi.bodies import takes
 from corral.config.values import duration_s
@@ -58,4 +58,4 @@ async def check_introduction(call: Call, node: Node) -> None:
         known, pool = call.server.state.nodes.get(node.id), node.node_pool or DEFAULT_POOL
         is_new = known is None or known.node_pool != pool  # apply checks the secret of one that is known
         if objection := introduction.objection_to(node.name, pool, now_ns, is_new=is_new):
-            raise denied(objection)
+            raise denied(f"{objection}. {REMEDY}")

@@ -97,6 +97,7 @@ async def _write_in_turn(call: Call, read: Callable[[bytes], commands.Command]) 
     await call.pacers.node_writes.enter()
     command = await call.body(read)
     if isinstance(command, commands.RegisterNode):
+        call.subjects = [command]
         await check_introduction(call, command.node)
     async with call.pacers.node_writes_under_way:
         return await call.write(command)

@@ -10,17 +10,20 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
-from corral.api.access.introductions import claimed_introduction
+from corral.api.access.introductions import NOT_OF_THIS_KEY, REMEDY, claimed_introduction
 from corral.cli.doctor.findings import Finding
 from corral.cli.terminal import describe
+from corral.client.errors import AgentError
+from corral.client.node.lease import UNKNOWN_NODE, own_work_path
 from corral.client.node.membership import stored_cluster_id
+from corral.client.state.store import stored_identity
 from corral.config.settings import ClientSettings, ServerSettings
 from corral.config.tls import Tls
 from corral.config.tls_errors import explain, tls_cause
 from corral.config.values import Address
 from corral.fsm.levels import FEATURE_LEVEL, FIRST_LEVEL
 from corral.fsm.records.base import Record
-from corral.web.headers import CLUSTER_HEADER, JOIN_KEY_HEADER, NO_CLUSTER, REHEARSAL_HEADER
+from corral.web.headers import CLUSTER_HEADER, JOIN_KEY_HEADER, NO_CLUSTER, REHEARSAL_HEADER, TOKEN_HEADER
 
 PATIENCE_S = 5.0
 SKEWED_S, BADLY_SKEWED_S = 2.0, 30.0
@@ -129,7 +132,11 @@ def _cause(error: Exception) -> str:
         return f"it answers HTTP {error.status}"
     if isinstance(error, OSError):
         return describe(error)
-    return str(error) if isinstance(error, aiohttp.ClientError) else "its answer is not a corral server's"
+    return (
+        str(error)
+        if isinstance(error, aiohttp.ClientError | AgentError)
+        else "its answer is not a corral server's"
+    )
 
 
 async def _try_port(peer: Address) -> Finding:
@@ -167,31 +174,41 @@ async def _admission(
 ) -> Finding:
     """Finds out whether the servers would take the node, by a rehearsal of its registration."""
     check, headers = "membership", {REHEARSAL_HEADER: "true", JOIN_KEY_HEADER: settings.join_key or ""}
+    introduction = claimed_introduction(settings.join_key or "")
     try:
         own = stored_cluster_id(settings.data_dir)
         async with http.put(f"{reports[0].url}/v1/nodes", headers=headers, allow_redirects=False) as reply:
             status = reply.status
-    except (aiohttp.ClientError, OSError) as error:
+        is_new = introduction is not None and await _is_new(http, settings, reports[0].url)
+    except (aiohttp.ClientError, OSError, AgentError) as error:
         return Finding(
             check, "warning", f"It cannot be checked: {_cause(error)}", "Run this as the agent's user."
         )
     if others := [each.url for each in reports if own and each.cluster_id != own]:
         remedy = "Correct `servers`. To move the node to that cluster, run `corral node join`."
         return Finding(check, "failed", f"{others[0]} is not of this node's cluster", remedy)
+    if introduction and status in (204, 403):
+        objection = introduction.objection_to(
+            settings.name, settings.node_pool, time.time_ns(), is_new=is_new
+        )
+        if objection := (NOT_OF_THIS_KEY if status == 403 else objection):
+            return Finding(check, "failed", f"The servers would refuse this node: {objection}", f"{REMEDY}.")
     if status == 403:
         remedy = "Set CORRAL_JOIN_KEY to the servers' join key."
         return Finding(check, "failed", "The servers refuse this node's join key", remedy)
     if status != 204:
         detail = f"The servers answer a registration with HTTP {status}"
         return Finding(check, "warning", detail, f"Read the log of the server at {reports[0].url}.")
-    if (introduction := claimed_introduction(settings.join_key or "")) and (
-        objection := introduction.objection_to(
-            settings.name, settings.node_pool, time.time_ns(), is_new=not own
-        )
-    ):
-        remedy = "Make another with `corral node intro create`."
-        return Finding(check, "failed", f"The servers would refuse this node: {objection}", remedy)
     return Finding(check, "ok", "The servers would take this node")
+
+
+async def _is_new(http: aiohttp.ClientSession, settings: ClientSettings, url: str) -> bool:
+    """Whether the servers lack the node: it never joined, was refused, or was dropped."""
+    if (identity := stored_identity(settings.data_dir)) is None:
+        return True
+    headers = {TOKEN_HEADER: identity.secret_id}
+    async with http.get(url + own_work_path(identity.id), headers=headers, allow_redirects=False) as reply:
+        return reply.status in UNKNOWN_NODE
 
 
 def _clock(ahead_s: Mapping[str, float]) -> Finding:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from corral.client.errors import AgentError
+from corral.client.errors import AgentError, Forgotten
 from corral.client.node.membership import NodeMembership
 from corral.client.servers import TIMEOUT_S, ServerReply, Servers
 from corral.fsm.records.base import SECOND, Record
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_S = 0.5
 _COMPLAIN_EVERY_S = 30.0
+UNKNOWN_NODE = (403, 404)  # the answers at `own_work_path`, with ACLs and without
 
 
 class _LeaseReply(Record, frozen=True):
@@ -56,15 +57,16 @@ class Lease:
         """For how long it has not been valid. Before the first answer, that counts from the agent's start."""
         return max(0.0, asyncio.get_running_loop().time() - self._ends_at)
 
-    async def claim(self) -> None:
+    async def claim(self) -> ServerReply:
         """Returns once servers of the node's own cluster have no objection to this run of the agent."""
-        while not self._is_own_cluster(await self._beat(TIMEOUT_S)):
+        while not self._is_own_cluster(answer := await self._beat(TIMEOUT_S)):
             await asyncio.sleep(_RETRY_S)
+        return answer
 
     async def register(self) -> None:
         async with self._registering:
             while True:
-                await self.claim()
+                beat = await self.claim()
                 node = replace(self._node(), run_id=self._membership.run_id)
                 answer = await self._servers.call("PUT", "/v1/nodes", {"Node": node}, from_any_cluster=True)
                 if answer.cluster_id == self._membership.cluster_id:
@@ -72,6 +74,8 @@ class Lease:
                 await asyncio.sleep(_RETRY_S)
         if answer.status == 409:
             raise self._membership.note_refusal()
+        if (beat.status, answer.status) == (404, 403) and self._has_work() and await self._is_unknown():
+            raise Forgotten(f"{_refused(answer)}. They no longer know it, so its tasks are stopped")
         if answer.status != 200:
             raise _refused(answer)
         self._renew(answer)
@@ -101,6 +105,11 @@ class Lease:
         if answer.status == 409:
             raise self._membership.note_refusal()
         return answer
+
+    async def _is_unknown(self) -> bool:
+        """Whether the servers lack the node. A heartbeat also gets 404 if only this run is new to them."""
+        path = own_work_path(self._node().id)
+        return (await self._servers.call("GET", path, headers=self._servers.proof)).status in UNKNOWN_NODE
 
     def _is_own_cluster(self, answer: ServerReply) -> bool:
         """Whether a heartbeat was answered by the node's own cluster. If not, the next goes elsewhere."""
@@ -153,6 +162,11 @@ class Lease:
         self._ends_at = asyncio.get_running_loop().time() + self._ttl_s
         self._membership.save()
         self._on_acl_state(reply.acl_enabled)
+
+
+def own_work_path(node_id: str) -> str:
+    """Where a node lists its allocations, which takes only its own secret."""
+    return f"/v1/node/{node_id}/allocations?namespace=*&compact=true"
 
 
 def _refused(answer: ServerReply) -> AgentError:

@@ -25,6 +25,7 @@ from corral.fsm.records.base import Record
 
 log = logging.getLogger(__name__)
 
+_IDENTITY_FILE = "state/identity.json"
 # Unlike a REPLACE, it leaves the index alone, and the pages that have not changed.
 _UPSERT = "INSERT INTO allocations VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET progress = ?2"
 
@@ -83,7 +84,7 @@ class Store:
         path = state / "allocations.db"
         with ExitStack() as held:
             held.enter_context(lock_state(data_dir))
-            identity = _identity(state / "identity.json")
+            identity = _identity(data_dir)
             path.touch(mode=0o600)
             try:
                 database = held.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
@@ -174,8 +175,12 @@ def lock_state(data_dir: Path) -> Iterator[None]:
         yield
 
 
-def _identity(path: Path) -> NodeIdentity:
-    if (identity := read_json(path, NodeIdentity, "Remove it to join as a new node.")) is None:
+def stored_identity(data_dir: Path) -> NodeIdentity | None:
+    return read_json(data_dir / _IDENTITY_FILE, NodeIdentity, "Remove it to join as a new node.")
+
+
+def _identity(data_dir: Path) -> NodeIdentity:
+    if (identity := stored_identity(data_dir)) is None:
         identity = NodeIdentity(str(uuid.uuid4()), str(uuid.uuid4()))
-        write_private(path, msgspec.json.encode(identity))
+        write_private(data_dir / _IDENTITY_FILE, msgspec.json.encode(identity))
     return identity

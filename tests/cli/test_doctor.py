@@ -19,8 +19,9 @@ from corral.cli.main import main
 from corral.config.tls import NODE_ROLE
 from corral.server import forwarding
 from corral.server.forwarding import Profile
-from support.api import LOOPBACK, eventually, free_address, running_api, running_server
+from support.api import LOOPBACK, eventually, free_address, node_json, running_api, running_server
 from support.certificates import EXPIRED
+from support.guarded import Caller
 from support.mock_engine import MockEngine
 from support.processes import clean_environment
 
@@ -101,6 +102,30 @@ async def test_an_introduction_token_is_checked_against_the_node(doctor, tmp_pat
         ):
             _, found = await doctor("client", "--servers", api.url, CORRAL_JOIN_KEY=introduction.token("key"))
             assert said in found["membership"]
+
+        token = Introduction("", "default", 2**40).token("another key")
+        _, found = await doctor("client", "--servers", api.url, CORRAL_JOIN_KEY=token)
+        assert "not made with the servers' join key" in found["membership"]
+
+
+@pytest.mark.parametrize("acl", [False, True])
+async def test_an_expired_introduction_token_passes_only_while_the_servers_know_the_node(
+    doctor, tmp_path, acl
+):
+    async with running_api(tmp_path / "data", access=AccessSettings("key", acl=acl)) as api:
+        await eventually(lambda: api.server.state.cluster_id)
+        node, state = node_json(), tmp_path / "checked/state"
+        state.mkdir(parents=True)
+        (state / "cluster-id").write_text(api.server.state.cluster_id)  # which even a refused agent leaves
+        (state / "identity.json").write_text(json.dumps({key: node[key] for key in ("ID", "SecretID")}))
+        token = Introduction("", "default", 1).token("key")
+
+        async def said():
+            return (await doctor("client", "--servers", api.url, CORRAL_JOIN_KEY=token))[1]["membership"]
+
+        assert "has expired" in await said()
+        await Caller(api, "", **{"X-Corral-Join-Key": "key"}).put("nodes", {"Node": node})
+        assert "would take" in await said()
 
 
 async def test_a_node_is_checked_against_its_servers(doctor, tmp_path, monkeypatch):

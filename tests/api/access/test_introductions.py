@@ -1,5 +1,6 @@
 """Introduction tokens, which admit nodes that do not have the join key."""
 
+import signal
 import time
 
 import jwt
@@ -8,7 +9,7 @@ import pytest
 from corral.api.access.introductions import Introduction
 from support.api import job_json, node_json
 from support.guarded import JOIN_KEY, Caller
-from support.processes import Cluster, eventually
+from support.processes import Cluster, eventually, is_running
 
 ROUTE = "acl/identity/client-introduction-token"
 EXPIRED = Introduction("", "default", 1).token(JOIN_KEY)
@@ -53,6 +54,7 @@ async def test_it_admits_only_the_node_and_the_pool_that_it_names(root):
     assert 'for the node "a", not "b"' in (await register(root, token, node_json("b", NodePool="gpu"))).text
     assert 'for the pool "gpu", not "default"' in (await register(root, token, node_json("a"))).text
     assert await root.get("nodes") == []
+    assert [each["Objects"][0]["Name"] for each in root.audited() if each["Status"] == 403] == ["b", "a"]
     assert (await register(root, token, node_json("a", NodePool="gpu"))).status == 200
     assert await Caller(root, token).status("GET", "nodes") == 403
 
@@ -61,6 +63,13 @@ async def test_one_that_was_not_made_with_the_join_key_is_refused(root):
     claims = {"nomad_node_name": "", "nomad_node_pool": "default", "exp": 2**40}
     for token in (Introduction(*claims.values()).token(""), jwt.encode(claims, None, "none"), "a.b.c", "é"):
         assert (await register(root, token, node_json())).status == 403
+
+
+async def test_a_refusal_says_that_the_token_is_at_fault_and_how_to_get_another(root):
+    for token in (EXPIRED, Introduction("", "default", 2**40).token("another key")):
+        said = (await register(root, token, node_json())).text
+
+        assert "the introduction token" in said and "corral node intro create" in said
 
 
 async def test_once_expired_it_serves_only_a_node_that_has_joined_its_pool(root):
@@ -92,3 +101,29 @@ async def test_a_real_node_joins_with_one_and_works_on_after_it_has_expired(tmp_
 
         [alloc_id] = await eventually(completed)
         assert await cluster.get(f"/v1/client/fs/stat/{alloc_id}?path=alloc/logs/t.stdout.0")
+
+
+@pytest.mark.parametrize("acl", ["false", "true"])
+async def test_a_refused_agent_stops_its_tasks_only_if_the_servers_have_dropped_its_node(tmp_path, acl):
+    cluster = Cluster(tmp_path, servers=1, env={"CORRAL_JOIN_KEY": "key"})
+    [server], pid_file = cluster.servers, tmp_path / "pid"
+    server.args.append(f"--acl={acl}")
+    async with cluster:
+        if acl == "true":
+            server.token = (await cluster.call("PUT", "/v1/acl/bootstrap"))["SecretID"]
+        node = await cluster.add_client("--on-exit", "keep")
+        task = {"Config": {"command": "sh", "args": ["-c", f"echo $$ > {pid_file}; exec sleep 600"]}}
+        await cluster.call("PUT", "/v1/jobs", {"Job": job_json(task=task)})
+        pid = int(await eventually(lambda: pid_file.exists() and pid_file.read_text()))
+        [known] = await cluster.get("/v1/nodes")
+        await node.kill(signal.SIGTERM)
+
+        async def is_refused_with(introduction):
+            node.env["CORRAL_JOIN_KEY"] = introduction.token("key")
+            node.spawn()
+            return await node.wait() == 1
+
+        assert await is_refused_with(Introduction("another", "default", 1)) and is_running(pid)
+        await cluster.call("PUT", f"/v1/node/{known['ID']}/purge")
+        assert await is_refused_with(Introduction("", "default", 1)) and not is_running(pid)
+        assert "has expired" in node.log and "its tasks are stopped" in node.log
