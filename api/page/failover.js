@@ -5,6 +5,7 @@
 
 import { get, query, token } from "./api.js";
 import { h, patch } from "./dom.js";
+import { hasUnsaved } from "./drafts.js";
 
 const DOWN_FOR_MS = 5_000; // less is a hiccup
 const LEARN_EVERY_MS = 60_000;
@@ -31,7 +32,7 @@ export async function serverIsDown() {
   banner.hidden = !url || downSince === null;
   if (banner.hidden) return;
   const there = () => `${url}/ui/${location.hash}`;
-  const hasDraft = document.querySelector("[data-unsaved]") !== null;
+  const hasDraft = hasUnsaved();
   if (!token.get() && !hasDraft) return location.replace(there());
   patch(
     banner,

@@ -2,6 +2,7 @@
 
 import { token } from "./api.js";
 import { h } from "./dom.js";
+import { hasUnsaved } from "./drafts.js";
 import { currentPlace } from "./links.js";
 import { problem } from "./live.js";
 import { finishLogin } from "./login.js";
@@ -49,7 +50,13 @@ const VIEWS = {
   token: tokenView,
 };
 const TABS = { allocations: "jobs", run: "jobs" }; // of the sections that have none of their own
-const LINK_WORDS = { live: "Live", down: "Reconnecting…", polling: "Polling", none: "" };
+const LINK_WORDS = {
+  live: "Live",
+  down: "Reconnecting…",
+  polling: "Polling",
+  leaderless: "No leader",
+  none: "",
+};
 
 const [main, link, tokenLink] = ["main", "link", "token"].map((id) => document.getElementById(id));
 let access, session, shown, loginFault;
@@ -120,6 +127,9 @@ addEventListener("hashchange", () => {
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
   showView();
+});
+addEventListener("beforeunload", (event) => {
+  if (hasUnsaved()) event.preventDefault();
 });
 addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");

@@ -10,16 +10,23 @@ const PATIENCE_MS = 10_000;
 
 /**
  * Goes on until the signal is aborted. `onAccess` is told what the token allows, at first and whenever that
- * changes. `onLink` is told "live", "polling", "down" or "none", and `onFault` why the first answer is late.
+ * changes. `onLink` is told "live", "polling", "leaderless", "down" or "none", and `onFault` why the first
+ * answer is late.
  */
 export async function runSession(signal, { onAccess, onLink, onFault }) {
-  let access, following, link;
-  const onStream = (state) => onLink((link = state));
+  let access, following, link, hasLeader;
+
+  function onStream(state) {
+    link = state;
+    onLink(hasLeader || link === "down" ? link : "leaderless");
+  }
+
   while (!signal.aborted) {
     try {
       const found = await askAccess(AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]));
       if (signal.aborted) return;
       serverIsUp(signal);
+      hasLeader = found.HasLeader;
       if (identity(found) !== identity(access)) {
         access = { ...found, wasRefused: access?.wasRefused };
         following?.abort();
@@ -28,7 +35,7 @@ export async function runSession(signal, { onAccess, onLink, onFault }) {
         link = access.Events || needsToken(access) ? "none" : "polling";
         if (access.Events) followEvents(access.Index, AbortSignal.any([signal, following.signal]), onStream);
       }
-      onLink(link);
+      onStream(link);
     } catch (error) {
       if (signal.aborted) return;
       if (error.status === 403 && token.get()) {

@@ -91,7 +91,8 @@ def _to_view(call: Call) -> web.Response:
 async def alive(call: Call) -> web.Response:
     """Tells the page of another server that this is of the same cluster, and knows a leader."""
     server, origin = call.server, call.request.headers.get("Origin", "")
-    if not (server.leader and server.state.cluster_id and call.text("cluster") == server.state.cluster_id):
+    cluster_id = server.state.cluster_id
+    if not (server.raft.leader and cluster_id and call.text("cluster") == cluster_id):
         raise HttpError(503, "This server has no leader, or is of another cluster")
     # Credentials are for a client certificate. The answer is empty, so it gives nothing away.
     readable = {"Access-Control-Allow-Origin": origin, "Access-Control-Allow-Credentials": "true"}

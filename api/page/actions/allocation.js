@@ -8,7 +8,7 @@ import { confirm } from "./confirm.js";
 
 const LIVE = ["pending", "running", "restarting", "unhealthy"];
 
-export function allocationActions(view, row) {
+export function allocationActions(view, row, job) {
   const isSteerable = row.May.includes("alloc-lifecycle") && LIVE.includes(row.Condition);
   const isReachable = !row.NoLogs;
   return [
@@ -20,14 +20,14 @@ export function allocationActions(view, row) {
       row.MayExec.length > 0 &&
       buttonLink("Terminal", placeOf("allocations", row.ID, "terminal")),
     isSteerable && isReachable && button("Restart", () => confirm(view, restart(row))),
-    isSteerable && button("Stop", () => confirm(view, stop(row)), "danger"),
+    isSteerable && button("Stop", () => confirm(view, stop(row, job)), "danger"),
   ];
 }
 
-function restart({ ID, Name, NodeName, Tasks }) {
+function restart({ ID, Name, Namespace, NodeName, Tasks }) {
   const task = choice("Task", [["", "All that run"], ...Tasks.map((each) => [each, each])]);
   return {
-    title: `Restart ${Name}?`,
+    title: `Restart ${Name} in ${Namespace}?`,
     fields: Tasks.length > 1 && field("Task", task),
     effect: () =>
       `This stops ${task.value ? `the task ${task.value}` : "its running tasks"}, to start again in ` +
@@ -41,9 +41,15 @@ function restart({ ID, Name, NodeName, Tasks }) {
   };
 }
 
-const stop = ({ ID, Name, NodeName }) => ({
-  title: `Stop ${Name}?`,
-  effect: () => `This stops it on ${NodeName}. A new allocation takes its place, perhaps on another node.`,
+function sequel({ Gang, Type }) {
+  if (Gang && Type === "batch")
+    return "The rest of its gang is stopped too, and all that have not succeeded begin again.";
+  return `A new allocation takes its place, ${["system", "sysbatch"].includes(Type) ? "on the same" : "perhaps on another"} node.`;
+}
+
+const stop = ({ ID, Name, Namespace, NodeName }, job) => ({
+  title: `Stop ${Name} in ${Namespace}?`,
+  effect: () => `This stops it on ${NodeName}. ${sequel(job)}`,
   verb: "Stop",
   isDangerous: true,
   async run() {

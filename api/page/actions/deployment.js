@@ -8,7 +8,7 @@ import { confirm } from "./confirm.js";
 import { nameOf } from "./job-requests.js";
 
 export function deploymentActions(view, job, { ID, Status, JobVersion, TaskGroups }, may) {
-  if (!may.includes("submit-job") || !["running", "paused"].includes(Status)) return null;
+  if (!["running", "paused"].includes(Status)) return null;
   const groups = Object.values(TaskGroups);
   const canaries = sum(groups.map((group) => (group.Promoted ? 0 : group.DesiredCanaries)));
 
@@ -44,7 +44,7 @@ export function deploymentActions(view, job, { ID, Status, JobVersion, TaskGroup
   return h(
     "div",
     { class: "controls" },
-    canaries > 0 && button("Promote", promote),
-    button("Fail", fail, "danger"),
+    canaries > 0 && may.includes("promote-deployment") && button("Promote", promote),
+    may.includes("fail-deployment") && button("Fail", fail, "danger"),
   );
 }

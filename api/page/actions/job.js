@@ -8,14 +8,14 @@ import { checkbox, field, tick } from "../parts/fields.js";
 import { inStage } from "../parts/job-summary.js";
 import { button, buttonLink, choice } from "../parts/widgets.js";
 import { confirm } from "./confirm.js";
-import { nameOf, sendTo } from "./job-requests.js";
+import { checkUnchanged, nameOf, sendTo } from "./job-requests.js";
 import { dispatch, launch } from "./launch.js";
 
 const MOST_RESTARTED = 200; // allocations, each of which takes a request
 
 export function jobActions(view, { job, summary, health, indexes }) {
-  const may = (...any) => any.some((each) => health.May.includes(each));
-  const mayRun = (...any) => may("act-as") && may(...any);
+  const may = (...all) => all.every((each) => health.May.includes(each));
+  const mayRun = (...all) => may("act-as", ...all);
   const isTemplate = Boolean(job.ParameterizedJob) && !job.Dispatched;
   const isWork = !job.Periodic && !isTemplate;
   const running = inStage(summary.Summary, "Running");
@@ -25,24 +25,22 @@ export function jobActions(view, { job, summary, health, indexes }) {
   return [
     !job.Stop && [
       isTemplate && mayRun("dispatch-job") && offer("Dispatch", () => dispatch(job)),
-      summary.NextLaunch && mayRun("dispatch-job", "submit-job") && offer("Launch now", () => launch(job)),
+      summary.NextLaunch && mayRun("force-periodic-job") && offer("Launch now", () => launch(job)),
       job.Type === "batch" &&
         failed > 0 &&
-        mayRun("submit-job") &&
+        mayRun("submit-job", "mount") &&
         offer("Retry failed", () => retry(job, failed)),
-      job.Type === "service" &&
-        isWork &&
-        mayRun("scale-job", "submit-job") &&
-        offer("Scale", () => scale(job)),
+      job.Type === "service" && isWork && mayRun("scale-job") && offer("Scale", () => scale(job)),
       running > 0 &&
         running <= MOST_RESTARTED &&
         may("alloc-lifecycle") &&
         offer("Restart", () => restart(job, running)),
     ],
-    job.Stop && !job.ParentID && mayRun("submit-job") && offer("Start", () => start(job)),
-    !job.ParentID && mayRun("submit-job") && buttonLink("Edit", place("edit")),
+    job.Stop && !job.ParentID && mayRun("register-job", "mount") && offer("Start", () => start(job)),
+    !job.ParentID && (mayRun("plan-job") || mayRun("register-job")) && buttonLink("Edit", place("edit")),
     buttonLink("History", place("history")),
-    may("submit-job") && offer(job.Stop ? "Purge" : "Stop", () => stop(job, summary), "danger"),
+    may(job.Stop ? "purge-job" : "deregister-job") &&
+      offer(job.Stop ? "Purge" : "Stop", () => stop(job, summary, may("purge-job")), "danger"),
   ];
 }
 
@@ -53,7 +51,7 @@ function failedIndexes(indexes, { Condition }) {
   return letters.filter((each) => failures.includes(each)).length || Number(Condition === "failed");
 }
 
-function stop(job, { Summary }) {
+function stop(job, { Summary }, mayPurge) {
   const purge = checkbox(job.Stop);
   const live = inStage(Summary, "Running") + inStage(Summary, "Starting");
   const stopping =
@@ -65,15 +63,18 @@ function stop(job, { Summary }) {
   const keeping = () =>
     purge.checked
       ? "The job and all its versions are deleted, which cannot be undone."
-      : "The job can be started again.";
+      : job.ParentID
+        ? "It cannot be started again here."
+        : "The job can be started again.";
   const verb = job.Stop ? "Purge" : "Stop";
   return {
     title: `${verb} ${nameOf(job)}?`,
-    fields: !job.Stop && tick("Also purge it", purge),
+    fields: !job.Stop && mayPurge && tick("Also purge it", purge),
     effect: () => (job.Stop ? keeping() : `${stopping} ${keeping()}`),
     verb,
     isDangerous: true,
-    async run() {
+    async run(signal) {
+      await checkUnchanged(job, signal);
       await send("DELETE", `job/${segment(job.ID)}`, { namespace: job.Namespace, purge: purge.checked });
       if (purge.checked) location.hash = "#/jobs";
       return `${purge.checked ? "Purged" : "Stopped"} ${job.ID}.`;
@@ -138,6 +139,7 @@ const restart = (job, running) => ({
   verb: "Restart",
   isDangerous: true,
   async run(signal) {
+    await checkUnchanged(job, signal);
     const asked = {
       namespace: job.Namespace,
       filter: 'ClientStatus == "running" and DesiredStatus == "run"',
@@ -162,23 +164,29 @@ const retry = (job, failed) => ({
     `This runs ${plural(failed, "failed index", "failed indexes")} again, and any that did not finish. ` +
     "What has succeeded does not run again.",
   verb: "Retry",
-  async run() {
+  async run(signal) {
+    await checkUnchanged(job, signal);
     await sendTo(job, "/retry", { Failed: true });
     return `Retrying ${job.ID}.`;
   },
 });
 
-export function revertButton(view, current, { Version, Stop }, may) {
-  if (!may.includes("submit-job") || !may.includes("act-as") || current.ParentID) return null;
+export function revertButton(view, current, { Version, Stop }) {
+  const fate = Stop
+    ? "That stops the job."
+    : current.Stop
+      ? "That starts the job again."
+      : "Allocations that differ from it are updated.";
   return button(`Revert to version ${Version}`, () =>
     confirm(view, {
       title: `Revert ${nameOf(current)}?`,
       effect: () =>
         `This puts a copy of version ${Version} in place of version ${current.Version}, as version ` +
-        `${current.Version + 1}. ${Stop ? "That stops the job." : "Allocations that differ from it are updated."}`,
+        `${current.Version + 1}. ${fate}`,
       verb: "Revert",
       isDangerous: true,
-      async run() {
+      async run(signal) {
+        await checkUnchanged(current, signal); // one that was purged and made anew may have the same version
         await sendTo(current, "/revert", { JobVersion: Version, EnforcePriorVersion: current.Version });
         return `Reverted ${current.ID} to version ${Version}.`;
       },

@@ -2,7 +2,7 @@
 
 import { base64, utf8 } from "../format.js";
 import { field, textArea, textInput } from "../parts/fields.js";
-import { nameOf, sendTo } from "./job-requests.js";
+import { checkUnchanged, nameOf, sendTo } from "./job-requests.js";
 
 export function dispatch(job) {
   const { Payload, MetaRequired, MetaOptional } = job.ParameterizedJob;
@@ -11,8 +11,8 @@ export function dispatch(job) {
     ...(MetaOptional ?? []).map((key) => [key, textInput({ placeholder: job.Meta?.[key] ?? "optional" })]),
   ];
   const payload = textArea("", 4, { required: Payload === "required" });
-  // With it, to try again after a lost answer cannot make a second job.
-  const IdempotencyToken = `page-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+  // With them, to try the same values again after a lost answer cannot make a second job.
+  const tokens = new Map();
   return {
     title: `Dispatch ${nameOf(job)}?`,
     fields: [inputs.map((pair) => field(...pair)), Payload !== "forbidden" && field("Payload", payload)],
@@ -22,11 +22,11 @@ export function dispatch(job) {
       const Meta = Object.fromEntries(
         inputs.map(([key, input]) => [key, input.value]).filter(([, value]) => value),
       );
-      const answer = await sendTo(job, "/dispatch", {
-        Meta,
-        Payload: base64(utf8(payload.value)),
-        IdempotencyToken,
-      });
+      const asked = { Meta, Payload: base64(utf8(payload.value)) };
+      const values = JSON.stringify(asked);
+      if (!tokens.has(values))
+        tokens.set(values, `page-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`);
+      const answer = await sendTo(job, "/dispatch", { ...asked, IdempotencyToken: tokens.get(values) });
       return `Dispatched ${answer.DispatchedJobID}.`;
     },
   };
@@ -36,7 +36,8 @@ export const launch = (job) => ({
   title: `Launch ${nameOf(job)} now?`,
   effect: () => "This runs it once, at once. Its schedule stays as it is.",
   verb: "Launch",
-  async run() {
+  async run(signal) {
+    await checkUnchanged(job, signal);
     await sendTo(job, "/periodic/force", {});
     return `Launched ${job.ID}.`;
   },

@@ -50,9 +50,11 @@ function drain({ ID, Name }) {
   };
 }
 
-const endDrain = ({ ID, Name }) => ({
+const takesWork = (status) => `It takes work again${status === "ready" ? "" : " once it is back"}.`;
+
+const endDrain = ({ ID, Name, Status }) => ({
   title: `End the drain of ${Name}?`,
-  effect: () => "It takes work again. What has moved away does not come back.",
+  effect: () => `${takesWork(Status)} What has moved away does not come back.`,
   verb: "End the drain",
   async run() {
     await send("PUT", `node/${ID}/drain`, {}, { DrainSpec: null, MarkEligible: true });
@@ -60,11 +62,11 @@ const endDrain = ({ ID, Name }) => ({
   },
 });
 
-function flipEligibility({ ID, Name, SchedulingEligibility }) {
+function flipEligibility({ ID, Name, Status, SchedulingEligibility }) {
   const [Eligibility, effect] =
     SchedulingEligibility === "eligible"
       ? ["ineligible", "It takes no more work. What runs there stays."]
-      : ["eligible", "It takes work again."];
+      : ["eligible", takesWork(Status)];
   return {
     title: `Make ${Name} ${Eligibility}?`,
     effect: () => effect,

@@ -1,7 +1,7 @@
 // Writes and deletes a variable, unless somebody else has changed it since it was read.
 
 import { ApiError, send } from "../api.js";
-import { placeOf, segment } from "../links.js";
+import { segment } from "../links.js";
 
 const TEMPLATES = "Templates that read it are rendered again, which may restart their tasks.";
 
@@ -13,7 +13,7 @@ function write(method, { Namespace, Path, ModifyIndex }, body) {
     throw new ApiError(
       409,
       ModifyIndex
-        ? "It is locked, or somebody has changed it since you opened it. Nothing was written. Open it again."
+        ? "It is locked, or somebody has changed it since you opened it. Nothing was written. Reload the page to see it as it is."
         : "There is a variable at that path already. Nothing was written.",
     );
   });
@@ -35,21 +35,20 @@ export function saving(variable, before, Items, onSaved) {
     verb: "Save",
     async run() {
       await write("PUT", variable, { Items });
-      if (onSaved) onSaved();
-      else location.hash = placeOf("variables", variable.Namespace, variable.Path);
+      onSaved();
       return `Saved ${variable.Path}.`;
     },
   };
 }
 
-export const deletion = (variable) => ({
+export const deletion = (variable, onDeleted) => ({
   title: `Delete ${variable.Path} in ${variable.Namespace}?`,
   effect: () => `This deletes all its items, which cannot be undone. ${TEMPLATES}`,
   verb: "Delete",
   isDangerous: true,
   async run() {
     await write("DELETE", variable);
-    location.hash = "#/variables";
+    onDeleted();
     return `Deleted ${variable.Path}.`;
   },
 });

@@ -26,9 +26,11 @@ export const JOB_CONDITIONS = [
 export const inStage = (groups, stage) => sum(Object.values(groups ?? {}).map((group) => group[stage]));
 
 /** What a row of the list of jobs is doing: its allocations by stage, or else its launches. */
-export const activity = (row) => (row.Summary ? stages(row.Summary) : launches(row));
+export const activity = (row) => (row.Summary ? stages(row) : launches(row));
 
-function stages(groups) {
+function stages({ Summary: groups, Condition }) {
+  // What runs of a failing job may be between two crashes, or fail its checks, so it is not green.
+  const plain = Condition === "failing" ? ["starting", "running"] : ["starting"];
   const parts = STAGES.map((stage) => [inStage(groups, stage), stage.toLowerCase()]).filter(
     ([amount]) => amount,
   );
@@ -36,7 +38,7 @@ function stages(groups) {
     "div",
     { class: "measured" },
     bar(
-      parts.map(([amount, word]) => [amount, word === "starting" ? "plain" : toneOf(word)]),
+      parts.map(([amount, word]) => [amount, plain.includes(word) ? "plain" : toneOf(word)]),
       sum(parts.map(([amount]) => amount)),
     ),
     quiet(parts.map(([amount, word]) => inWords(amount, word)).join(", ") || "none"),

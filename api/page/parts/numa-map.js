@@ -137,9 +137,10 @@ function coreCell({ coreHolder, usable, vacant }, id) {
   );
 }
 
-function memory({ topology, holders }, id) {
+function memory({ topology, holders, vacant }, id) {
   const total = topology.NodeMemoryMB?.[topology.Nodes.indexOf(id)];
   const parts = holders.map((holder) => [holder.MemoryMB[id] ?? 0, "holder", holder.colour]);
+  const held = sum(parts.map(([amount]) => amount));
   return (
     total > 0 &&
     h(
@@ -149,7 +150,13 @@ function memory({ topology, holders }, id) {
         "p",
         { class: "apart quiet" },
         "Memory",
-        h("span", null, `${megabytes(sum(parts.map(([held]) => held)))} of ${megabytes(total)}`),
+        h(
+          "span",
+          null,
+          held || vacant === "free"
+            ? `${megabytes(held)} of ${megabytes(total)}`
+            : `${megabytes(total)}, ${vacant}`,
+        ),
       ),
       bar(parts, total),
     )

@@ -29,11 +29,18 @@ export function planInWords(job, { Annotations, Diff, FailedTGAllocs, JobModifyI
     : Diff.Type === "None"
       ? `This leaves ${job.ID} as it is.`
       : `This makes a new version of ${job.ID}.`;
+  // A plan counts only the first step of a rollout. What it puts off is among those that it ignores.
+  const isPutOff = ({ Name, Tasks }) =>
+    Annotations.DesiredTGUpdates?.[Name]?.Ignore > 0 &&
+    Tasks?.some((task) => task.Annotations?.includes("forces create/destroy update"));
+  const later = job.Type?.endsWith("batch") ? [] : (Diff.TaskGroups ?? []).filter(isPutOff);
   return [
     version,
     steps.length
       ? `To begin with, it ${new Intl.ListFormat("en").format(steps)}.`
       : "No allocation changes now.",
+    later.length > 0 &&
+      `As the rollout goes on, it replaces every older allocation of ${later.map((each) => each.Name).join(", ")}.`,
     Object.keys(FailedTGAllocs ?? {}).length > 0 && "Some of it finds no room, and will wait.",
   ]
     .filter(Boolean)

@@ -40,9 +40,9 @@ export function allocationView(view, id) {
     use.follow(row.ClientStatus === "running" && !row.NoLogs ? held : null);
     return [
       heading(alloc.Name, {
-        above: ["Allocation of ", jobLink(alloc.Namespace, alloc.JobID)],
+        above: ["Allocation of ", jobLink(alloc.Namespace, alloc.JobID), " in ", alloc.Namespace],
         beside: badge(row.Condition),
-        actions: allocationActions(view, row),
+        actions: allocationActions(view, row, alloc.Job),
       }),
       row.Failure && failureNotice(row.Failure),
       alloc.FailingServices &&

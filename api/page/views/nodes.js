@@ -27,13 +27,19 @@ export function nodesView(view) {
           "#NUMA nodes": (node) => node.NUMANodes,
           CPU: (node) => usage(node, "CPU", `${count(node.Total.Cores)} cores`),
           Memory: (node) => usage(node, "MemoryMB", megabytes(node.Total.MemoryMB)),
-          "#Devices": ({ Used, Total }) =>
-            Total.Devices ? `${Used.Devices} of ${Total.Devices}` : quiet("none"),
+          "#Devices": devices,
         },
         (node) => node.ID,
       ),
   });
   return [heading("Nodes"), h("div", { class: "card" }, controls, element)];
+}
+
+function devices({ Used, Total, Condition }) {
+  if (!Total.Devices) return quiet("none");
+  return Condition === "down"
+    ? quiet(`${Total.Devices}, unavailable`)
+    : `${Used.Devices} of ${Total.Devices}`;
 }
 
 function usage({ Used, Total, Condition }, key, size) {

@@ -6,6 +6,12 @@ import { once, problem } from "../live.js";
 import { field, textInput } from "../parts/fields.js";
 import { choice, heading } from "../parts/widgets.js";
 
+const WORD = /(?:"[^"]*"|'[^']*'|\S)+/g;
+const QUOTED = /"([^"]*)"|'([^']*)'/g;
+
+/** Splits a command at spaces, but for those within quotes. */
+const wordsOf = (command) => command.match(WORD).map((word) => word.replace(QUOTED, "$1$2"));
+
 export function terminalView(view, id) {
   const { element } = once(view, {
     load: (signal) => get(`ui/allocation/${segment(id)}`, {}, signal),
@@ -14,7 +20,7 @@ export function terminalView(view, id) {
   return [heading("Terminal", { above: ["Allocation ", allocLink(id, id.slice(0, 8))] }), element];
 }
 
-function terminalCard(view, { ID, Name, NodeName, MayExec }) {
+function terminalCard(view, { ID, Name, Namespace, NodeName, MayExec }) {
   const task = choice(
     "Task",
     MayExec.map((each) => [each, each]),
@@ -29,7 +35,7 @@ function terminalCard(view, { ID, Name, NodeName, MayExec }) {
     session?.abort();
     session = new AbortController();
     const signal = AbortSignal.any([view.signal, session.signal]);
-    const asked = { task: task.value, command: command.value.trim().split(/\s+/) };
+    const asked = { task: task.value, command: wordsOf(command.value) };
     screen.hidden = false;
     screen.dataset.unsaved = "";
     status.textContent = "Shift+Tab leaves the terminal, and leaving this view ends the command.";
@@ -44,10 +50,10 @@ function terminalCard(view, { ID, Name, NodeName, MayExec }) {
   function onsubmit(event) {
     event.preventDefault();
     confirm(view, {
-      title: `Open a terminal in ${Name}?`,
+      title: `Open a terminal for ${Name} in ${Namespace}?`,
       effect: () =>
         `This runs ${command.value} beside the task ${task.value} on ${NodeName}, with the task's ` +
-        "files, secrets and user.",
+        `files, secrets and user.${"unsaved" in screen.dataset ? " The command that runs here now is ended." : ""}`,
       verb: "Open",
       run,
     });

@@ -1,5 +1,6 @@
 import { describe, getAccess, token } from "../api.js";
 import { h } from "../dom.js";
+import { forgetDrafts } from "../drafts.js";
 import { currentPlace } from "../links.js";
 import { beginLogin, oidcMethods } from "../login.js";
 import { button, heading } from "../parts/widgets.js";
@@ -35,6 +36,7 @@ export function tokenView(view) {
   );
 
   function use(secret) {
+    if (!secret) forgetDrafts();
     token.set(secret);
     history.replaceState(null, "", location.pathname + placeAfter());
     document.querySelector("main").focus();

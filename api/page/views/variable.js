@@ -4,8 +4,9 @@ import { confirm } from "../actions/confirm.js";
 import { deletion, saving } from "../actions/variable.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
+import { draftHere, restoredNotice } from "../drafts.js";
 import { ago } from "../format.js";
-import { segment } from "../links.js";
+import { placeOf, segment } from "../links.js";
 import { once, problem } from "../live.js";
 import { field, textArea, textInput } from "../parts/fields.js";
 import { button, choice, empty, heading, quiet, table } from "../parts/widgets.js";
@@ -13,6 +14,7 @@ import { button, choice, empty, heading, quiet, table } from "../parts/widgets.j
 const above = (...more) => [h("a", { href: "#/variables" }, "Variables"), more];
 
 export function variableView(view, namespace, path) {
+  const draft = draftHere();
   const load = (signal) =>
     Promise.all([
       get("ui/access/variable", { namespace, path }, signal),
@@ -21,16 +23,23 @@ export function variableView(view, namespace, path) {
 
   function draw([may, [stub]]) {
     if (!may.includes("list")) return [heading(path), problem({ status: 403 })];
-    if (stub?.Path !== path) return [heading(path, { above: above() }), empty("There is no such variable.")];
+    const isEdited = may.includes("read") && may.includes("write") && draft.get() !== undefined;
+    if (stub?.Path !== path && !isEdited)
+      return [heading(path, { above: above() }), empty("There is no such variable.")];
     const items = h("div", { class: "card", tabindex: -1 });
+
+    const edit = (found) => itemsForm(view, draft, found, () => found, reload);
+    if (isEdited) {
+      items.append(edit(draft.get().variable));
+      return [heading(path, { above: above(" in ", namespace) }), restoredNotice(draft, reload), items];
+    }
 
     function show() {
       items.focus(); // since the button goes
       items.replaceChildren(
         once(view, {
           load: (signal) => get(`var/${segment(path)}`, { namespace }, signal),
-          draw: (found) =>
-            may.includes("write") ? itemsForm(view, found, () => found, reload) : itemsTable(found),
+          draw: (found) => (may.includes("write") ? edit(found) : itemsTable(found)),
         }).element,
       );
     }
@@ -45,8 +54,14 @@ export function variableView(view, namespace, path) {
           : quiet("Your token does not allow reading it."),
       ),
     );
+
+    function onDeleted() {
+      draft.drop();
+      location.hash = "#/variables";
+    }
+
     const actions =
-      may.includes("destroy") && button("Delete", () => confirm(view, deletion(stub)), "danger");
+      may.includes("destroy") && button("Delete", () => confirm(view, deletion(stub, onDeleted)), "danger");
     return [heading(path, { above: above(" in ", namespace), actions }), items];
   }
 
@@ -55,32 +70,32 @@ export function variableView(view, namespace, path) {
 }
 
 export function newVariableView(view) {
+  const draft = draftHere();
+
   function draw(namespaces) {
+    const { Namespace = "default", Path } = draft.get()?.variable ?? {};
     const namespace = choice(
       "Namespace",
       namespaces.map(({ Name }) => [Name, Name]),
-      "default",
+      Namespace,
     );
     const path = textInput({
+      value: Path,
       required: true,
       pattern: "[a-zA-Z0-9_~\\/\\-]{1,128}",
       title: "Letters, digits and -_~/",
     });
-    const form = itemsForm(view, { Items: {} }, () => ({
-      Namespace: namespace.value,
-      Path: path.value,
-      ModifyIndex: 0,
-    }));
+    const target = () => ({ Namespace: namespace.value, Path: path.value, ModifyIndex: 0 });
+    const onSaved = () => (location.hash = placeOf("variables", namespace.value, path.value));
+    const form = itemsForm(view, draft, { Items: {} }, target, onSaved);
     form.prepend(h("div", { class: "controls fields" }, field("Namespace", namespace), field("Path", path)));
-    return h("div", { class: "card" }, form);
+    return [restoredNotice(draft, reload), h("div", { class: "card" }, form)];
   }
 
-  return [
-    heading("New variable", { above: above() }),
-    view.access.WritesVariables
-      ? once(view, { load: (signal) => get("namespaces", {}, signal), draw }).element
-      : problem({ status: 403 }),
-  ];
+  const title = heading("New variable", { above: above() });
+  if (!view.access.WritesVariables) return [title, problem({ status: 403 })];
+  const { element, reload } = once(view, { load: (signal) => get("namespaces", {}, signal), draw });
+  return [title, element];
 }
 
 const itemsTable = ({ Items }) =>
@@ -90,16 +105,19 @@ const itemsTable = ({ Items }) =>
   });
 
 /** `target` gives the variable to write: its namespace, its path, and the index that it must still have. */
-function itemsForm(view, { Items }, target, onSaved) {
+function itemsForm(view, draft, { Items }, target, onSaved) {
   const rows = h("div", { class: "stack" });
   const readers = new Map(); // by row
+  const readPairs = () => [...rows.children].map((row) => readers.get(row)());
+  const keep = () => draft.keep({ variable: target(), pairs: readPairs() });
 
   function addRow(key = "", value = "") {
     const [keyInput, valueInput] = [
       textInput({ value: key, required: true }),
       textArea(value, value.includes("\n") ? 4 : 1),
     ];
-    const asShown = valueInput.value; // without any "\r", which an untouched value must keep
+    // A control drops or changes line ends, which an untouched text must keep.
+    const [keyAsShown, asShown] = [keyInput.value, valueInput.value];
     const row = h(
       "div",
       { class: "controls fields item" },
@@ -107,17 +125,21 @@ function itemsForm(view, { Items }, target, onSaved) {
       field("Value", valueInput),
       button("Remove", () => {
         row.remove();
+        keep();
         adding.focus();
       }),
     );
-    readers.set(row, () => [keyInput.value, valueInput.value === asShown ? value : valueInput.value]);
+    readers.set(row, () => [
+      keyInput.value === keyAsShown ? key : keyInput.value,
+      valueInput.value === asShown ? value : valueInput.value,
+    ]);
     rows.append(row);
     return keyInput;
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    const pairs = [...rows.children].map((row) => readers.get(row)());
+    const pairs = readPairs();
     const [repeated] =
       pairs.find(([key], place) => pairs.findIndex(([other]) => other === key) < place) ?? [];
     complaint.textContent = repeated
@@ -125,19 +147,23 @@ function itemsForm(view, { Items }, target, onSaved) {
       : pairs.length
         ? ""
         : "Give one item at least.";
-    if (!complaint.textContent) confirm(view, saving(target(), Items, Object.fromEntries(pairs), onSaved));
+    if (!complaint.textContent) confirm(view, saving(target(), Items, Object.fromEntries(pairs), finish));
+  }
+
+  function finish() {
+    draft.drop();
+    onSaved();
   }
 
   const adding = button("Add an item", () => addRow().focus());
   const complaint = h("p", { class: "complaint", role: "alert" });
-  for (const pair of Object.entries(Items)) addRow(...pair);
+  for (const pair of draft.get()?.pairs ?? Object.entries(Items)) addRow(...pair);
   if (!readers.size) addRow();
-  const form = h(
+  return h(
     "form",
-    { class: "stack", onsubmit, oninput: () => (form.dataset.unsaved = "") },
+    { class: "stack", onsubmit, oninput: keep },
     rows,
     complaint,
     h("div", { class: "controls" }, adding, h("button", { class: "primary" }, "Save")),
   );
-  return form;
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from aiohttp import web
 
 from corral.api.call import Call
-from corral.api.routes.overviews.access import capabilities_on, may_read
+from corral.api.routes.overviews.access import capabilities_on, may_read, may_revert_to
 from corral.api.routes.overviews.allocations import alloc_page, last_attempts
 from corral.api.routes.overviews.paging import page, slices
 from corral.api.views import overviews as views
@@ -90,6 +90,7 @@ async def health_of_job(call: Call) -> web.Response:
         newest = newest or next(iter(allocs), None)
     suggested = failing[0] if failing else running or newest
     failed, state = sum(alloc.ended for alloc in failing), call.server.state
+    earlier = state.job_versions.get(job.key, ())[1:]
     return json_reply(
         {
             "Restarting": len(failing) - failed,
@@ -97,6 +98,7 @@ async def health_of_job(call: Call) -> web.Response:
             "Failing": [views.job_alloc_row(state, alloc, now_ns) for alloc in failing[:MOST_FAILURES]],
             "Suggested": views.job_alloc_row(state, suggested, now_ns) if suggested else None,
             "May": capabilities_on(call, job),
+            "MayRevertTo": [each.version for each in earlier if may_revert_to(call, each)],
         }
     )
 

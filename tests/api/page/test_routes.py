@@ -90,6 +90,51 @@ async def test_a_token_that_is_tied_to_a_user_may_not_act_as_another(root):
     assert [("act-as" in row["May"], row["MayExec"]) for row in rows] == [(True, ["t"]), (False, [])]
 
 
+async def test_what_the_page_is_told_that_a_token_may_do_is_what_the_routes_allow(root):
+    await root.add_node()
+    await root.run_job()
+    [deployment] = await root.ids("deployments")
+    routes = {
+        "register-job": "PUT job/none",
+        "plan-job": "PUT job/none/plan",
+        "parse-job": "PUT jobs/parse",
+        "deregister-job": "DELETE job/none",
+        "purge-job": "DELETE job/none?purge=true",
+        "revert-job": "PUT job/none/revert",
+        "scale-job": "PUT job/none/scale",
+        "submit-job": "PUT job/none/retry",
+        "dispatch-job": "PUT job/none/dispatch",
+        "force-periodic-job": "PUT job/none/periodic/force",
+        "promote-deployment": f"PUT deployment/promote/{deployment}",
+        "fail-deployment": f"PUT deployment/fail/{deployment}",
+    }
+    for capability in (*routes, "pause-deployment"):
+        holder = await root.holder_of(
+            f'namespace "default" {{ capabilities = ["read-job", "{capability}"] }}', capability
+        )
+        allowed = {name for name, route in routes.items() if await holder.status(*route.split(), {}) != 403}
+
+        assert set((await holder.get("ui/job/web/health"))["May"]) - {"act-as", "mount"} == allowed
+        may_edit = bool(allowed & {"register-job", "plan-job"})
+        assert (await holder.get("ui/access"))["SubmitsJobs"] == may_edit
+        assert list(await holder.get("ui/access/submit")) == ["default"] * may_edit
+
+
+async def test_only_a_version_whose_volumes_the_token_may_mount_can_be_reverted_to(root):
+    volumes = {"Volumes": {"data": {"Type": "host", "Source": "secrets"}}}
+    for group, priority in (volumes, 10), ({}, 20), (volumes, 30):
+        await root.run_job(group=group, Priority=priority)
+    writer = await root.holder_of('namespace "default" { policy = "write" }')
+
+    answers = [await each.get("ui/job/web/health") for each in (root, writer)]
+
+    assert [("mount" in each["May"], each["MayRevertTo"]) for each in answers] == [
+        (True, [1, 0]),
+        (False, [1]),
+    ]
+    assert await writer.status("PUT", "job/web/revert", {"JobVersion": 0}) == 403
+
+
 def test_no_script_sets_markup():
     scripts = list(Path(corral.api.__file__).parent.glob("page/**/*.js"))
 
@@ -113,6 +158,18 @@ async def test_a_follower_gives_the_leaders_queues_and_names_a_server_that_is_go
         lags = {each["Address"]: each["Lag"] for each in summary["Servers"]}
         assert (summary["Leader"], summary["Queues"]["Blocked"]) == (cluster.leader.address, 1)
         assert lags == {cluster.leader.address: 0, asked.address: 0, other.address: None}
+
+
+async def test_a_follower_that_knows_a_leader_is_alive():
+    async with Cluster() as cluster, aiohttp.ClientSession() as session:
+        asked = cluster.followers[0]
+        async with serve_http(asked, host=LOOPBACK, port=0) as port:
+            api = Api(asked, f"http://{LOOPBACK}:{port}", session)
+            await api.run_job()
+
+            assert (await api.get("ui/access"))["HasLeader"]
+            async with session.get(f"{api.url}/ui/alive?cluster={asked.state.cluster_id}") as reply:
+                assert reply.status == 204
 
 
 async def test_sums_and_pages_hold_across_slices(api, monkeypatch):

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import pytest
 from aiohttp import web
@@ -71,6 +71,181 @@ async def test_only_what_the_token_allows_is_offered(team):
                 await expect(tab.actions).to_have_text(offered)
 
 
+async def test_each_part_of_submit_job_brings_its_own_buttons(team):
+    group = {"Update": QUICKLY_HEALTHY | {"Canary": 1}}
+    await team.run("web", group=group)
+    await team.condition("web", "running")
+    await team.run("web", "exec sleep 601", group=group)
+    await team.run("backup", Type="batch", Periodic=YEARLY)
+    await team.run("off", count=0, Stop=True)
+    offers = {
+        "register-job": {"web": ["Edit", "History"], "off": ["Start", "Edit", "History"]},
+        "plan-job": {"web": ["Edit", "History"], "off": ["Edit", "History"]},
+        "deregister-job": {"web": ["History", "Stop"], "off": ["History"]},
+        "purge-job": {"web": ["History", "Stop"], "off": ["History", "Purge"]},
+        "revert-job": {"web": ["History"], "web/history": ["Revert to version 0"]},
+        "promote-deployment": {"web": ["History", "Promote"]},
+        "fail-deployment": {"web": ["History", "Fail"]},
+        "force-periodic-job": {"web": ["History"], "backup": ["Launch now", "History"]},
+    }
+    for capability, by_place in offers.items():
+        async with team.tab("token", f'capabilities = ["read-job", "{capability}"]') as tab:
+            for place, offered in by_place.items():
+                await tab.go(f"jobs/{team.name}/{place}")
+                await expect(tab.main.locator(".button, button")).to_have_text(offered)
+
+
+async def test_a_token_that_may_stop_a_job_is_not_offered_to_purge_it(team):
+    await team.run("web")
+    async with team.tab(f"jobs/{team.name}/web", 'capabilities = ["read-job", "deregister-job"]') as tab:
+        await tab.button("Stop").click()
+        await expect(tab.dialog).to_be_visible()
+        await expect(tab.dialog.get_by_role("checkbox")).to_have_count(0)
+        await tab.confirm("The job can be started again.")
+        await expect(tab.status).to_have_text("stopped")
+
+
+async def test_the_editor_offers_those_of_its_steps_that_the_token_allows(team):
+    job = (await team.put("jobs/parse", {"JobHCL": JOB_FILE, "Variables": 'word = "one"'})) | {"Priority": 11}
+    await team.put("jobs", {"Job": job, "Submission": {"Source": JOB_FILE, "Format": "hcl2"}})
+    place = f"jobs/{team.name}/web/edit"
+
+    async def raise_priority(tab):
+        text = await tab.field("Job file").input_value()  # JSON, since neither token may have HCL parsed
+        await tab.field("Job file").fill(text.replace('"Priority": 11', '"Priority": 12'))
+
+    async with team.tab(place, 'capabilities = ["read-job", "plan-job"]') as tab:
+        await raise_priority(tab)
+        await tab.button("Plan").click()
+        await expect(tab.card("Plan")).to_contain_text('Priority: "11" → "12"')
+        await expect(tab.button("Run")).to_have_count(0)
+    async with team.tab(place, 'capabilities = ["read-job", "register-job"]') as tab:
+        await raise_priority(tab)
+        await tab.button("Go on").click()
+        await tab.button("Run").click()
+        await tab.confirm("what that starts and stops is not known")
+    assert (await team.get("job/web"))["Priority"] == 12
+
+    async with team.tab(place, 'policy = "read"', 'namespace "default" { policy = "write" }') as tab:
+        await expect(tab.main.get_by_role("alert")).to_contain_text("Your token does not allow this.")
+
+
+async def test_the_editor_says_when_the_file_is_of_another_job_or_namespace(team):
+    await team.run("web", count=0)
+    async with team.tab(f"jobs/{team.name}/web/edit", expected_errors=["404"]) as tab:
+        text = await tab.field("Job file").input_value()
+        await tab.field("Job file").fill(text.replace(team.name, "default").replace('"web"', '"api"'))
+        await tab.button("Plan").click()
+
+        await expect(tab.main.locator(".notice")).to_have_text(
+            [
+                f"The file names the namespace default, but this edits the job in {team.name}.",
+                "The file is of another job, api. web stays as it is.",
+            ]
+        )
+
+
+async def test_an_edit_of_a_job_outlives_a_change_of_view_of_rights_and_of_token(team):
+    await team.run("web", count=0)
+    async with team.tab(f"jobs/{team.name}/web/edit", expected_errors=["403", "404", "ERR_"]) as tab:
+        text, stored = tab.field("Job file"), await tab.field("Job file").input_value()
+        await text.fill("mine")
+        await tab.link("web").click()
+        await expect(tab.status).to_have_text("stopped")
+        await tab.page.go_back()
+        await expect(text).to_have_value("mine")
+
+        await team.allow('policy = "read"')
+        await expect(tab.main.get_by_role("alert")).to_contain_text("Your token does not allow this.")
+        await team.allow('policy = "write"')
+        await expect(text).to_have_value("mine")
+
+        await team.root.call("DELETE", f"acl/token/{tab.token['AccessorID']}")
+        await tab.field("Token's secret").fill(team.root.secret)
+        await tab.page.keyboard.press("Enter")
+        await expect(text).to_have_value("mine")
+
+        async with tab.page.expect_event("dialog") as asked:
+            await tab.page.evaluate("setTimeout(() => location.reload())")
+        assert (await asked.value).type == "beforeunload"
+        await (await asked.value).dismiss()
+        await tab.button("Discard it").click()
+        await expect(text).to_have_value(stored)
+
+
+async def test_an_edit_of_a_variable_outlives_a_change_of_view_but_not_signing_out(team):
+    await team.put("var/app/db", {"Items": {"a\nb": "kept", "old": "1"}})
+    rules = variable_rules("read", "write")
+    async with team.tab(f"variables/{team.name}/app%2Fdb", rules) as tab:
+        await tab.button("Show and edit").click()
+        await tab.button("Remove").last.click()
+        await tab.button("Add an item").click()
+        await tab.field("Key").last.fill(MARKUP)
+        await tab.go("variables")
+        await tab.link("app/db").click()
+        await tab.button("Save").click()
+        await tab.confirm(f"This adds {MARKUP}; removes old.")
+        assert (await team.get("var/app/db"))["Items"] == {"a\nb": "kept", MARKUP: ""}
+        await expect(tab.button("Show and edit")).to_be_visible()
+
+        await tab.go("variables/new")
+        await tab.field("Path").fill("app/new")
+        await tab.link("Token: ada").click()
+        await tab.page.go_back()
+        await expect(tab.field("Path")).to_have_value("app/new")
+        await tab.link("Token: ada").click()
+        await tab.button("Sign out").click()
+        await tab.sign_in(tab.token["SecretID"], "variables/new")
+        await expect(tab.field("Path")).to_have_value("")
+
+
+@pytest.mark.parametrize(
+    ("action", "fields"),
+    [
+        ("Purge", {"Stop": True}),
+        ("Stop", {}),
+        ("Restart", {}),
+        ("Retry failed", {"Type": "batch", "script": "exit 1", "group": ONE_TRY}),
+        ("Launch now", {"Type": "batch", "Periodic": YEARLY}),
+    ],
+)
+async def test_nothing_is_done_to_a_job_that_changed_while_the_dialog_was_open(team, action, fields):
+    await team.run("web", **fields)
+    async with team.tab(f"jobs/{team.name}/web") as tab:
+        await tab.button(action).click()
+        await team.run("web", **fields | {"Stop": False, "Priority": 70})
+        writes = []
+        tab.page.on("request", lambda request: request.method != "GET" and writes.append(request.url))
+        await tab.dialog.locator("button.primary").click()
+
+        await expect(tab.dialog.get_by_role("alert")).to_contain_text("Somebody has changed the job")
+        assert writes == []
+
+
+async def test_a_job_with_an_odd_id_is_acted_on_and_its_namesake_elsewhere_is_not(team, new_team):
+    job_id, other = "<b>é/%2F?a=1&b#\"'+/plan", await new_team()
+    for each in team, other:
+        await each.run(job_id, count=0)
+    path = f"job/{quote(job_id, safe='')}"
+    async with team.tab("jobs", expected_errors=["404"]) as tab:
+        await tab.link(job_id).click()
+        await tab.button("Scale").click()
+        await tab.field("Count").fill("1")
+        await tab.confirm(f"Scale {job_id} in {team.name}?")
+        await tab.link("Edit").click()
+        await tab.button("Plan").click()
+        await tab.button("Run").click()
+        await tab.confirm(f"This leaves {job_id} as it is.")
+        await tab.button("Stop").click()
+        await tab.confirm(f"Stop {job_id} in {team.name}?")
+        await tab.link("History").click()
+        await tab.button("Revert to version 0").click()
+        await tab.confirm("That starts the job again.")
+        await expect(tab.page.locator("b")).to_have_count(0)
+
+    assert [(await each.get(path))["Version"] for each in (team, other)] == [3, 0]
+
+
 async def test_a_job_is_written_planned_run_and_edited(team):
     only_read = 'namespace "default" { policy = "read" }'
     async with team.tab("jobs", more=only_read, expected_errors=["400", "409"]) as tab:
@@ -107,6 +282,27 @@ async def test_a_job_is_written_planned_run_and_edited(team):
         await tab.button("Run").click()
         await tab.confirm("replaces 1 allocation")
         await expect(tab.card("Log output")).to_have_text("two")
+
+
+async def test_a_plan_names_what_a_rollout_replaces_after_its_first_step(team):
+    await team.run("web", count=2, group={"Update": QUICKLY_HEALTHY | {"Canary": 1}})
+    await team.condition("web", "running")
+    async with team.tab(f"jobs/{team.name}/web/edit", expected_errors=["404"]) as tab:
+        text, first = (
+            await tab.field("Job file").input_value(),
+            "This makes a new version of web. To begin with,",
+        )
+        later = "As the rollout goes on, it replaces every older allocation of g."
+        for change, effect in (
+            (
+                ('"Count": 2', '"Count": 3'),
+                f"{first} it starts 1 allocation and updates in place 2 allocations.",
+            ),
+            (("sleep 600", "sleep 601"), f"{first} it tries out 1 canary. {later}"),
+        ):
+            await tab.field("Job file").fill(text.replace(*change))
+            await tab.button("Plan").click()
+            await expect(tab.card("Plan").locator(".reason")).to_have_text(effect)
 
 
 async def test_a_job_that_has_no_file_is_edited_as_json(team):
@@ -202,6 +398,23 @@ async def test_a_job_is_dispatched_and_a_periodic_one_launched(team):
     assert (child["Meta"], base64.b64decode(child["Payload"]).decode()) == ({"input": MARKUP}, "naïve")
 
 
+async def test_a_dispatch_whose_answer_was_lost_makes_another_job_only_for_other_values(team):
+    async def lose_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    await team.run("encode", "true", Type="batch", ParameterizedJob={"MetaRequired": ["input"]})
+    async with team.tab(f"jobs/{team.name}/encode", expected_errors=["ERR_FAILED"]) as tab:
+        await tab.page.route("**/dispatch?*", lose_answer)
+        await tab.button("Dispatch").click()
+        for value, launches in ("a", 1), ("a", 1), ("b", 2):
+            await tab.field("input").fill(value)
+            async with tab.page.expect_event("requestfailed", lambda request: "/dispatch?" in request.url):
+                await tab.dialog.locator("button.primary").click()
+            await expect(tab.dialog.get_by_role("alert")).to_contain_text("It may still have happened")
+            assert len(await team.get("jobs?prefix=encode/")) == launches
+
+
 async def test_failed_indexes_are_retried(team, tmp_path):
     script = f"[ $NOMAD_ALLOC_INDEX = 0 -o -e {tmp_path}/mended ]"
     await team.run("sweep", script, Type="batch", count=3, group=ONE_TRY)
@@ -220,12 +433,31 @@ async def test_an_allocation_is_restarted_and_stopped(team):
     await team.run("web")
     async with team.tab(f"allocations/{await running_alloc(team)}") as tab:
         await tab.button("Restart").click()
+        await expect(tab.dialog).to_have_accessible_name(f"Restart web.g[0] in {team.name}?")
         await tab.confirm("to start again in place on node-0")
         await expect(tab.card("Task t")).to_contain_text("runningRestarts1")
 
         await tab.button("Stop").click()
         await tab.confirm("A new allocation takes its place")
         await expect(tab.status).to_have_text("stopped")
+
+
+@pytest.mark.parametrize(
+    ("fields", "effect", "stopped"),
+    [
+        ({"Type": "batch", "Gang": True, "count": 2}, "The rest of its gang is stopped too", 2),
+        ({"Type": "system"}, "takes its place, on the same node", 1),
+    ],
+)
+async def test_to_stop_an_allocation_names_what_follows_for_its_kind_of_job(team, fields, effect, stopped):
+    await team.run("web", **fields)
+    async with team.tab(f"allocations/{await running_alloc(team)}", expected_errors=["404", "400"]) as tab:
+        await tab.button("Stop").click()
+        await tab.confirm(effect)
+
+    allocs = await team.until("job/web/allocations", lambda all: len(all) == 2 * stopped)
+    assert [each["DesiredStatus"] for each in allocs].count("stop") == stopped
+    await team.root.call("DELETE", f"job/web?namespace={team.name}")
 
 
 async def test_files_are_browsed_and_downloaded(team):
@@ -264,6 +496,23 @@ async def test_a_terminal_runs_a_shell_beside_a_task_under_the_strict_policy(tea
         await keyboard.press("Shift+Tab")
         await expect(tab.button("Connect")).to_be_focused()
         assert [tab.token["SecretID"] in url for url in sockets] == [False]
+
+
+async def test_a_terminals_command_keeps_its_quotes_and_says_that_it_ends_the_last(team):
+    await team.run("web")
+    rules = 'capabilities = ["read-job", "alloc-exec", "alloc-node-exec"]'
+    async with team.tab(f"allocations/{await running_alloc(team)}/terminal", rules) as tab:
+        await tab.field("Command").fill("""sh -c 'echo "$0|$1"; exec sleep 600' "a b" c""")
+        await tab.button("Connect").click()
+        await tab.confirm("with the task's files, secrets and user.")
+        await expect(tab.card("Terminal")).to_contain_text("a b|c")
+
+        await tab.button("Connect").click()
+        await expect(tab.dialog).to_contain_text("The command that runs here now is ended.")
+        await tab.page.keyboard.press("Escape")
+        await team.allow('capabilities = ["read-job"]')
+        await expect(tab.main.get_by_role("alert")).to_contain_text("Your token does not allow this.")
+        await expect(tab.main).not_to_contain_text("a b|c")
 
 
 async def test_a_variable_is_made_edited_and_deleted_and_overwrites_nobody(team):
@@ -322,7 +571,8 @@ async def test_a_node_is_drained_and_put_back(team):
             await expect(tab.status).to_have_text("draining")
             assert (await team.get(f"node/{node['ID']}"))["DrainStrategy"]["Deadline"] == 600 * 10**9
 
-            for action, status in ("End the drain", "ready"), ("Make ineligible", "ineligible"):
+            steps = ("End the drain", "ready"), ("Make ineligible", "ineligible"), ("Make eligible", "ready")
+            for action, status in steps:
                 await tab.button(action).click()
                 await tab.confirm("It takes")
                 await expect(tab.status).to_have_text(status)

@@ -223,7 +223,10 @@ async def test_no_two_holders_share_a_colour_and_a_down_node_has_nothing_free(ne
 
         await expect(tab.status).to_have_text("down")
         await expect(tab.card("NUMA map")).to_contain_text("12 cores, unavailable")
+        await expect(tab.card("NUMA map")).to_contain_text("8 GiB, unavailable")
         await expect(tab.main).not_to_contain_text("free")
+        await tab.link("Nodes").click()
+        await expect(tab.rows("Nodes").locator("td").last).to_have_text("1, unavailable")
 
 
 async def test_the_queue_shows_shares_and_the_room_that_runs_and_is_kept(new_team, tmp_path):
@@ -274,6 +277,10 @@ async def test_services_volumes_and_a_tasks_use_have_views(team):
 
     async with team.tab("services", READ) as tab:
         await expect(tab.rows("Services")).to_contain_text(["passing1 of 1v1", "failing0 of 1"])
+        await tab.link("Jobs").click()
+        await expect(tab.rows("Jobs")).to_contain_text([re.compile("failing.*1 running")])
+        await expect(tab.main.locator(".good")).to_have_count(0)
+        await tab.link("Services").click()
         await tab.link("deaf").click()
         await expect(tab.rows("Instances")).to_contain_text([re.compile(r"127.0.0.1:\d+failingweb")])
         await tab.link("Volumes").click()
@@ -322,3 +329,18 @@ async def test_it_carries_on_with_another_server_and_takes_no_token_there(new_te
             elsewhere = [url + headers for url, headers in sent if not url.startswith(first.url)]
             assert elsewhere
             assert not any(secret in each for each in elsewhere)
+
+
+async def test_a_server_that_has_lost_its_quorum_is_not_called_live(new_team, tmp_path):
+    async with (
+        Cluster(tmp_path, servers=2) as cluster,
+        open_tab(new_team.browser, cluster.servers[0].url, expected_errors=["net::ERR_", "50"]) as tab,
+    ):
+        link = tab.page.get_by_role("banner").get_by_role("status")
+        await tab.go("jobs")
+        await expect(link).to_have_text("Live")
+
+        await cluster.servers[1].kill()
+        await expect(link).to_have_text("No leader")
+        await cluster.servers[1].start()
+        await expect(link).to_have_text("Live")

@@ -4,11 +4,12 @@ import { confirm } from "../../actions/confirm.js";
 import { nameOf, sendTo } from "../../actions/job-requests.js";
 import { ApiError, describe, get, nullIfMissing, send } from "../../api.js";
 import { h, patch } from "../../dom.js";
+import { draftHere, restoredNotice } from "../../drafts.js";
 import { jobLink, placeOf, segment } from "../../links.js";
-import { once, problem } from "../../live.js";
+import { once } from "../../live.js";
 import { field, textArea } from "../../parts/fields.js";
 import { planCard, planInWords } from "../../parts/plan.js";
-import { button, choice, heading, notice } from "../../parts/widgets.js";
+import { button, card, choice, heading, notice, quiet } from "../../parts/widgets.js";
 
 // What the servers add to a job, and nobody edits.
 const STAMPS = [
@@ -29,30 +30,44 @@ const STAMPS = [
   "NeedsNewVersion",
 ];
 
-export function newJobView(view) {
-  if (!view.access.SubmitsJobs) return [heading("Run a job"), problem({ status: 403 })];
-  const { element } = once(view, {
-    load: (signal) => get("ui/access/submit", {}, signal),
-    draw: (namespaces) => editor(view, { namespaces }),
-  });
-  return [heading("Run a job"), element];
-}
+export const newJobView = (view) => [heading("Run a job"), editorPart(view, async () => ({}))];
 
 export function editView(view, namespace, id) {
-  async function load(signal) {
+  async function read(may, signal) {
     const path = `job/${segment(id)}`;
     const job = await get(path, { namespace }, signal);
     const asked = { namespace, version: String(job.Version) };
     const file = await get(`${path}/submission`, asked, signal).catch(nullIfMissing);
-    return { job, source: file?.Source ?? asJson(job), variables: file ? variablesOf(file) : "" };
+    const isUsable = file && (file.Format === "json" || may.includes("parse-job"));
+    return isUsable
+      ? { job, source: file.Source, variables: variablesOf(file) }
+      : { job, source: asJson(job) };
   }
 
   return [
     heading(`Edit ${id}`, { above: ["Job ", jobLink(namespace, id), " in ", namespace] }),
-    view.access.SubmitsJobs
-      ? once(view, { load, draw: (opened) => editor(view, opened) }).element
-      : problem({ status: 403 }),
+    editorPart(view, read, namespace),
   ];
+}
+
+/** `read` gives what to open, unless there is a draft. Only a job that is edited has a `namespace`. */
+function editorPart(view, read, namespace) {
+  const draft = draftHere();
+
+  async function load(signal) {
+    const rights = new Map(Object.entries(await get("ui/access/submit", {}, signal)));
+    if (namespace ? !rights.has(namespace) : !rights.size) throw new ApiError(403, "");
+    const opened = await read(rights.get(namespace), signal).catch((error) => {
+      if (error.status !== 404 || !draft.get()) throw error;
+    });
+    return [rights, draft.get() ?? opened];
+  }
+
+  const { element, reload } = once(view, {
+    load,
+    draw: ([rights, opened]) => [restoredNotice(draft, reload), editor(view, draft, rights, opened)],
+  });
+  return element;
 }
 
 function asJson(job) {
@@ -68,8 +83,8 @@ function variablesOf({ Variables, VariableFlags }) {
   return [Variables, ...flags].filter(Boolean).join("\n");
 }
 
-/** `job` is the one that is edited. For a new one there are `namespaces` to choose from. */
-function editor(view, { job: opened, namespaces = [opened.Namespace], source = "", variables = "" }) {
+/** `rights` has the capabilities by namespace. `job` is the one that is edited, if it is not a new one. */
+function editor(view, draft, rights, { job: opened, chosen = "default", source = "", variables = "" }) {
   const text = textArea(source, 22, {
     required: true,
     wrap: "off",
@@ -78,15 +93,19 @@ function editor(view, { job: opened, namespaces = [opened.Namespace], source = "
   const values = textArea(variables, 3, { wrap: "off", placeholder: 'name = "value"' });
   const namespace = choice(
     "Namespace",
-    namespaces.map((each) => [each, each]),
-    "default",
+    (opened ? [opened.Namespace] : [...rights.keys()]).map((each) => [each, each]),
+    chosen,
   );
+  const may = (name, capability) => rights.get(name)?.includes(capability);
+  const nextStep = () => (may(namespace.value, "plan-job") ? "Plan" : "Go on");
+  const submit = h("button", { class: "primary" }, nextStep());
   const outcome = h("div", { class: "stack", "aria-live": "polite" });
   let edits = 0;
 
   function oninput() {
     edits += 1;
-    form.dataset.unsaved = "";
+    draft.keep({ job: opened, chosen: namespace.value, source: text.value, variables: values.value });
+    submit.textContent = nextStep();
     patch(outcome); // a plan is of the text as it was
   }
 
@@ -103,22 +122,49 @@ function editor(view, { job: opened, namespaces = [opened.Namespace], source = "
   async function plan() {
     const file = { Source: text.value, Format: text.value.trimStart().startsWith("{") ? "json" : "hcl2" };
     if (file.Format === "hcl2") file.Variables = values.value;
+    if (file.Format === "hcl2" && !may(namespace.value, "parse-job")) {
+      throw new ApiError(403, "Without parse-job, your token allows only a job file in JSON.");
+    }
     const read = await parsed(file, namespace.value);
     const job = { ...read, Namespace: opened?.Namespace || read.Namespace || namespace.value };
+    const isOpened = opened?.ID === job.ID;
+    const run = (index, effect) =>
+      may(job.Namespace, "register-job")
+        ? button("Run", () => confirm(view, running(job, file, index, effect, draft)), "primary")
+        : quiet("Your token does not allow running it.");
+    const remarks = [
+      read.Namespace &&
+        read.Namespace !== job.Namespace &&
+        notice(
+          "warn",
+          "namespace",
+          `The file names the namespace ${read.Namespace}, but this edits the job in ${job.Namespace}.`,
+        ),
+      opened &&
+        !isOpened &&
+        notice("warn", "id", `The file is of another job, ${job.ID}. ${opened.ID} stays as it is.`),
+    ];
+    if (!may(job.Namespace, "plan-job") && may(job.Namespace, "register-job")) {
+      const effect =
+        `This makes ${isOpened ? `a new version of ${job.ID}, if it differs` : "a new job"}. ` +
+        "Your token does not allow a plan, so what that starts and stops is not known.";
+      const action = run(isOpened ? opened.JobModifyIndex : 0, effect);
+      return [
+        remarks,
+        card("No plan", h("p", { class: "reason" }, effect), h("div", { class: "controls" }, action)),
+      ];
+    }
     const answer = await sendTo(job, "/plan", { Job: job, Diff: true });
-    const isOvertaken = opened?.ID === job.ID && opened.JobModifyIndex !== answer.JobModifyIndex;
+    const isOvertaken = isOpened && opened.JobModifyIndex !== answer.JobModifyIndex;
     return [
+      remarks,
       isOvertaken &&
         notice(
           "warn",
           "overtaken",
           "The job has changed since you opened it here. To run this undoes that change, as the plan shows.",
         ),
-      planCard(
-        job,
-        answer,
-        button("Run", () => confirm(view, running(job, file, answer)), "primary"),
-      ),
+      planCard(job, answer, run(answer.JobModifyIndex, planInWords(job, answer))),
     ];
   }
 
@@ -128,7 +174,7 @@ function editor(view, { job: opened, namespaces = [opened.Namespace], source = "
     !opened && field("Namespace, unless the file names one", namespace),
     field("Job file", text),
     field("Values of its variables", values),
-    h("div", { class: "controls" }, h("button", { class: "primary" }, "Plan")),
+    h("div", { class: "controls" }, submit),
   );
   return [form, outcome];
 }
@@ -141,18 +187,19 @@ async function parsed({ Source, Format, Variables }, namespace) {
   } catch (error) {
     throw new ApiError(400, `The file is not valid JSON: ${error.message}`);
   }
-  const job = read.Job ?? read;
-  if (typeof job.ID !== "string" || !job.ID) throw new ApiError(400, 'The job needs an "ID".');
+  const job = read?.Job ?? read;
+  if (typeof job?.ID !== "string" || !job.ID) throw new ApiError(400, 'The job needs an "ID".');
   return job;
 }
 
-const running = (job, Submission, plan) => ({
+/** It is refused unless the job still has this index, which is 0 for one that is not there. */
+const running = (job, Submission, JobModifyIndex, effect, draft) => ({
   title: `Run ${nameOf(job)}?`,
-  effect: () => planInWords(job, plan),
+  effect: () => effect,
   verb: "Run",
   async run() {
-    // It is refused if somebody else has changed the job since the plan.
-    await sendTo(job, "", { Job: job, Submission, EnforceIndex: true, JobModifyIndex: plan.JobModifyIndex });
+    await sendTo(job, "", { Job: job, Submission, EnforceIndex: true, JobModifyIndex });
+    draft.drop();
     location.hash = placeOf("jobs", job.Namespace, job.ID);
     return `Submitted ${job.ID}.`;
   },

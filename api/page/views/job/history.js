@@ -19,7 +19,7 @@ export function historyView(view, namespace, id) {
       get(`ui/${path}/health`, { namespace }, signal),
     ]);
 
-  function draw([{ Versions, Diffs }, deployments, { May }]) {
+  function draw([{ Versions, Diffs }, deployments, { MayRevertTo }]) {
     const [current] = Versions;
     return Versions.map((version, place) => {
       const title = `Version ${version.Version}`;
@@ -40,7 +40,10 @@ export function historyView(view, namespace, id) {
           h(
             "div",
             { class: "controls actions" },
-            version !== current && revertButton(view, current, version, May),
+            version !== current &&
+              !current.ParentID &&
+              MayRevertTo.includes(version.Version) &&
+              revertButton(view, current, version),
           ),
         ),
         version.VersionTag &&
