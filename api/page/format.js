@@ -45,7 +45,9 @@ function timeElement(nanoseconds, words) {
   return h("time", { datetime: date.toISOString(), title: date.toLocaleString() }, words);
 }
 
-export const moment = (nanoseconds) => h("time", null, new Date(nanoseconds / 1e6).toLocaleString());
+/** In the reader's time zone, which it names, since a schedule may be in another. */
+export const moment = (nanoseconds) =>
+  h("time", null, new Date(nanoseconds / 1e6).toLocaleString(undefined, { timeZoneName: "short" }));
 
 /** Such as "0-3, 8". After `most` of them it ends with an ellipsis. */
 export function ranges(ids, most = Infinity) {

@@ -149,7 +149,7 @@ function memory({ topology, holders, vacant }, id) {
       h(
         "p",
         { class: "apart quiet" },
-        "Memory",
+        "Memory of holders",
         h(
           "span",
           null,

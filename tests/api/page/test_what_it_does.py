@@ -9,8 +9,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from playwright.async_api import expect
 
+from support.api import job_json
 from support.browser import needs_chromium, open_tab
-from support.page_site import ONE_TRY, QUICKLY_HEALTHY, YEARLY
+from support.page_site import ONE_TRY, QUICKLY_HEALTHY, YEARLY, shell
 from support.provider import running_provider
 
 pytestmark = [needs_chromium, pytest.mark.asyncio(loop_scope="module")]
@@ -442,6 +443,21 @@ async def test_an_allocation_is_restarted_and_stopped(team):
         await expect(tab.status).to_have_text("stopped")
 
 
+async def test_only_the_task_that_is_chosen_is_restarted(team):
+    job = job_json(task=shell("exec sleep 600"))
+    tasks = job["TaskGroups"][0]["Tasks"]
+    tasks.append(tasks[0] | {"Name": "u"})
+    await team.put("jobs", {"Job": job})
+    async with team.tab(f"allocations/{await running_alloc(team)}") as tab:
+        await expect(tab.card("Task u")).to_contain_text("runningRestarts0")
+        await tab.button("Restart").click()
+        await tab.dialog.get_by_label("Task").select_option("u")
+        await tab.confirm("This stops the task u")
+
+        await expect(tab.card("Task u")).to_contain_text("runningRestarts1")
+        await expect(tab.card("Task t")).to_contain_text("runningRestarts0")
+
+
 @pytest.mark.parametrize(
     ("fields", "effect", "stopped"),
     [
@@ -576,6 +592,24 @@ async def test_a_node_is_drained_and_put_back(team):
                 await tab.button(action).click()
                 await tab.confirm("It takes")
                 await expect(tab.status).to_have_text(status)
+    finally:
+        await team.root.put(f"node/{node['ID']}/purge", None)
+
+
+async def test_a_drain_at_once_stops_batch_work_and_may_leave_system_jobs(team):
+    node = await team.root.add_node("hurried", Datacenter="hurried")
+    for kind in "batch", "system":
+        await team.run(kind, Type=kind, Datacenters=["hurried"])
+    await team.until("allocations", lambda all: len(all) == 2)
+    try:
+        async with team.tab(f"nodes/{node['ID']}", more='node { policy = "write" }') as tab:
+            await tab.button("Drain").click()
+            await tab.field("Deadline").select_option(label="At once")
+            await tab.field("Leave system jobs running").check()
+            await tab.confirm(re.compile("stopped at once, batch work too.*System jobs stay."))
+
+        allocs = await team.until("allocations", lambda all: any(a["DesiredStatus"] == "stop" for a in all))
+        assert {each["JobID"]: each["DesiredStatus"] for each in allocs} == {"batch": "stop", "system": "run"}
     finally:
         await team.root.put(f"node/{node['ID']}/purge", None)
 

@@ -84,6 +84,12 @@ async def test_a_periodic_job_shows_its_schedule_and_that_it_fails_or_is_disable
         await expect(tab.card("Schedule")).to_contain_text("Next launchNone")
 
 
+async def test_the_next_launch_names_the_readers_time_zone_beside_the_schedules(team):
+    await team.run("backup", Type="batch", Periodic=YEARLY)
+    async with team.tab(f"jobs/{team.name}/backup", READ, timezone_id="Asia/Tokyo") as tab:
+        await expect(tab.card("Schedule")).to_contain_text(re.compile(r"zoneUTC.*9:00:00\sAM GMT\+9"))
+
+
 async def test_each_of_ten_thousand_indexes_shows_its_last_word(new_team, tmp_path):
     doomed, flaky = {3, 4, 5, 700, 4242, 8000, 9999}, {17, 6000}
     twice = {"Attempts": 1, "Interval": 10**13, "Unlimited": False, "Delay": 0}
@@ -223,8 +229,11 @@ async def test_no_two_holders_share_a_colour_and_a_down_node_has_nothing_free(ne
 
         await expect(tab.status).to_have_text("down")
         await expect(tab.card("NUMA map")).to_contain_text("12 cores, unavailable")
-        await expect(tab.card("NUMA map")).to_contain_text("8 GiB, unavailable")
+        await expect(tab.card("NUMA map")).to_contain_text("Memory of holders8 GiB, unavailable")
         await expect(tab.main).not_to_contain_text("free")
+        for action, effect in ("Make ineligible", "no more work"), ("Make eligible", "once it is back"):
+            await tab.button(action).click()
+            await tab.confirm(effect)
         await tab.link("Nodes").click()
         await expect(tab.rows("Nodes").locator("td").last).to_have_text("1, unavailable")
 
