@@ -124,9 +124,10 @@ async def plan(call: Call) -> web.Response:
 
     updates = {group: {name: counts[name] for name in _COUNTS} for group, counts in forecast.updates.items()}
     diff = await asyncio.to_thread(job_diff, old, job, contextual=True) if submitted.wants_diff else None
+    kept = [group.name for group in job.task_groups if old and old.group(group.name)]
+    replaced = [name for name in kept if old and not updates_in_place(old, job, name)]
     if diff is not None:
-        kept = [group.name for group in job.task_groups if old and old.group(group.name)]
-        annotate(diff, updates, [name for name in kept if old and not updates_in_place(old, job, name)])
+        annotate(diff, updates, replaced)
     index = old.job_modify_index if old else 0
     launch_ns = next_launch_ns(job.periodic, now_ns) if job.periodic and job.launches else None
     evicted = [
@@ -137,6 +138,7 @@ async def plan(call: Call) -> web.Response:
     answer = {
         "Annotations": {"DesiredTGUpdates": updates, "PreemptedAllocs": evicted or None},
         "CreatedEvals": None,
+        "ReplacedGroups": replaced,
         "Diff": diff,
         "FailedTGAllocs": forecast.failed_groups,
         "Index": index,

@@ -81,8 +81,6 @@ def job_row(state: State, job: Job, now_ns: int, *, with_details: bool) -> Json:
 
 def alloc_row(state: State, alloc: Allocation, now_ns: int) -> Json:
     node = state.nodes.get(alloc.node_id)
-    events = (event for task in alloc.task_states().values() for event in task.events)
-    latest = max(events, key=lambda event: event.time, default=None)
     return {
         "ID": alloc.id,
         "Name": alloc.name,
@@ -94,9 +92,17 @@ def alloc_row(state: State, alloc: Allocation, now_ns: int) -> Json:
         "ClientStatus": alloc.client_status,
         "Condition": alloc_condition(alloc, now_ns),
         "Canary": alloc.is_canary,
-        "LastEvent": (latest.display_message or latest.type) if latest else alloc.client_description,
+        "LastEvent": _last_event(alloc),
         "ModifyTime": alloc.modify_time,
     }
+
+
+def _last_event(alloc: Allocation) -> str:
+    if alloc.client_status in ("lost", "unknown"):  # which the servers say, after all that its node did
+        return alloc.desired_description if alloc.ended else alloc.client_description
+    events = (event for task in alloc.task_states().values() for event in task.events)
+    latest = max(events, key=lambda event: event.time, default=None)
+    return (latest.display_message or latest.type) if latest else alloc.client_description
 
 
 def failure(alloc: Allocation, now_ns: int) -> Json:

@@ -76,13 +76,15 @@ def cause_of_failure(state: State, deployment: Deployment, reason: str, now_ns: 
 
 
 def _of_parent(job: Job, summary: JobSummary) -> Condition:
+    ended = [each for each in summary.launches if each.outcome != "stopped"]
     if job.periodic is None or (job.parameterized_job and not job.dispatched):
+        if ended and all(each.outcome == "failed" for each in ended):  # one alone may have had bad input
+            return Condition("failing", f"No recent dispatch has succeeded. The last: {ended[0].reason}")
         return Condition("parameterized")
     if not job.periodic.enabled:
         return Condition("disabled", "Its periodic block has `enabled = false`")
-    last = next((each for each in summary.launches if each.outcome != "stopped"), None)
-    if last and last.outcome == "failed":
-        return Condition("failing", f"Its last launch failed: {last.reason}")
+    if ended and ended[0].outcome == "failed":
+        return Condition("failing", f"Its last launch failed: {ended[0].reason}")
     return Condition("scheduled")
 
 

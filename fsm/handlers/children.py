@@ -17,7 +17,7 @@ from corral.fsm.store.transaction import Transaction
 CATCH_UP_NS = MINUTE
 KEPT_LAUNCHES = 10
 
-_JOB_ID = attrgetter("job_id")  # which ends in the time of the launch
+_AGE = attrgetter("start_time", "job_id")  # launches that are made up for start at once, but their ids differ
 
 
 def launched_through(parent: Job, summary: JobSummary, now_ns: int, level: int) -> int:
@@ -55,14 +55,14 @@ def launch_periodic(txn: Transaction, command: LaunchPeriodic) -> Receipt:
 
 
 def note_ended_launches(txn: Transaction) -> None:
-    """Tells each periodic job how those of its launches went that this command has ended."""
+    """Tells each parent how those of its launches and dispatches went that this command has ended."""
     state = txn.state
     for key in dict.fromkeys(txn.effects.jobs) if state.feature_level >= HISTORY_LEVEL else ():
         if (summary := state.summaries.get(key)) is None or summary.status != "dead":
             continue
         child = state.job_versions[key][0]
         parent = state.job((child.namespace, child.parent_id)) if child.parent_id else None
-        if parent is None or not child.id.startswith(f"{parent.id}/periodic-"):
+        if parent is None or not (child.schedulable and child.id.startswith(f"{parent.id}/")):
             continue
         earlier = state.summaries[parent.key].launches
         known = next((each for each in earlier if each.job_id == child.id), None)
@@ -76,7 +76,7 @@ def note_ended_launches(txn: Transaction) -> None:
         )
         if known is None or known.outcome != launch.outcome:
             launches = sorted(
-                [launch, *(each for each in earlier if each is not known)], key=_JOB_ID, reverse=True
+                [launch, *(each for each in earlier if each is not known)], key=_AGE, reverse=True
             )
             txn.update_summary(parent.key, launches=tuple(launches[:KEPT_LAUNCHES]))
 

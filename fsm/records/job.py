@@ -359,7 +359,7 @@ class Rollback(Record, frozen=True):
 
 
 class Launch(Record, frozen=True):
-    """How a launch of a periodic job ended. It outlives the launch's own job."""
+    """How a launch of a periodic job, or a dispatch, ended. It outlives its own job."""
 
     job_id: str
     start_time: int

@@ -6,6 +6,7 @@ from corral.fsm.commands import (
     AllocReport,
     Collect,
     Cutoffs,
+    DispatchJob,
     LaunchPeriodic,
     PurgeNode,
     ReportAllocs,
@@ -140,6 +141,22 @@ async def test_a_rollback_and_its_cause_outlast_the_deployment_until_the_next_ve
         cluster.submit(rolling_job(2))
         await judge_all_healthy(cluster)
         assert condition(cluster).name == "running"
+
+
+@virtual_time
+async def test_a_parameterized_job_fails_while_none_of_its_last_ten_dispatches_has_succeeded():
+    async with Leading(make_node("a")) as cluster:
+        cluster.submit(batch_job(batch_group(), parameterized_job=Parameterized()))
+        seen = []
+        for prefix, status in zip("zyxwvutsrqpo", ["failed", "complete", *["failed"] * 10], strict=True):
+            child = cluster.do(DispatchJob(WEB, id_prefix=prefix)).job_id
+            await cluster.settle()
+            cluster.report(*cluster.live(child), status)
+            await cluster.settle()
+            seen.append(condition(cluster).name)
+
+        assert seen == ["failing", *["parameterized"] * 10, "failing"]
+        assert child in condition(cluster).reason
 
 
 @virtual_time

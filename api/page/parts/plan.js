@@ -15,7 +15,7 @@ const VERBS = {
   Preemptions: "evicts from other jobs",
 };
 
-export function planInWords(job, { Annotations, Diff, FailedTGAllocs, JobModifyIndex }) {
+export function planInWords(job, { Annotations, Diff, FailedTGAllocs, JobModifyIndex, ReplacedGroups }) {
   const groups = Object.values(Annotations.DesiredTGUpdates ?? {});
   const steps = Object.entries(VERBS)
     .map(([name, verb]) => [name, verb, sum(groups.map((group) => group[name]))])
@@ -30,17 +30,14 @@ export function planInWords(job, { Annotations, Diff, FailedTGAllocs, JobModifyI
       ? `This leaves ${job.ID} as it is.`
       : `This makes a new version of ${job.ID}.`;
   // A plan counts only the first step of a rollout. What it puts off is among those that it ignores.
-  const isPutOff = ({ Name, Tasks }) =>
-    Annotations.DesiredTGUpdates?.[Name]?.Ignore > 0 &&
-    Tasks?.some((task) => task.Annotations?.includes("forces create/destroy update"));
-  const later = job.Type?.endsWith("batch") ? [] : (Diff.TaskGroups ?? []).filter(isPutOff);
+  const isPutOff = (group) => Annotations.DesiredTGUpdates?.[group]?.Ignore > 0;
+  const later = job.Type?.endsWith("batch") ? [] : ReplacedGroups.filter(isPutOff);
   return [
     version,
     steps.length
       ? `To begin with, it ${new Intl.ListFormat("en").format(steps)}.`
       : "No allocation changes now.",
-    later.length > 0 &&
-      `As the rollout goes on, it replaces every older allocation of ${later.map((each) => each.Name).join(", ")}.`,
+    later.length > 0 && `As the rollout goes on, it replaces every older allocation of ${later.join(", ")}.`,
     Object.keys(FailedTGAllocs ?? {}).length > 0 && "Some of it finds no room, and will wait.",
   ]
     .filter(Boolean)

@@ -299,6 +299,7 @@ async def test_a_plan_names_what_a_rollout_replaces_after_its_first_step(team):
                 ('"Count": 2', '"Count": 3'),
                 f"{first} it starts 1 allocation and updates in place 2 allocations.",
             ),
+            (('"SizeMB": 300', '"SizeMB": 301'), f"{first} it tries out 1 canary. {later}"),
             (("sleep 600", "sleep 601"), f"{first} it tries out 1 canary. {later}"),
         ):
             await tab.field("Job file").fill(text.replace(*change))
@@ -310,6 +311,10 @@ async def test_a_job_that_has_no_file_is_edited_as_json(team):
     await team.run("web", count=0, Meta={"owner": "ada"})
     async with team.tab(f"jobs/{team.name}/web/edit", expected_errors=["404"]) as tab:
         text = await tab.field("Job file").input_value()
+        await tab.field("Job file").fill(text.replace('"owner"', '"owner": "}\\":",\n"owner"'))
+        await tab.button("Plan").click()
+        await expect(tab.main).to_contain_text(re.compile(r'The key "owner" is given again on line \d+'))
+
         await tab.field("Job file").fill(text.replace('"ada"', f'"{MARKUP}"'))
         await tab.button("Plan").click()
 

@@ -231,6 +231,7 @@ async def test_no_two_holders_share_a_colour_and_a_down_node_has_nothing_free(ne
         await expect(tab.card("NUMA map")).to_contain_text("12 cores, unavailable")
         await expect(tab.card("NUMA map")).to_contain_text("Memory of holders8 GiB, unavailable")
         await expect(tab.main).not_to_contain_text("free")
+        await expect(tab.rows("Allocations").first).to_contain_text("lost since its node is down")
         for action, effect in ("Make ineligible", "no more work"), ("Make eligible", "once it is back"):
             await tab.button(action).click()
             await tab.confirm(effect)

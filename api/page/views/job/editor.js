@@ -187,9 +187,23 @@ async function parsed({ Source, Format, Variables }, namespace) {
   } catch (error) {
     throw new ApiError(400, `The file is not valid JSON: ${error.message}`);
   }
+  refuseRepeatedKeys(Source);
   const job = read?.Job ?? read;
   if (typeof job?.ID !== "string" || !job.ID) throw new ApiError(400, 'The job needs an "ID".');
   return job;
+}
+
+/** Checks valid JSON. `JSON.parse` keeps the last of two like keys, and would drop an edit in silence. */
+function refuseRepeatedKeys(source) {
+  const open = [];
+  for (const { 0: token, 1: text, 2: colon, index } of source.matchAll(/("(?:[^"\\]|\\.)*")(\s*:)?|[{}]/g)) {
+    if (token === "{") open.push(new Set());
+    else if (token === "}") open.pop();
+    else if (colon && open.at(-1).has(text)) {
+      const line = source.slice(0, index).split("\n").length;
+      throw new ApiError(400, `The key ${text} is given again on line ${line}. Keep one.`);
+    } else if (colon) open.at(-1).add(text);
+  }
 }
 
 /** It is refused unless the job still has this index, which is 0 for one that is not there. */
