@@ -94,9 +94,11 @@ class Alarms:
                 if not any(key in self._changed for key in due):
                     self._changed.update(dict.fromkeys(due))  # its time may be one that apply has passed
                     await self._clock.sleep(RETRY_S)
-                continue
-            wait_s = (self._in_order[0][0] - now_ns) / SECOND if self._in_order else LONGEST_SLEEP_S
-            await wait_at_most(self._clock, min(max(wait_s, 0.001), LONGEST_SLEEP_S), self._news)
+            elif self._in_order or self._changed:
+                wait_s = (self._in_order[0][0] - now_ns) / SECOND if self._in_order else LONGEST_SLEEP_S
+                await wait_at_most(self._clock, min(max(wait_s, 0.001), LONGEST_SLEEP_S), self._news)
+            else:
+                await self._news.wait()
 
     async def _take_news(self) -> None:
         changed, self._changed, now_ns = self._changed, {}, self._clock.time_ns()

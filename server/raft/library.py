@@ -15,6 +15,7 @@ import _socket
 import socket
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from random import Random
 from types import SimpleNamespace
 from typing import Any
@@ -41,6 +42,8 @@ syncobj.monotonicTime = lambda: _caller.get().now
 syncobj.random = SimpleNamespace(random=lambda: _caller.get().random.random())
 syncobj.createJournal = lambda _path: _caller.get().log
 syncobj.createPoller = lambda _kind: SimpleNamespace(poll=lambda _timeout: None)
+
+_node = lru_cache(maxsize=64)(Node)  # it never changes, and is slow to make
 
 
 class SyncObjAdapter:
@@ -72,7 +75,7 @@ class SyncObjAdapter:
             raftMaxTimeout=5 * tuning.heartbeat_s,
             connectionTimeout=5 * tuning.heartbeat_s,
         )
-        self._raft = self._call(lambda: SyncObj(Node(address), [], self._conf, transport=self._wire))
+        self._raft = self._call(lambda: SyncObj(_node(address), [], self._conf, transport=self._wire))
         self.set_members(journal.members)
 
     @property
@@ -81,7 +84,7 @@ class SyncObjAdapter:
 
     def set_members(self, members: Sequence[str]) -> None:
         """Say whose majority counts. The library's own membership entries are pickles, so none is used."""
-        self._raft._SyncObj__otherNodes = {Node(member) for member in members if member != self._address}
+        self._raft._SyncObj__otherNodes = {_node(member) for member in members if member != self._address}
 
     def track(self, follower: str, cursor: int) -> None:
         """Begins, as the leader, with a follower of which nothing is known."""
@@ -146,7 +149,7 @@ class SyncObjAdapter:
 
     def next_append(self, follower: str, attempt: int) -> AppendEntries:
         """Returns one batch from the follower's cursor, and moves the cursor past it."""
-        node = Node(follower)
+        node = _node(follower)
         self._wire._onNodeConnected(node)
         self._raft._SyncObj__readonlyNodes = {node}  # So that it need not be a member yet.
         self.log.batch_bytes = self._batch_bytes
@@ -162,7 +165,7 @@ class SyncObjAdapter:
 
     def set_match(self, follower: str, index: int) -> None:
         """Says up to which entry a follower counts towards a commit."""
-        self._raft._SyncObj__raftMatchIndex[Node(follower)] = index
+        self._raft._SyncObj__raftMatchIndex[_node(follower)] = index
 
     def record_reply(self, follower: str, cursor: int) -> None:
         """Note that the follower is alive, and say which entry it is to be sent next."""
@@ -170,10 +173,10 @@ class SyncObjAdapter:
 
     def move_cursor(self, follower: str, cursor: int) -> None:
         """Says which entry to send next to a follower whose answers must not keep this leader in office."""
-        self._raft._SyncObj__raftNextIndex[Node(follower)] = cursor
+        self._raft._SyncObj__raftNextIndex[_node(follower)] = cursor
 
     def _deliver(self, peer: str, **message: object) -> dict[str, Any] | None:
-        return self._exchange(lambda: self._wire._onMessageReceived(Node(peer), message))
+        return self._exchange(lambda: self._wire._onMessageReceived(_node(peer), message))
 
     def _exchange(self, action: Callable[[], object]) -> dict[str, Any] | None:
         self._wire.sent = None
