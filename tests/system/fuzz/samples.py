@@ -209,6 +209,9 @@ SAMPLES = {
     "DELETE acl/binding-rule/{id}": Sample("@rule"),
     "PUT acl/login": Sample("", ({"AuthMethodName": "ci", "LoginToken": _ISSUER.sign(exp=2**33)},)),
     "PUT acl/token/onetime": Sample(),
+    "PUT acl/identity/client-introduction-token": Sample(
+        "", ({"NodeName": "n", "NodePool": "gpu", "TTL": "10m"}, {"TTL": 10**9})
+    ),
     "PUT operator/raft/peer": Sample(query={"address": "a:1"}),
     "PUT operator/raft/transfer-leadership": Sample(query={"address": "@leader"}),
     "PUT agent/force-leave": Sample(query={"node": "gone"}),

@@ -1,6 +1,6 @@
 """Whatever is sent to a write route is refused and leaves nothing, or is stored and does no harm.
 
-For a longer search: PROPERTY_SEED=1 PROPERTY_SCALE=50 .venv/bin/pytest tests/fuzz
+For a longer search: PROPERTY_SEED=1 PROPERTY_SCALE=50 .venv/bin/pytest tests/system/fuzz
 """
 
 import asyncio
