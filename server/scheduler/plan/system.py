@@ -71,18 +71,23 @@ def _plan_group(
         draft.queued[group.name] = lacking  # or the job would run nowhere, and not say why
         draft.fail(placer, placer.explain(lacking))
     behind = _behind(job, deployment, owed, staying) if rollout.is_held else {}
+    has_copied = False
     if model := _older_version_to_copy(draft.state, job, latest.values()) if behind else None:
         owed = {row: alloc for row, alloc in owed.items() if row not in behind}
         older = draft.placer(model.job, model.job.group(group.name) or group)
         wanted = {row: behind[row] for row in older.open_rows() if row in behind}
+        changes = draft.changes
         yield from _fill(draft, older, PlacementsDraft(draft, older, like_alloc=model.id), wanted, None)
+        has_copied = draft.changes > changes
         placer = draft.placer(job, group)  # for its `distinct_` rules to count those
     wanted = owed | {row: outdated[row] for row in rows if row in outdated}
     if rollout.canaries and deployment and deployment.status == "running":
         restarts = _canaries_due(job, group, draft.totals[group.name], staying.values())
-    yield from _fill(
+    restarts = yield from _fill(
         draft, placer, PlacementsDraft(draft, placer, canary=bool(rollout.canaries)), wanted, restarts
     )
+    if has_copied and restarts:
+        draft.partial = True  # canaries are still due, and the next plan puts them in the place of the copies
     if model and (model.id in draft.stops or model.id in draft.updates):
         draft.partial = True  # it may have been the last of its version, for which no node should wait then
 
@@ -137,8 +142,11 @@ def _fill(
     placements: PlacementsDraft,
     wanted: dict[int, Allocation | None],
     restarts: int | None,
-) -> Generator[None, None, None]:
-    """Places one on each row of `wanted`, which has its last allocation. Up to `restarts` live ones go."""
+) -> Generator[None, None, int | None]:
+    """Places one on each row of `wanted`, which has its last allocation.
+
+    Up to `restarts` live ones go. Returns how many more could have.
+    """
     name, preemptor, refused = placer.group.name, preemptor_for(draft, placer), []
     each, obstacle = draft.holding_of(placer), ""
     for number, (row, before) in enumerate(wanted.items(), 1):
@@ -172,6 +180,7 @@ def _fill(
     draft.queued[name] += len(refused)
     if refused:
         draft.fall_short(placer, len(refused), obstacle, among=refused)
+    return restarts
 
 
 def _is_owed(job: Job, last: Allocation | None) -> bool:

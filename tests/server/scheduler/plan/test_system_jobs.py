@@ -111,6 +111,22 @@ async def test_nodes_do_not_wait_for_an_older_version_once_its_last_allocation_h
 
 
 @virtual_time
+async def test_a_node_that_joins_gets_the_canary_that_no_other_node_can_take():
+    async with Leading(agent_node("a"), agent_node("b")) as cluster:
+        cluster.submit(with_canaries(0, 100))
+        await judge_all_healthy(cluster)
+        cluster.do(SetNodeEligibility("a", "ineligible"))  # so it keeps the older version
+        cluster.submit(with_canaries(1, 100))
+        await judge_all_healthy(cluster)
+
+        cluster.do(RegisterNode(agent_node("c")))
+        await cluster.settle()
+
+        assert sorted(alloc.node_id for alloc in canaries(cluster)) == ["b", "c"]
+        assert sorted(releases(cluster.live())) == [0, 1, 1]
+
+
+@virtual_time
 async def test_canaries_take_a_share_of_the_nodes_in_steps_until_they_are_promoted():
     async with awaiting_promotion(50, max_parallel=2) as (cluster, deployment):
         assert releases(canaries(cluster)) == [1, 1]
