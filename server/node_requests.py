@@ -16,6 +16,7 @@ from corral.fsm.records.allocation import (
 )
 from corral.fsm.records.base import Record
 from corral.fsm.records.node import DeviceGroup, Node, RunId, Topology
+from corral.fsm.records.node_pool import DEFAULT_POOL
 from corral.fsm.records.volume import NodeVolume
 from corral.jobspec.decoding import Decoder
 from corral.jobspec.findings import Findings, invalid, repeats
@@ -80,6 +81,7 @@ def read_node(body: bytes) -> Node:
         errors.add("Node.SecretID", "is missing")
     errors.check("Node.Name", label_fault(node.name))
     errors.check("Node.Datacenter", label_fault(node.datacenter))
+    errors.check("Node.NodePool", label_fault(node.node_pool or DEFAULT_POOL))
     resources = node.node_resources
     low, high = resources.min_dynamic_port or MIN_DYNAMIC_PORT, resources.max_dynamic_port or MAX_DYNAMIC_PORT
     if low > high:

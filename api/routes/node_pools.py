@@ -54,7 +54,7 @@ async def put(call: Call) -> web.Response:
         raise invalid(f"Name: {quoted(name)} is not the node pool in the path")
     if not call.rights.allows("node_pool", "write", name=name):
         raise denied()
-    if not _NAME.fullmatch(name):
+    if not (_NAME.fullmatch(name) or name in call.server.state.node_pools):  # a node may have made it
         raise invalid(f"Name: {quoted(name)} must be 1 to 128 letters, digits, dashes and underscores")
     if pool.overrides:
         await call.server.upgrades.require(POOL_SCHEDULING_LEVEL, "A pool's SchedulerConfiguration")

@@ -80,6 +80,8 @@ async def test_the_join_key_guards_the_writes_of_nodes(tmp_path):
         (node_json(ID="../x"), "Node.ID: "),
         (node_json(SecretID=""), "Node.SecretID: is missing"),
         (node_json("a\tb"), "Node.Name: "),
+        (node_json(NodePool="gpu\n"), "Node.NodePool: "),
+        (node_json(NodePool="p" * 256), "Node.NodePool: "),
         (node_json(memory_mb=-1), "Node.NodeResources.Memory.MemoryMB: "),
         (node_json(resources={"MinDynamicPort": 32_001}), "Node.NodeResources.MinDynamicPort: "),
         (node_json(ReservedResources={"Networks": {"ReservedHostPorts": "ssh"}}), "reserved ports"),
@@ -96,6 +98,15 @@ async def test_a_bad_node_is_refused(api, node, text):
     assert reply.status == 400
     assert text in reply.text
     assert await api.get("nodes") == []
+
+
+async def test_a_pool_that_a_node_has_made_can_be_changed_whatever_its_name(api):
+    assert (await api.call("PUT", "node/pool/gpu.a100", {})).status == 400
+    await api.add_node(NodePool="gpu.a100")
+
+    await api.put("node/pool/gpu.a100", {"Description": "The new ones"})
+
+    assert (await api.get("node/pool/gpu.a100"))["Description"] == "The new ones"
 
 
 async def test_an_ineligible_node_gets_work_only_once_it_is_eligible_again(api):
