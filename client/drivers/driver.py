@@ -163,10 +163,10 @@ class Driver(Protocol):
         """Says whether the driver works, within a few seconds."""
 
     async def start(self, launch: TaskLaunch) -> Handle:
-        """Starts a run. Raises StartError. If it is cancelled, `discard` ends whatever it began."""
+        """Starts a run. Raises StartError. If it is cancelled, `recover` or `discard` finds what it began."""
 
     async def recover(self, launch: TaskLaunch) -> Handle | None:
-        """Takes back an earlier agent's run, even one that has exited. Returns None if it never started."""
+        """Takes back a run that has no handle, even one that has exited. Returns None if it never started."""
 
     def open_session(
         self, launch: TaskLaunch, argv: Sequence[str], *, terminal: bool = False

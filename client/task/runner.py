@@ -285,7 +285,7 @@ class TaskRunner:
             self._on_change()
         else:
             try:
-                handle = handle or await self._unless_interrupted(lambda: self._start(driver, setup))
+                handle = handle or await self._start_unless_interrupted(driver, setup)
             except (StartError, _Interrupted) as error:
                 await self._abandon_run(driver)
                 is_hopeless = isinstance(error, StartError) and not error.transient
@@ -297,6 +297,15 @@ class TaskRunner:
         self._count("oom_killed", outcome.out_of_memory)
         self.note(terminated(outcome, self.alloc.resources_of(self.name).memory))
         return _RunResult.FAILURE if outcome.code else _RunResult.SUCCESS
+
+    async def _start_unless_interrupted(self, driver: Driver, setup: TaskSetup) -> Handle:
+        """Starts a run. If it has begun when it is interrupted, it is kept, to get its kill signal."""
+        try:
+            return await self._unless_interrupted(lambda: self._start(driver, setup))
+        except _Interrupted:
+            if (run_id := self.local_state.run_id) and (begun := await driver.recover(setup.earlier(run_id))):
+                return begun
+            raise
 
     async def _start(self, driver: Driver, setup: TaskSetup) -> Handle:
         await self._host.synced.wait()

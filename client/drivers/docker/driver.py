@@ -181,7 +181,7 @@ class Docker:
             body["HostConfig"]["Mounts"] = prepare_mounts(config, launch, self._host_paths)
             shared = self._partitions.shared
             body["HostConfig"] |= cpuset(launch.limits, shared)
-            # The engine goes on with a request whose sender has left, so `discard` must see it to its end.
+            # The engine goes on with a request whose sender has left, so it is seen to its end.
             starting = self._starts[launch.run_id] = self._spawn(self._create_and_start(config, launch, body))
             starting.add_done_callback(lambda _: self._starts.pop(launch.run_id))
             await asyncio.shield(starting)
@@ -193,6 +193,7 @@ class Docker:
         return container
 
     async def recover(self, launch: TaskLaunch) -> Handle | None:
+        await self._until_started(launch.run_id)
         file, state = self._file(launch.run_id), None
         try:
             state = await inspect(self._engine, launch.run_id)
@@ -215,8 +216,7 @@ class Docker:
 
     async def discard(self, run_id: str) -> None:
         """Removes the run's container. If it may have one, this waits for an engine that is away."""
-        if starting := self._starts.get(run_id):
-            await asyncio.wait([starting])
+        await self._until_started(run_id)
         if self._file(run_id).exists():
             await self._engine.persist(lambda: self._remove(run_id))
         else:
@@ -234,6 +234,11 @@ class Docker:
                 each[RUN_LABEL] for each in labels if each.get(DRIVER_LABEL, Docker.name) == self.name
             )
         await asyncio.gather(*map(self._remove_now_or_later, runs.difference(keep)))
+
+    async def _until_started(self, run_id: str) -> None:
+        """Waits out a start whose caller was cancelled, however it ends."""
+        if starting := self._starts.get(run_id):
+            await asyncio.wait([starting])
 
     def _container(self, launch: TaskLaunch, shared: frozenset[int] | None) -> Container:
         """Makes a run's handle. `shared` is the cores that it is known to be on, if none are its own."""

@@ -262,6 +262,17 @@ async def test_a_missing_program_fails_for_good_and_leaves_nothing(docker, engin
     assert await docker.driver.recover(launch) is None
 
 
+async def test_a_container_whose_start_was_cancelled_is_taken_back(docker):
+    launch = docker.launch("echo begun; exit 7")
+    starting = asyncio.create_task(docker.driver.start(launch))
+    await eventually(lambda: any(docker.state_dir.glob(f"{launch.run_id}*")), every_s=0)
+
+    assert starting.cancel()
+
+    assert await (await docker.driver.recover(launch)).wait() == Exit(7)
+    assert output(launch) == "begun\n"
+
+
 async def test_a_later_agent_gets_the_rest_of_the_output_and_the_exit_code(docker, engine):
     script = f"seq 1 3000; echo a >&2; {GATE.format('b')}; seq 3001 6000; {GATE.format('c')}; "
     launch = docker.launch(script + "seq 6001 30000; echo b >&2; exit 9", log_bytes=5000)

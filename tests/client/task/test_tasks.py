@@ -1,5 +1,6 @@
 """One task: what it is given, and how it ends."""
 
+import asyncio
 import os
 import pwd
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from corral.client.drivers.raw_exec import RawExec
 from support.agent_bench import MS, NEVER_RESTART, Bench, events, forever, shell
 from support.processes import eventually, is_running
 
@@ -180,6 +182,22 @@ async def test_a_signal_that_the_agent_was_started_ignoring_still_reaches_a_task
         assert (await servers.reaches(alloc, "complete"))["t"]["Events"][-2]["Signal"] == signal.SIGHUP
     finally:
         signal.signal(signal.SIGHUP, before)
+
+
+async def test_a_task_that_is_stopped_just_as_it_starts_still_gets_its_signal(bench, servers, monkeypatch):
+    async def start_and_never_return(driver, launch, start=RawExec.start):
+        await start(driver, launch)
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(RawExec, "start", start_and_never_return)
+    alloc = servers.place(shell("t", forever(bench.mark("up"), bench.mark("signalled"))))
+    await bench.marked("up")
+
+    servers.change(alloc, DesiredStatus="stop")
+
+    state = (await servers.reaches(alloc, "complete"))["t"]
+    assert bench.trail == ["up", "signalled"]
+    assert events(state)[-2:] == ["Terminated", "Killed"]
 
 
 async def test_a_task_that_ignores_the_signal_is_killed_with_its_children(bench, servers):
