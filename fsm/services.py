@@ -26,6 +26,11 @@ MAX_FILLED_IN_CHARS = 1024  # of one value: a short job can name a long one very
 ServiceKey = tuple[str, str]  # namespace, name
 
 
+def caseless(key: ServiceKey) -> ServiceKey:
+    """Returns the key with its name in lower case, which is how Consul compares names."""
+    return key[0], key[1].lower()
+
+
 class ServiceRegistration(Record, frozen=True):
     id: str
     service_name: str

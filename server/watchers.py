@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 
+from corral.fsm.services import caseless
 from corral.fsm.store.effects import Effects
 from corral.fsm.store.schema import SCHEMAS
 from corral.server.errors import Busy
@@ -17,7 +18,7 @@ Topic = str
 _TOUCHED: dict[Topic, Callable[[Effects], Iterable[Hashable]]] = {
     "job-deployments": lambda effects: (each.job_key for each in effects.deployments),
     "deployment": lambda effects: (each.id for each in effects.deployments),
-    "service": lambda effects: (each.key for each in effects.services),
+    "service": lambda effects: (caseless(each.key) for each in effects.services),
     "job": lambda effects: effects.jobs,
     "job-evals": lambda effects: (each.job_key for each in effects.evals),
     "job-allocs": lambda effects: (each.job.key for each in effects.allocs),

@@ -44,7 +44,7 @@ PARAMETERS = {
     "GET /v1/var/{id}": "namespace",
     "DELETE /v1/var/{id}": "namespace cas#",
     "GET /v1/vars": "namespace",
-    "GET /v1/service/{id}": "choose passing?",
+    "GET /v1/service/{id}": "choose passing? any_case?",
     "GET /v1/scaling/policies": "job type",
     "PUT /v1/search": "namespace",
     "PUT /v1/search/fuzzy": "namespace",

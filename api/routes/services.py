@@ -16,7 +16,7 @@ from corral.api.reads import NotFound, Reading, Rows, newest
 from corral.api.views.services import dns_view, registration_view, service_stub
 from corral.config.values import whole_number
 from corral.config.wording import quoted
-from corral.fsm.services import ServiceKey, ServiceRegistration
+from corral.fsm.services import ServiceRegistration, caseless
 from corral.fsm.store.state import State
 from corral.jobspec.findings import invalid
 from corral.server.watchers import Topic
@@ -39,14 +39,13 @@ def list_services(call: Call, state: State) -> Reading:
 def get_service(call: Call, state: State) -> Reading:
     if call.namespace == ALL_NAMESPACES:
         raise invalid('a service is in one namespace, so name it: "*" serves only /v1/services')
-    key, view = (call.namespace, call.id), partial(registration_view, state.nodes)
-    found = _given_out(call, state.services.get(key, {}).values())
+    view = partial(registration_view, state.nodes)
     result: object
     if call.text("choose"):
-        result = Rows(_choose(call, found), view)
+        result = Rows(_choose(call, _given_out(call, _named(call, state).values())), view)
     else:
-        result = Listing(partial(_scan, call, key), lambda each: f"{each.namespace}.{each.id}", view)
-    return Reading(result, state.table_index["services"], ("service",), key)
+        result = Listing(partial(_scan, call), lambda each: f"{each.namespace}.{each.id}", view)
+    return Reading(result, state.table_index["services"], ("service",), caseless((call.namespace, call.id)))
 
 
 def list_of_job(call: Call, state: State) -> Reading:
@@ -99,10 +98,15 @@ def _reading(
     return Reading(rows, max(index, state.table_index["services"]), ("services",))
 
 
-def _scan(
-    call: Call, key: ServiceKey, state: State, token: str, reverse: bool
-) -> Iterator[ServiceRegistration]:
-    instances = state.services.get(key, {})
+def _named(call: Call, state: State) -> dict[str, ServiceRegistration]:
+    """Returns the instances of the service in the path, by id."""
+    key = call.namespace, call.id
+    keys = state.service_spellings[caseless(key)] if call.flag("any_case") else [key]
+    return {found.id: found for each in keys for found in state.services.get(each, {}).values()}
+
+
+def _scan(call: Call, state: State, token: str, reverse: bool) -> Iterator[ServiceRegistration]:
+    instances = _named(call, state)
     ids = sorted(instances, reverse=reverse)
     if start := key_of_token(token):
         ids = [each for each in ids if (each <= start[1] if reverse else each >= start[1])]

@@ -12,6 +12,8 @@ from corral.fsm.records.service import Weights
 from corral.jobspec.gotemplate.functions.consul import Kind
 from corral.jobspec.gotemplate.sources import ClusterQuery, ExternalQuery
 
+_LIKE_CONSUL = "&passing=false&any_case=true"  # it lists failing instances too, and ignores a name's case
+
 
 class _Registration(Record, frozen=True):
     id: str
@@ -42,7 +44,7 @@ class CatalogueSource:
             yield Unavailable("this node has no Consul; set its consul_address")
         is_list, namespace = query.kind == Kind.SERVICES, reader().alloc.job.namespace
         own = ClusterQuery("services" if is_list else "service", query.name, namespace)
-        async for answer in self._servers.answers(own, reader, "" if is_list else "&passing=false"):
+        async for answer in self._servers.answers(own, reader, "" if is_list else _LIKE_CONSUL):
             if is_list or answer.status != 200:
                 yield value_of(own, answer)
             else:

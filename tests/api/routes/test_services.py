@@ -56,6 +56,22 @@ async def test_a_registration_lasts_as_long_as_its_allocation_runs(api):
     assert [(await each).json for each in went] == [[]] * 4
 
 
+async def test_a_name_is_matched_in_any_case_only_if_that_is_asked_for(api):
+    node = await add_node(api)
+    [lower] = await run_service(api, node, "a", Name="web")
+    came = await api.block("service/WEB?any_case=true")
+    [mixed] = await run_service(api, node, "b", Name="Web")
+
+    assert {each["AllocID"] for each in (await came).json} == {lower, mixed}
+    assert len(await api.get("service/WEB?any_case=true&choose=5|key")) == 2
+    assert [each["AllocID"] for each in await api.get("service/Web")] == [mixed]
+    assert await api.get("service/WEB") == []
+
+    went = await api.block("service/WEB?any_case=true")
+    await api.report(node, lower, "failed")
+    assert [each["AllocID"] for each in (await went).json] == [mixed]
+
+
 async def test_the_node_fills_in_what_the_job_leaves_to_it(api):
     node = await add_node(api, Meta={"rack": "r1"})
     await run_service(api, node, PortLabel="", Tags=["${attr.os.name}-${meta.rack}", "${meta.none}"])

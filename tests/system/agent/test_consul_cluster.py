@@ -38,7 +38,7 @@ job "web" {
         args    = ["60VERSION"]
       }
       template {
-        data        = "{{ range service `live.web` }}{{ .Name }} {{ .ServiceMeta.version }}{{ end }}"
+        data        = "{{ range service `live.WEB` }}{{ .Name }} {{ .ServiceMeta.version }}{{ end }}"
         destination = "local/out"
         change_mode = "noop"
       }
