@@ -274,11 +274,10 @@ class TaskRunner:
 
     async def _run_once(self, driver: Driver) -> _RunResult:
         setup = self._setup()
-        handle = await driver.recover(setup.earlier(run_id)) if (run_id := self.local_state.run_id) else None
-        if handle:
+        if handle := await self._recover(driver, setup):
             self.credentials.resume()
         # A power cut may have taken the record that it had started.
-        is_cut_off = bool(run_id) and self.local_state.run_boot_id not in ("", boot_id())
+        is_cut_off = bool(self.local_state.run_id) and self.local_state.run_boot_id not in ("", boot_id())
         if handle is None and (self.running_since or is_cut_off):
             outcome = Exit(-1, problem="The task was gone when the node agent came back")
             self._set_unlisted(True)  # now, since its exit is noted only once the servers answer
@@ -303,9 +302,14 @@ class TaskRunner:
         try:
             return await self._unless_interrupted(lambda: self._start(driver, setup))
         except _Interrupted:
-            if (run_id := self.local_state.run_id) and (begun := await driver.recover(setup.earlier(run_id))):
+            if begun := await self._recover(driver, setup):
                 return begun
             raise
+
+    async def _recover(self, driver: Driver, setup: TaskSetup) -> Handle | None:
+        """Takes back the run that is on record, if the driver has started it."""
+        run_id = self.local_state.run_id
+        return await driver.recover(setup.earlier(run_id)) if run_id else None
 
     async def _start(self, driver: Driver, setup: TaskSetup) -> Handle:
         await self._host.synced.wait()
