@@ -87,7 +87,8 @@ def _plan_group(
         draft, placer, PlacementsDraft(draft, placer, canary=bool(rollout.canaries)), wanted, restarts
     )
     if has_copied and restarts:
-        draft.partial = True  # canaries are still due, and the next plan puts them in the place of the copies
+        # Canaries are still due. The next plan can put them where this one has placed the older version.
+        draft.partial = True
     if model and (model.id in draft.stops or model.id in draft.updates):
         draft.partial = True  # it may have been the last of its version, for which no node should wait then
 
@@ -143,9 +144,9 @@ def _fill(
     wanted: dict[int, Allocation | None],
     restarts: int | None,
 ) -> Generator[None, None, int | None]:
-    """Places one on each row of `wanted`, which has its last allocation.
+    """Places an allocation on each node of `wanted`, which maps the node's row to its last allocation.
 
-    Up to `restarts` live ones go. Returns how many more could have.
+    It replaces at most `restarts` live allocations, or any number if that is None, and returns what is left.
     """
     name, preemptor, refused = placer.group.name, preemptor_for(draft, placer), []
     each, obstacle = draft.holding_of(placer), ""
