@@ -2,7 +2,7 @@
 
 import hashlib
 import heapq
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -98,11 +98,14 @@ def _reading(
     return Reading(rows, max(index, state.table_index["services"]), ("services",))
 
 
-def _named(call: Call, state: State) -> dict[str, ServiceRegistration]:
+def _named(call: Call, state: State) -> Mapping[str, ServiceRegistration]:
     """Returns the instances of the service in the path, by id."""
     key = call.namespace, call.id
-    keys = state.service_spellings[caseless(key)] if call.flag("any_case") else [key]
-    return {found.id: found for each in keys for found in state.services.get(each, {}).values()}
+    if not call.flag("any_case"):
+        return state.services.get(key, {})
+    wanted, keys = caseless(key), scoped_keys(state, state.services, call.namespace, "")
+    spellings = (each for each in keys if caseless(each) == wanted)
+    return {found.id: found for each in spellings for found in state.services[each].values()}
 
 
 def _scan(call: Call, state: State, token: str, reverse: bool) -> Iterator[ServiceRegistration]:

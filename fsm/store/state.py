@@ -37,7 +37,7 @@ from corral.fsm.records.volume import HostVolume, VolumeClaim
 from corral.fsm.resources.fit import Capacity, Usage, add_to_each
 from corral.fsm.resources.holdings import Holding, Holdings
 from corral.fsm.resources.memo import forget_groups
-from corral.fsm.services import ServiceKey, ServiceRegistration, caseless, failing_services, registrations_of
+from corral.fsm.services import ServiceKey, ServiceRegistration, failing_services, registrations_of
 from corral.fsm.store.containers import Groups, Ledger
 from corral.fsm.store.requests import RecentRequests
 from corral.fsm.store.roster import Roster
@@ -161,7 +161,6 @@ class State:
         self.usage: dict[str, Usage] = {}
         self.holdings = Holdings()
         self.services: SortedDict[ServiceKey, dict[str, ServiceRegistration]] = SortedDict()  # then by id
-        self.service_spellings: Groups[ServiceKey, ServiceKey] = Groups()  # by `caseless`, in no order
         self.system_jobs: set[JobKey] = set()  # those that should run; sort them before use
         self.disconnected: Groups[JobKey, str] = Groups()  # ids of allocations; sort these two as well
         self.held_back: Groups[JobKey, str] = Groups()  # of live ones
@@ -469,10 +468,8 @@ class State:
         for key, each in going:
             if (instances := self.services.get(key)) and instances.pop(each.id, None) and not instances:
                 del self.services[key]
-                self.service_spellings.discard(caseless(key), key)
         for key, each in coming:
             self.services.setdefault(key, {})[each.id] = each
-            self.service_spellings.add(caseless(key), key)
         if now:
             self._services_by_alloc[alloc_id] = now
         else:

@@ -59,6 +59,9 @@ async def test_a_registration_lasts_as_long_as_its_allocation_runs(api):
 async def test_a_name_is_matched_in_any_case_only_if_that_is_asked_for(api):
     node = await add_node(api)
     [lower] = await run_service(api, node, "a", Name="web")
+    await api.put("namespace", {"Name": "dev"})
+    await run_service(api, node, "elsewhere", namespace="dev", Name="web")
+    await run_service(api, node, "longer", Name="web2")
     came = await api.block("service/WEB?any_case=true")
     [mixed] = await run_service(api, node, "b", Name="Web")
 
