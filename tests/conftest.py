@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -43,6 +44,17 @@ def pytest_collection_finish():
     """As in a server: scanning all that is loaded, again and again, frees nothing."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test that is marked `own_process` in a new pytest, by itself."""
+    if not pyfuncitem.get_closest_marker("own_process") or os.environ.get("OWN_PROCESS"):
+        return None
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid]
+    if subprocess.call(command, cwd=pyfuncitem.config.rootpath, env=os.environ | {"OWN_PROCESS": "1"}):
+        pytest.fail("it failed in its own process, as the output shows", pytrace=False)
+    return True
 
 
 @pytest.fixture(scope="session", autouse=True)

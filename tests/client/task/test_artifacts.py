@@ -381,6 +381,7 @@ async def test_bad_archives(serve, get, env, tmp_path, case):
     assert cause in str(error) and not error.transient
 
 
+@pytest.mark.own_process
 def test_a_tar_of_large_headers_takes_little_memory_however_tarfile_keeps_them(monkeypatch):
     large = "x" * 10_000
     headers = {"uname": large, "gname": large, "linkname": large, "pax_headers": {"comment": large}}

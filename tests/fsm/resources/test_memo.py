@@ -36,6 +36,7 @@ def test_a_large_job_counts_once_for_all_its_groups():
     assert asked == list(job.task_groups)
 
 
+@pytest.mark.own_process
 def test_large_jobs_that_nothing_else_holds_do_not_pile_up():
     answer = for_each_group(lambda _job, group: group.name)
     tracemalloc.start()

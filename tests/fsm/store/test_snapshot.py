@@ -111,6 +111,7 @@ def test_what_cannot_be_read_is_refused(frames, cause):
         snapshot.restore(map(msgspec.msgpack.encode, frames))
 
 
+@pytest.mark.own_process
 def test_an_allocation_takes_under_700_bytes_also_after_a_restore():
     def bytes_held_by(build):
         gc.collect()

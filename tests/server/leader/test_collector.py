@@ -3,6 +3,8 @@ import gc
 import tracemalloc
 from types import SimpleNamespace
 
+import pytest
+
 from corral.fsm.commands import (
     Collect,
     Cutoffs,
@@ -16,7 +18,9 @@ from corral.fsm.commands import (
 from corral.fsm.handlers import usage
 from corral.fsm.records.job import VersionTag
 from corral.fsm.store import requests
+from corral.server import metrics
 from corral.server.leader.collector import Retention
+from corral.server.leader.queue import changes
 from support.builders import batch_group, batch_job, make_job, make_node, report_of
 from support.cluster import Cluster
 from support.leading import Leading
@@ -125,10 +129,13 @@ async def test_a_restore_that_was_never_finished_is_dropped():
         assert cluster.state.incoming is None
 
 
+@pytest.mark.own_process
 @virtual_time
 async def test_memory_and_disk_stay_flat_under_endless_churn(monkeypatch):
-    monkeypatch.setattr(requests, "REMEMBERED", 100)
+    monkeypatch.setattr(requests, "REMEMBERED", 100)  # so that all that is bounded is full once warm
     monkeypatch.setattr(usage, "MAX_JOB_RECORDS", 20)
+    monkeypatch.setattr(metrics, "MOST_RECENT", 20)
+    monkeypatch.setattr(changes, "CHANNEL_SLOTS", 20)
 
     async def churn(rounds):
         for number in rounds:
@@ -160,7 +167,7 @@ async def test_memory_and_disk_stay_flat_under_endless_churn(monkeypatch):
 
     assert later.records == warm.records == (1, 1, 0, 0)
     assert later.disk_bytes < warm.disk_bytes + 3 * tuning["segment_bytes"]  # each trims whole files
-    assert later.memory_bytes < 1.15 * warm.memory_bytes
+    assert later.memory_bytes < 1.05 * warm.memory_bytes
 
 
 @virtual_time

@@ -219,6 +219,7 @@ async def test_a_snapshot_from_a_term_not_yet_heard_of_is_refused():
     assert follower.commit_all() == []
 
 
+@pytest.mark.own_process
 async def test_a_large_snapshot_is_written_sent_and_installed_in_bounded_memory(tmp_path):
     disks = [LocalDisk(tmp_path / name) for name in ("leader", "follower")]
     for disk in disks:
