@@ -1,4 +1,7 @@
-"""Remembers what follows from a group alone, since each plan of it, its wait and its apply all ask."""
+"""Remembers what follows from a group alone while its job waits, since it is then asked again and again.
+
+Most jobs are placed at once, and for those it is cheaper to work an answer out twice than to keep it.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import wraps
@@ -11,41 +14,42 @@ from corral.fsm.records.job import Job, TaskGroup
 T = TypeVar("T")
 
 KEPT_GROUPS = 2048
-KEPT_BYTES = 16 * 2**20  # of their jobs, which outlive a dry run here
+KEPT_BYTES = 16 * 2**20  # of their jobs, which may outlive their place in the state here
 
 
-class _Memo(dict[int, tuple[Job, TaskGroup, dict[object, Any]]]):
-    """Answers by a group's identity, since it has no hash. An entry holds it, so no other can get that."""
+class _Memo(dict[int, tuple[Job, dict[object, Any]]]):
+    """Answers by a group's identity, since it has no hash. An entry holds its job, so no other gets that."""
 
-    newest: Job | None = None
     kept_bytes = 0
-
-    def add(self, job: Job, group: TaskGroup) -> dict[object, Any]:
-        if len(self) >= KEPT_GROUPS or self.kept_bytes >= KEPT_BYTES:
-            self.clear()
-            self.newest, self.kept_bytes = None, 0
-        if job is not self.newest:
-            self.newest, self.kept_bytes = job, self.kept_bytes + len(msgspec.msgpack.encode(job))
-        answers: dict[object, Any] = {}
-        self[id(group)] = job, group, answers
-        return answers
 
 
 _memo = _Memo()
 
 
 def for_each_group(work_out: Callable[[Job, TaskGroup], T]) -> Callable[[Job, TaskGroup], T]:
-    """Keeps a function's latest answers."""
+    """Keeps a function's answers for the groups that `remember_groups` has been given."""
 
     @wraps(work_out)
     def answer(job: Job, group: TaskGroup) -> T:
-        kept = _memo.get(id(group))
-        answers: dict[object, T] = kept[2] if kept and kept[0] is job else _memo.add(job, group)
+        if (kept := _memo.get(id(group))) is None or kept[0] is not job:
+            return work_out(job, group)
+        answers: dict[object, T] = kept[1]
         if work_out not in answers:
             answers[work_out] = work_out(job, group)
         return answers[work_out]
 
     return answer
+
+
+def remember_groups(job: Job) -> None:
+    """Has the answers for a job's groups kept, until the memo is full and starts over."""
+    if all((kept := _memo.get(id(group))) and kept[0] is job for group in job.task_groups):
+        return
+    if len(_memo) >= KEPT_GROUPS or _memo.kept_bytes >= KEPT_BYTES:
+        _memo.clear()
+        _memo.kept_bytes = 0
+    _memo.kept_bytes += len(msgspec.msgpack.encode(job))
+    _memo.update((id(group), (job, {})) for group in job.task_groups)
 
 
 def forget_groups(jobs: Iterable[Job]) -> None:

@@ -10,6 +10,7 @@ from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobKey, TaskGroup
 from corral.fsm.resources.ask import Ask
 from corral.fsm.resources.holdings import NOTHING, WHOLE_GPU, Holding, is_gpu
+from corral.fsm.resources.memo import remember_groups
 from corral.fsm.resources.scalars import CPU, DISK, MEMORY, SCALARS, TENANCY, amounts_of
 from corral.fsm.resources.scope import is_in_scope
 from corral.fsm.store.state import State
@@ -57,6 +58,7 @@ def demand_of(state: State, evaluation: Evaluation, nodes: NodeTable) -> Demand:
     job = state.job(evaluation.job_key)
     if job is None or job.stop:
         return Demand()
+    remember_groups(job)
     summary = state.summaries[job.key].summary
     queued = {name: each.queued for name, each in summary.items() if each.queued}
     groups = tuple(

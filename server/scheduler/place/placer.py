@@ -77,7 +77,7 @@ class Placer:
         self._fleet, self._plan, self._bias = fleet, plan, bias
         self.job, self.group, self._occupancy = job, group, occupancy
         self._colocation = colocation
-        self._asked = ResourceVector.of(self.ask)
+        self._asked, self._requirements = ResourceVector.of(self.ask), Requirements.of(job, group)
         self._assigner, self._budget = Assigner(self.ask, random, budget), budget
         self.last_score = 0.0  # of the node that `place` has just picked
         self._pause_at = EFFORT_PER_TURN
@@ -90,7 +90,7 @@ class Placer:
     def _look_at_nodes(self) -> None:
         fleet, job, group = self._fleet, self.job, self.group
         fleet.refresh()
-        self.feasible = feasible(fleet.nodes, Requirements.of(job, group))
+        self.feasible = feasible(fleet.nodes, self._requirements)
         self._spread_rules = list(
             spread_rules(fleet.nodes, job, group, self._occupancy, self._staying, self._colocation)
         )
@@ -117,7 +117,7 @@ class Placer:
         """Goes on after a pause, and starts over if nodes have changed. Each pick checks usage anyway."""
         self._pause_at = self._assigner.effort + EFFORT_PER_TURN
         self._fleet.refresh()
-        if feasible(self._fleet.nodes, Requirements.of(self.job, self.group)) is not self.feasible:
+        if feasible(self._fleet.nodes, self._requirements) is not self.feasible:
             self._look_at_nodes()
 
     def place(self, avoid: int | None = None) -> tuple[int, NodeAssignment] | None:
