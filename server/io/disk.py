@@ -11,10 +11,12 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from corral.config.directories import PRIVATE, make_directory
+from corral.server.io.handoff import HelperThread
 
 T = TypeVar("T")
 
@@ -67,7 +69,7 @@ class Disk(Protocol):
         """Do blocking work off the loop. Even if cancelled, returns only when none is going on."""
 
     def start(self, work: Callable[[], None], on_end: Callable[[], None]) -> None:
-        """Begin blocking work off the loop. If it outlasts this call, `on_end` is called on the loop."""
+        """Begin work that never raises, off the loop. If it outlasts this call, the loop calls `on_end`."""
 
 
 class LocalDisk:
@@ -128,12 +130,11 @@ class LocalDisk:
             work()
             self._last_work_s = time.monotonic() - began
 
-        patience_s = _QUICK_S if self._last_work_s < _QUICK_S else 0
-        done = self._threads.submit(timed)
-        try:
-            done.result(patience_s)
-        except TimeoutError:
-            asyncio.wrap_future(done).add_done_callback(lambda _: on_end())
+        self._syncer.start(timed, _QUICK_S if self._last_work_s < _QUICK_S else 0, on_end)
+
+    @cached_property
+    def _syncer(self) -> HelperThread:
+        return HelperThread("sync")
 
 
 class _LocalWriter:
