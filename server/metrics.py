@@ -1,18 +1,39 @@
 """What a server tells about itself, as a Prometheus registry and some timings. `api/metrics/` serves them."""
 
 import math
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import NoReturn, get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client.metrics_core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from corral.fsm.records.job import JobType
 from corral.server.io.clock import Clock
 
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, math.inf)
 LAG_PROBE_S = 0.01  # a stall reads as up to this much shorter than it was
 RECENT_S, MOST_RECENT = 60.0, 1024
+
+
+class Histogram(Collector):
+    """Counts durations by bucket. The library's own takes two locks for each, and every write has one."""
+
+    def __init__(self, name: str, meaning: str) -> None:
+        self._name, self._meaning = name, meaning
+        self._counts, self._total_s = [0] * len(_SECONDS), 0.0
+
+    def observe(self, seconds: float) -> None:
+        self._counts[bisect_left(_SECONDS, seconds)] += 1
+        self._total_s += seconds
+
+    def collect(self) -> Iterator[HistogramMetricFamily]:
+        buckets = list(zip(map(floatToGoString, _SECONDS), accumulate(self._counts), strict=True))
+        yield HistogramMetricFamily(self._name, self._meaning, buckets, self._total_s)
 
 
 class Timings:
@@ -61,4 +82,5 @@ class Metrics:
             self._longest_lag_s = max(self._longest_lag_s, lag_s)
 
     def _histogram(self, name: str, meaning: str) -> Histogram:
-        return Histogram(f"corral_{name}_seconds", meaning, buckets=_SECONDS, registry=self.registry)
+        self.registry.register(histogram := Histogram(f"corral_{name}_seconds", meaning))
+        return histogram
