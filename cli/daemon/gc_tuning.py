@@ -14,9 +14,9 @@ WRITES_PER_SCAN = 500
 
 async def keep_scans_short(server: Server) -> NoReturn:
     gc.freeze()
-    # The young generations are kept small, since under overload they fill with requests. A full scan comes
-    # after some 100 million objects.
-    gc.set_threshold(2500, 2, 10_000)
+    # The young generations are kept small, since under overload they fill with requests, but not so small
+    # that a scan finds mostly requests under way. A full scan comes after some 100 million objects.
+    gc.set_threshold(10_000, 0, 5000)
     # Python counts objects made less objects freed. Where new records replace old ones, that misses how
     # many young ones there are.
     scanned_at = server.state.index
