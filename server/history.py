@@ -32,7 +32,6 @@ _BYTES_PER_RECORD = 320
 _BYTES_PER_COMMAND_BYTE = 2
 
 _CORE_TOPICS = "Job", "Evaluation", "Allocation", "Deployment", "Node", "Service"
-_SUBJECTS = attrgetter("subjects")
 
 Subject = (
     tuple[Job, JobSummary] | Evaluation | Allocation | Deployment | Node | ServiceRegistration | RowChange
@@ -72,10 +71,12 @@ class History:
         """Keeps the events of a command that has just been applied. Before it, the index was `since`."""
         if done.restored:
             self.restart(state.index)
-        elif state.index > since and (batches := tuple(_batches(state, since, command, done))):
-            records = sum(map(len, map(_SUBJECTS, batches)))
+        elif state.index > since and (batches := _batches(state, since, command, done)):
+            records = 0
+            for batch in batches:
+                records += len(batch.subjects)
             size = _BYTES_PER_WRITE + _BYTES_PER_RECORD * records + _BYTES_PER_COMMAND_BYTE * command_bytes
-            self._changes.append(Change(state.index, type(command), batches, size))
+            self._changes.append(Change(state.index, type(command), tuple(batches), size))
             self.size += size
             while self.size > self.max_bytes and len(self._changes) > 1:
                 self._drop_oldest()
@@ -123,33 +124,39 @@ class History:
             self._dropped[batch.topic] = change.index
 
 
-def _batches(state: State, since: int, command: Command, done: Effects) -> Iterator[EventBatch]:
+def _batches(state: State, since: int, command: Command, done: Effects) -> list[EventBatch]:
+    batches = []
     for row in done.rows:
         if topic := SCHEMAS[row.table].topic:
-            yield EventBatch(topic.name, (row,), row.deleted)
+            batches.append(EventBatch(topic.name, (row,), row.deleted))
     if done.nodes and (nodes := tuple(filter(None, map(state.nodes.get, done.nodes)))):
-        yield EventBatch("Node", nodes)
+        batches.append(EventBatch("Node", nodes))
     if done.deleted_nodes:
-        yield EventBatch("Node", tuple(done.deleted_nodes), deleted=True)
+        batches.append(EventBatch("Node", tuple(done.deleted_nodes), deleted=True))
     jobs = []
     for key in dict.fromkeys(done.jobs):
         # A change to the counts in its summary is not a change to the job.
         if (summary := state.summaries.get(key)) and summary.status_index > since:
             jobs.append((state.job_versions[key][0], summary))
     if jobs:
-        yield EventBatch("Job", tuple(jobs))
+        batches.append(EventBatch("Job", tuple(jobs)))
     if done.deleted_jobs:
-        yield EventBatch("Job", tuple(done.deleted_jobs), deleted=True)
+        batches.append(EventBatch("Job", tuple(done.deleted_jobs), deleted=True))
     if not isinstance(command, Collect):  # it deletes these long after their last news
         if done.evals:
-            yield EventBatch("Evaluation", tuple(done.evals))
+            batches.append(EventBatch("Evaluation", tuple(done.evals)))
         if done.deployments:
-            yield EventBatch("Deployment", tuple(done.deployments))
+            batches.append(EventBatch("Deployment", tuple(done.deployments)))
         if done.allocs:
-            yield EventBatch("Allocation", tuple(done.allocs))
+            batches.append(EventBatch("Allocation", tuple(done.allocs)))
     if done.services:
-        last = {each.id: each for each in done.services}.values()
-        if gone := tuple(each for each in last if each.id not in state.services.get(each.key, ())):
-            yield EventBatch("Service", gone, deleted=True)
-        if there := tuple(each for each in last if each.id in state.services.get(each.key, ())):
-            yield EventBatch("Service", there)
+        batches += _service_batches(state, done.services)
+    return batches
+
+
+def _service_batches(state: State, changed: list[ServiceRegistration]) -> Iterator[EventBatch]:
+    last = {each.id: each for each in changed}.values()
+    if gone := tuple(each for each in last if each.id not in state.services.get(each.key, ())):
+        yield EventBatch("Service", gone, deleted=True)
+    if there := tuple(each for each in last if each.id in state.services.get(each.key, ())):
+        yield EventBatch("Service", there)

@@ -30,13 +30,14 @@ class SteadyClock(Clock):
         self.machine = machine
         self._origin_ns: int | None = None  # the time at which the monotonic clock read zero
         self._stepped_at = -inf
-        self.monotonic = machine.monotonic  # type: ignore[method-assign]  # it is read very often
+        self.monotonic = machine.monotonic
 
     def time_ns(self) -> int:
         wall_ns, elapsed_ns = self.machine.time_ns(), round(self.monotonic() * SECOND)
-        if self._origin_ns is None or _agree(wall_ns, self._origin_ns + elapsed_ns):
-            self._origin_ns = wall_ns - elapsed_ns
-        return self._origin_ns + elapsed_ns
+        if self._origin_ns is not None and abs(self._origin_ns + elapsed_ns - wall_ns) > TOLERANCE_NS:
+            return self._origin_ns + elapsed_ns
+        self._origin_ns = wall_ns - elapsed_ns
+        return wall_ns
 
     def origin_ns(self) -> int:
         return self.time_ns() - round(self.monotonic() * SECOND)

@@ -22,6 +22,9 @@ class Condition(NamedTuple):
     reason: str = ""
 
 
+_RUNNING, _STARTING = Condition("running"), Condition("starting")
+
+
 def job_condition(state: State, job: Job, now_ns: int) -> Condition:
     """Returns the worst that is true of the current version of a job."""
     summary = state.summaries[job.key]
@@ -37,7 +40,7 @@ def job_condition(state: State, job: Job, now_ns: int) -> Condition:
     if deployment and deployment.status == "failed":
         reason = cause_of_failure(state, deployment, deployment.status_description, now_ns)
         return Condition("failing", f"The deployment of version {job.version} failed. {reason}")
-    if alloc := _first_failing(state, job, now_ns):
+    if job.key in state.suspects and (alloc := _first_failing(state, job, now_ns)):
         return Condition("failing", describe_trouble(alloc, now_ns))
     return _of_work(state, job, summary, deployment)
 
@@ -110,7 +113,7 @@ def _of_work(state: State, job: Job, summary: JobSummary, deployment: Deployment
         )
     if deployment and deployment.active:
         return Condition("deploying", deployment.status_description)
-    return Condition("running" if is_live and running else "starting")
+    return _RUNNING if is_live and running else _STARTING
 
 
 def _first_failing(state: State, job: Job, now_ns: int) -> Allocation | None:

@@ -30,8 +30,8 @@ def with_master_port(
     address, ports = capacity.addresses.get(DEFAULT_HOST_NETWORK, ""), capacity.dynamic_ports
     coming = {
         port.value
-        for placements, each in zip(plan.placements, granted, strict=True)
-        for node_id, resources in zip(placements.node_ids, each.resources, strict=True)
+        for each in granted
+        for node_id, resources in zip(each.placements.node_ids, each.resources, strict=True)
         if node_id == nodes[index]
         for port in resources.ports
     }
@@ -43,4 +43,4 @@ def with_master_port(
     held[row] = replace(
         held[row], ports=(*held[row].ports, AllocatedPort(MASTER_PORT_LABEL, port, 0, address))
     )
-    return [each._replace(resources=held) if n == column else each for n, each in enumerate(granted)], port
+    return [replace(each, resources=held) if each is granted[column] else each for each in granted], port

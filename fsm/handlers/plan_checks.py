@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from corral.fsm import shares
 from corral.fsm.colocation import bound_values, value_on
@@ -24,14 +25,15 @@ from corral.fsm.resources.volumes import group_at, volume_lack
 from corral.fsm.resources.width import is_too_wide, limits_width
 from corral.fsm.store.state import State
 
-_COLOCATES, _CLASS = attrgetter("version.colocate"), attrgetter("computed_class")
+_COLOCATES = attrgetter("version.colocate")
 
 
-class Granted(NamedTuple):
-    """The version and the resources that one column of placements gets."""
+class Granted(Struct, frozen=True, gc=False):
+    """One column of placements, with the version and the resources that it gets."""
 
     version: Job
     ask: Ask
+    placements: Placements
     resources: list[AllocatedResources]
 
 
@@ -90,9 +92,10 @@ def check_plan(
     if level >= RECHECK_LEVEL:
         if plan.updates:
             _check_nodes(state, plan, job, (state.allocs[each].node_id for each in plan.updates))
-        for placements, (version, ask, _) in zip(plan.placements, granted, strict=True):
-            _check_nodes(state, plan, version, placements.node_ids)
-            _check_widths(state, ask, placements)
+        for each in granted:
+            _check_nodes(state, plan, each.version, each.placements.node_ids)
+            if each.ask.alignments:
+                _check_widths(state, each.ask, each.placements)
     if job.type == "batch" and (cause := next(batch_violations(state, plan, job), None)):
         raise _stale(cause)
     return granted
@@ -131,7 +134,7 @@ def _check_limit(state: State, plan: ApplyPlan, job: Job, granted: list[Granted]
 
 
 def _check_colocation(state: State, plan: ApplyPlan, job: Job, granted: list[Granted]) -> None:
-    columns = [(each.version, placed.node_ids) for each, placed in zip(granted, plan.placements, strict=True)]
+    columns = [(each.version, each.placements.node_ids) for each in granted]
     if job.colocate:
         columns.append((job, [state.allocs[each].node_id for each in plan.updates]))
     by_rule: dict[Colocate, tuple[Job, set[str]]] = {}
@@ -147,17 +150,18 @@ def _check_colocation(state: State, plan: ApplyPlan, job: Job, granted: list[Gra
 
 def _check_nodes(state: State, plan: ApplyPlan, version: Job, node_ids: Iterable[str]) -> None:
     """Only the scheduler judges constraints, so each node must be as the scheduler saw it."""
-    nodes = list(map(state.nodes.__getitem__, node_ids))
-    for node in nodes if state.table_index["nodes"] > plan.snapshot_index else ():
-        if node.traits_index > plan.snapshot_index:
-            raise _stale(f"node {node.id} has changed")
-    for node in dict(zip(map(_CLASS, nodes), nodes, strict=True)).values():
-        if not is_in_scope(version, node):
-            raise _stale(f"node {node.id} is outside the job's node pool or datacenters")
+    nodes, classes = state.nodes, set()
+    for node_id in node_ids:
+        if (node := nodes[node_id]).traits_index > plan.snapshot_index:
+            raise _stale(f"node {node_id} has changed")
+        if node.computed_class not in classes:
+            classes.add(node.computed_class)
+            if not is_in_scope(version, node):
+                raise _stale(f"node {node_id} is outside the job's node pool or datacenters")
 
 
 def _check_widths(state: State, ask: Ask, placements: Placements) -> None:
-    if ask.alignments and limits_width(ask):
+    if limits_width(ask):
         for node_id, pins in zip(placements.node_ids, placements.pins, strict=True):
             if is_too_wide(ask, state.capacity[node_id], pins):
                 raise _stale("a task is on more NUMA nodes than its policy allows")
@@ -202,8 +206,8 @@ def _check_indexes(state: State, plan: ApplyPlan, job: Job) -> None:
 def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[Granted]:
     """The resources of each placement, once all of them are seen to fit together."""
     trial = _Trial(state)
-    for alloc in map(state.allocs.__getitem__, dict.fromkeys((*plan.stops, *plan.evictions))):
-        if alloc.may_run:
+    for alloc_id in {*plan.stops, *plan.evictions}:
+        if (alloc := state.allocs[alloc_id]).may_run:
             trial.remove(alloc.node_id, alloc.resources)
 
     granted = []
@@ -221,7 +225,7 @@ def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[Granted]:
         else:
             column = [ask.base] * len(placements.indexes)
             trial.take(_totals_by_node(ask, placements.node_ids))
-        granted.append(Granted(version, ask, column))
+        granted.append(Granted(version, ask, placements, column))
     return granted
 
 
@@ -289,6 +293,7 @@ def _check_columns(ask: Ask, placements: Placements) -> None:
         len(placements.node_ids) != count
         or len(placements.pins) != choices
         or len(placements.scores) not in (0, count)
-        or list(map(len, placements.dynamic_ports)) != [len(ask.dynamic_ports)] * choices
+        or len(placements.dynamic_ports) != choices
+        or (choices and set(map(len, placements.dynamic_ports)) != {len(ask.dynamic_ports)})
     ):
         raise _stale(f'the placements of group "{placements.group}" are not what it asks for')

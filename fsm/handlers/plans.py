@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from corral.fsm.commands import ApplyPlan, Placements, Receipt
+from corral.fsm.commands import ApplyPlan, Receipt
 from corral.fsm.handlers.allocs import displace, evaluate_jobs_of
 from corral.fsm.handlers.batch import settle
 from corral.fsm.handlers.batch_plans import host_file
@@ -40,8 +40,8 @@ def apply_plan(txn: Transaction, plan: ApplyPlan) -> Receipt:
         victims = _evict(txn, plan, job) if plan.evictions else {}
         if plan.updates:
             _update_in_place(txn, plan, job)
-        for placements, column in zip(plan.placements, granted, strict=True):
-            placed = _place(txn, job, evaluation, placements, column, hosts, master_port)
+        for column in granted:
+            placed = _place(txn, job, evaluation, column, hosts, master_port)
             if victims:
                 for alloc in placed:
                     for victim in victims.pop(alloc.node_id, ()):
@@ -112,16 +112,10 @@ def _update_in_place(txn: Transaction, plan: ApplyPlan, job: Job) -> None:
 
 
 def _place(
-    txn: Transaction,
-    job: Job,
-    evaluation: Evaluation,
-    placements: Placements,
-    column: Granted,
-    hosts: str,
-    master_port: int,
+    txn: Transaction, job: Job, evaluation: Evaluation, column: Granted, hosts: str, master_port: int
 ) -> list[Allocation]:
     nodes, index, now_ns = txn.state.nodes, txn.index, txn.now_ns
-    version, _, granted = column
+    version, placements, granted = column.version, column.placements, column.resources
     if not granted:
         return []
     group = version.group(placements.group) or TaskGroup()
@@ -162,9 +156,9 @@ def _place(
     if placements.scores:
         allocs = [replace(each, score=score) for each, score in zip(allocs, placements.scores, strict=True)]
     txn.add_allocs(allocs)
-    if group.is_singleton or group.is_stateful:
+    if (is_stateful := group.is_stateful) or group.is_singleton:
         hold_back(txn, allocs)
-    if group.is_stateful and not job.is_system:
+    if is_stateful and not job.is_system:
         claim_sticky_volumes(txn, group, allocs)
     if deployment_id:
         note_placed(txn, deployment_id, placements.group, [a.id for a in allocs], canary=placements.canary)
@@ -174,18 +168,16 @@ def _place(
 def _conclude(txn: Transaction, evaluation: Evaluation, plan: ApplyPlan) -> None:
     """Complete the evaluation. What is left waits in a blocked one, which is reused until it is done."""
     shortage = plan.shortage
-    seen: dict[str, Any] = {
-        "failed_groups": shortage.failed_groups if shortage else None,
-        "snapshot_index": plan.snapshot_index,
-    }
     blocked_eval = ""
     if shortage:
-        waits_for = {
+        waits_for: dict[str, Any] = {
+            "failed_groups": shortage.failed_groups,
+            "snapshot_index": plan.snapshot_index,
             "class_eligibility": shortage.class_eligibility,
             "escaped_computed_class": shortage.escaped,
         }
         if evaluation.status == "blocked":
-            txn.update_eval(evaluation, **seen, **waits_for)
+            txn.update_eval(evaluation, **waits_for)
             return
         earlier = (
             each.waiting_since or each.create_time
@@ -199,7 +191,6 @@ def _conclude(txn: Transaction, evaluation: Evaluation, plan: ApplyPlan) -> None
             status_description=BLOCKED,
             previous_eval=evaluation.id,
             waiting_since=min(earlier, default=txn.now_ns),
-            **seen,
             **waits_for,
         ).id
     txn.update_eval(
@@ -208,5 +199,6 @@ def _conclude(txn: Transaction, evaluation: Evaluation, plan: ApplyPlan) -> None
         status_description="",
         blocked_eval=blocked_eval,
         queued_allocations=plan.queued,
-        **seen,
+        failed_groups=shortage.failed_groups if shortage else None,
+        snapshot_index=plan.snapshot_index,
     )

@@ -48,7 +48,8 @@ class Holding(tuple[float, ...]):
         return Holding((mhz + times * more_mhz, mb + times * more_mb, gpus + times * more_gpus))
 
     def minus(self, other: "Holding") -> "Holding":
-        return self.plus(other, -1)
+        (mhz, mb, gpus), (less_mhz, less_mb, less_gpus) = self, other
+        return Holding((mhz - less_mhz, mb - less_mb, gpus - less_gpus))
 
     def holds(self, each: "Holding") -> float:
         """Returns how many times the other fits in this, which may be without end."""

@@ -218,37 +218,25 @@ def _drop(index: MutableMapping[K, list[str]], keys: Iterable[K], ids: Set[str])
             index.pop(key, None)
 
 
-class Groups(Generic[K, M]):
-    """Members grouped by a key, each group in the order of insertion."""
+class Groups(dict[K, dict[M, None]]):
+    """Members grouped by a key, each group in the order of insertion. No group is stored empty."""
 
-    def __init__(self) -> None:
-        self._groups: defaultdict[K, dict[M, None]] = defaultdict(dict)
-
-    def __getitem__(self, key: K) -> Iterable[M]:
-        return self._groups.get(key, ())
-
-    def __contains__(self, key: K) -> bool:
-        return key in self._groups
-
-    def __iter__(self) -> Iterator[K]:
-        return iter(self._groups)
-
-    def __bool__(self) -> bool:
-        return bool(self._groups)
+    def __missing__(self, key: K) -> dict[M, None]:
+        return {}
 
     def add(self, key: K, member: M) -> None:
-        self._groups[key][member] = None
+        self.setdefault(key, {})[member] = None
 
     def add_each(self, keys: Iterable[K], members: Iterable[M]) -> None:
-        groups = self._groups
+        get = self.get
         for key, member in zip(keys, members, strict=True):
-            groups[key][member] = None
+            (get(key) or self.setdefault(key, {}))[member] = None
 
     def extend(self, key: K, members: Iterable[M]) -> None:
-        self._groups[key].update(dict.fromkeys(members))
+        self.setdefault(key, {}).update(dict.fromkeys(members))
 
     def discard(self, key: K, member: M) -> None:
-        if (group := self._groups.get(key)) is not None:
+        if (group := self.get(key)) is not None:
             group.pop(member, None)
             if not group:
-                del self._groups[key]
+                del self[key]

@@ -237,11 +237,13 @@ class State:
 
     def deployment_of(self, job: Job) -> Deployment | None:
         """Returns the deployment of this very version of a job, which must be the current one."""
-        deployment = self.deployments.get(self.latest_deployment_ids.get(job.key, ""))
+        latest = self.latest_deployment_ids.get(job.key)
+        deployment = self.deployments.get(latest) if latest else None
         return deployment if deployment and deployment.job_modify_index == job.job_modify_index else None
 
     def active_deployment(self, key: JobKey) -> Deployment | None:
-        deployment = self.deployments.get(self.latest_deployment_ids.get(key, ""))
+        latest = self.latest_deployment_ids.get(key)
+        deployment = self.deployments.get(latest) if latest else None
         return deployment if deployment and deployment.active else None
 
     def services_of(self, alloc_id: str) -> tuple[ServiceRegistration, ...]:

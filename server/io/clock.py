@@ -15,13 +15,9 @@ class Timer(Protocol):
 class Clock:
     """The machine's clocks, and timers on the running event loop."""
 
-    def monotonic(self) -> float:
-        """Seconds that never go backwards, for timeouts."""
-        return time.monotonic()
-
-    def time_ns(self) -> int:
-        """Returns Unix time, for what is stored. It can jump."""
-        return time.time_ns()
+    # Each write reads these twenty times, so they are not wrapped.
+    monotonic: Callable[[], float] = staticmethod(time.monotonic)  # never goes backwards; for timeouts
+    time_ns: Callable[[], int] = staticmethod(time.time_ns)  # Unix time, for what is stored. It can jump
 
     def steady_for_s(self) -> float:
         """Seconds since `time_ns` is last known to have jumped."""

@@ -9,7 +9,9 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 from random import Random
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
+
+from msgspec import Struct
 
 from corral.fsm.commands import ApplyPlan, Outcome, Refusal
 from corral.fsm.records.allocation import Allocation
@@ -43,7 +45,7 @@ WORK_PER_TURN = 1000  # then the event loop gets its turn
 WORK_IN_FLIGHT = 6000  # then the worker waits for commits, so that no one apply step is long
 
 
-class _InFlight(NamedTuple):
+class _InFlight(Struct, gc=False):
     job: JobKey
     work: int
     partial: bool
@@ -150,7 +152,7 @@ class Worker:
             self._blocked.look_again()  # a round may have seen the resources that it held while it tried
 
         if job and plan.placements:
-            self._blocked.teams.planned(token, job.namespace, self._fleet.claimed(token))
+            self._blocked.teams.planned(token, job.namespace, self._fleet.claimed(token), now_ns)
             if job.type == "batch":
                 self._fleet.note_batch_plan(token, job.run_ns)
         self._timeouts.start(token)
@@ -170,7 +172,7 @@ class Worker:
 
     def _on_timeout(self, token: int) -> None:
         if (flight := self._in_flight.get(token)) and flight.extensions:
-            self._in_flight[token] = flight._replace(extensions=flight.extensions - 1)
+            flight.extensions -= 1
             self._timeouts.start(token)
         else:
             self._give_up(token, "its commit timed out")
@@ -199,5 +201,7 @@ class Worker:
 
 
 def _work(plan: ApplyPlan) -> int:
-    placing = sum([len(each.indexes) + WORK_PER_CHOICE * len(each.pins) for each in plan.placements])
-    return WORK_PER_PLAN + len(plan.stops) + len(plan.updates) + placing
+    work = WORK_PER_PLAN + len(plan.stops) + len(plan.updates)
+    for each in plan.placements:
+        work += len(each.indexes) + WORK_PER_CHOICE * len(each.pins)
+    return work

@@ -65,20 +65,21 @@ class Applier(Generic[R]):
 
     def run(self, after_entry: Callable[[int], None]) -> None:
         """Apply one slice. `after_entry` gets the size of each entry as it is finished."""
-        deadline = self._clock.monotonic() + self._tuning.apply_slice_s
-        for _ in range(self._tuning.apply_slice_commands):
-            if not self.is_behind:
-                return
+        monotonic, rest = self._clock.monotonic, self._rest
+        deadline, commands_left = monotonic() + self._tuning.apply_slice_s, self._tuning.apply_slice_commands
+        while self.is_behind:
             entry = self._journal.entry(self.index + 1)
-            if not self._rest:
-                self._rest.extend(unpack_commands(entry.data))
-            if self._rest:
-                command = self._rest.popleft()
+            if not rest:
+                rest.extend(unpack_commands(entry.data))
+            while rest:
+                command = rest.popleft()
                 self._on_applied(entry.position, command, self._machine.apply(command))
-            if not self._rest:
-                self.index = entry.position
-                after_entry(len(entry.data))
-            if self._clock.monotonic() >= deadline:
+                commands_left -= 1
+                if rest and (commands_left <= 0 or monotonic() >= deadline):
+                    return
+            self.index = entry.position
+            after_entry(len(entry.data))
+            if commands_left <= 0 or monotonic() >= deadline:
                 return
 
     def skip_to(self, index: int) -> None:

@@ -15,6 +15,8 @@ from math import inf
 from random import Random
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from corral.fsm.records.base import SECOND
 from corral.fsm.records.evaluation import Evaluation
 from corral.fsm.records.job import Job, JobKey
@@ -168,7 +170,7 @@ class BlockedEvals:
             return Allowance(inf, True, self.teams.coming(job.namespace))
         allowance = await self._allowance(job, evaluation)
         if allowance.most and job.key not in self._woken and await self._is_behind_at_limit(job, evaluation):
-            allowance = allowance._replace(most=0)  # a round says how much it may have
+            allowance = replace(allowance, most=0)  # a round says how much it may have
         self._kept_out.pop(job.key, None)
         if self.reservations.current and not allowance.uses_kept_room:
             self._kept_out[job.key] = self._openings

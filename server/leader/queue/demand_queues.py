@@ -23,7 +23,7 @@ class DemandQueue(Generic[M]):
     """The evaluations with one demand. A demand is costly to hash, so its queue stands for it."""
 
     def __init__(self, demand: Demand, bucket: "_Bucket[M]") -> None:
-        self.demand = demand
+        self.demand, self.allocations = demand, demand.allocations
         self.bucket = bucket
         self.members: SortedDict[Rank, M] = SortedDict()
 

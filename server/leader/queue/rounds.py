@@ -31,7 +31,7 @@ class Grant:
 
     @property
     def is_whole(self) -> bool:
-        return self.count >= self.waiting.demand.allocations
+        return self.count >= self.waiting.queue.allocations
 
 
 class Round:
@@ -95,7 +95,9 @@ class Round:
 
         turn_ends = self._clock.monotonic() + TURN_S
         for waiting in self._line.walk(self._of, cannot_fit, self._refused, wants_more):
-            if waiting and (most := await self._within_limit(waiting)):
+            if waiting and not self._teams.has_limit(waiting.key[0]):
+                yield waiting, inf
+            elif waiting and (most := await self._within_limit(waiting)):
                 yield waiting, most
             if self._clock.monotonic() >= turn_ends:
                 await asyncio.sleep(0)
@@ -109,7 +111,7 @@ class Round:
                 self._refused.add(waiting.queue)
             return False
         grant = self.grants.get(waiting.key) or Grant(waiting)
-        wanted = self._size_of_turn(waiting, demand.allocations - grant.count, most)
+        wanted = self._size_of_turn(waiting, waiting.queue.allocations - grant.count, most)
         count = self._free.take(demand, wanted, in_kept_room=in_kept_room)
         if count < wanted and self._may_evict(waiting):
             count = (

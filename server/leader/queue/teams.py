@@ -57,12 +57,12 @@ class Teams:
                 held = self._state.holdings.of_namespace(name)
                 self._histories[name] = _History(self.recent(name, now_ns), held, now_ns)
 
-    def planned(self, token: int, namespace: str, more: Holding) -> None:
+    def planned(self, token: int, namespace: str, more: Holding, now_ns: int) -> None:
         """Counts what a plan places, until it is `concluded`."""
         if any(more):
             self._plans[token] = namespace, more
             self._coming[namespace] = self.coming(namespace).plus(more)
-            self._served_ns[namespace] = self._clock.time_ns()
+            self._served_ns[namespace] = now_ns
 
     def concluded(self, token: int) -> None:
         if token in self._plans:
@@ -97,6 +97,9 @@ class Teams:
         is_owed = left and (asked is None or shares.covered(left, asked))
         tier = OWED if is_owed else OVERDUE if is_overdue else IN_TURN
         return Standing(tier, use / 2 / shares.share_of(state, namespace).weight)
+
+    def has_limit(self, namespace: str) -> bool:
+        return bool(shares.share_of(self._state, namespace).limit)
 
     def headroom(self, namespace: str, granted: Holding = NOTHING) -> Holding:
         left = shares.headroom(self._state, namespace)

@@ -105,8 +105,9 @@ class Journal:
         return Fingerprint(index, term, hash, self.opening_at(index))
 
     def entry(self, index: int) -> LogEntry:
-        assert index >= self.first_index, f"entry {index} has been trimmed"
-        return self.entries[index - self.first_index]
+        offset = index - self.entries[0].position
+        assert offset >= 0, f"entry {index} has been trimmed"
+        return self.entries[offset]
 
     def holds(self, index: int, term: int, hash: bytes) -> bool:
         return self.first_index <= index <= self.last_index and self.entry(index)[2:] == (term, hash)

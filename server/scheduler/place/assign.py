@@ -1,10 +1,9 @@
 """Chooses the particular cores, memory, devices and ports for an allocation on one node."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from random import Random
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from corral.fsm.records.allocation import AllocatedResources
 from corral.fsm.resources import fit
@@ -23,12 +22,11 @@ SOLVER_EFFORT = 15_000  # for one plan, over all its groups and nodes
 MAX_FAILURES = 4096  # the oldest makes way
 
 
-@dataclass(slots=True)
-class SolverBudget:
+class SolverBudget(Struct):
     """What the solver may still spend. A machine that it begins on is seen through."""
 
     # The dimension, by question. This outlives the budget, so that the next one is spent on new questions.
-    failures: dict[Hashable, str] = field(default_factory=dict)
+    failures: dict[Hashable, str] = {}
     effort: int = field(default_factory=lambda: SOLVER_EFFORT)
 
     @property

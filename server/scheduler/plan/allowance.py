@@ -1,7 +1,8 @@
 """How much one plan may place: what the queue grants its job, within its namespace's limit."""
 
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from corral.fsm import shares
 from corral.fsm.resources.holdings import NOTHING, UNBOUNDED, Holding
@@ -11,7 +12,7 @@ from corral.fsm.store.state import State
 LIMIT, TURN = "namespace limit", "turn in the queue"
 
 
-class Allowance(NamedTuple):
+class Allowance(Struct, frozen=True, gc=False):
     most: float = inf  # new allocations. One that takes a live one's place is not counted
     uses_kept_room: bool = False
     coming: Holding = NOTHING  # what its team's plans have placed that are not yet applied

@@ -1,7 +1,8 @@
 """How far a job's deployment lets one group go towards the current version."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from corral.fsm.records.allocation import Allocation
 from corral.fsm.records.deployment import Deployment
@@ -9,7 +10,7 @@ from corral.fsm.records.job import Job, TaskGroup
 from corral.fsm.updates import is_unproven
 
 
-class Rollout(NamedTuple):
+class Rollout(Struct, frozen=True, gc=False):
     restarts: int | None = None  # how many outdated allocations may be replaced now; None for all
     is_held: bool = False  # no more allocations may have the current version, canaries aside
     canaries: int = 0
