@@ -9,6 +9,7 @@ import errno
 import fcntl
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -23,6 +24,7 @@ T = TypeVar("T")
 # The loop waits this long for a disk that has been this quick. If it went on, the thread would have to
 # wait its turn for the interpreter, which takes longer than such a disk does.
 _QUICK_S = 0.001
+_RECENT = 8  # one quick sync among these is enough, since a busy machine holds some up
 
 
 class Closeable(Protocol):
@@ -79,7 +81,7 @@ class LocalDisk:
         self._root = Path(path).absolute()
         # Its own, since requests can keep all of the loop's threads busy.
         self._threads = ThreadPoolExecutor(thread_name_prefix="disk")
-        self._last_work_s = 0.0
+        self._recent_s = deque([0.0], maxlen=_RECENT)
 
     def lock(self) -> Closeable:
         created = [folder for folder in (self._root, *self._root.parents) if not folder.exists()]
@@ -128,9 +130,9 @@ class LocalDisk:
         def timed() -> None:
             began = time.monotonic()
             work()
-            self._last_work_s = time.monotonic() - began
+            self._recent_s.append(time.monotonic() - began)
 
-        self._syncer.start(timed, _QUICK_S if self._last_work_s < _QUICK_S else 0, on_end)
+        self._syncer.start(timed, _QUICK_S if min(self._recent_s.copy()) < _QUICK_S else 0, on_end)
 
     @cached_property
     def _syncer(self) -> HelperThread:
