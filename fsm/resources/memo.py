@@ -1,4 +1,4 @@
-"""Remembers what follows from a group alone while its job waits, since it is then asked again and again.
+"""Remembers what follows from a group alone once its job has had to wait, and so is asked again and again.
 
 Most jobs are placed at once, and for those it is cheaper to work an answer out twice than to keep it.
 """
