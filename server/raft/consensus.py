@@ -95,7 +95,7 @@ class Consensus:
         self._send_held()
 
         if self.replication:
-            self.replication.commit_and_append(entries)
+            self.replication.commit_and_append(entries, self._clock.monotonic())
             self._begin_chain_if_due()
         else:
             assert not entries, "only a leader appends"
@@ -263,11 +263,12 @@ class Consensus:
             )
 
     def _notice_role(self) -> None:
-        if self._library.is_leader and not self.replication:
+        is_leader = self._library.is_leader
+        if is_leader and not self.replication:
             self.replication = Replication(
                 self._address, self._library, self._journal, self._links, self._send_snapshot, self._tuning
             )
-        elif self.replication and not self._library.is_leader:
+        elif self.replication and not is_leader:
             if self.replication.term == self._journal.term:
                 log.warning(
                     "%(server)s steps down: a majority of the servers does not answer",

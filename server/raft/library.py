@@ -43,7 +43,12 @@ syncobj.random = SimpleNamespace(random=lambda: _caller.get().random.random())
 syncobj.createJournal = lambda _path: _caller.get().log
 syncobj.createPoller = lambda _kind: SimpleNamespace(poll=lambda _timeout: None)
 
-_node = lru_cache(maxsize=64)(Node)  # it never changes, and is slow to make
+
+class _Node(str, Node):  # type: ignore[misc]
+    """A server's address. The library looks one up a hundred times a write, which a `str` does far faster."""
+
+
+_node = lru_cache(maxsize=64)(_Node)  # it never changes, and is slow to make
 
 
 class SyncObjAdapter:

@@ -69,7 +69,7 @@ class Replication:
         self._awaiting_snapshot: set[str] = set()
         self._round = 0
         self._now = 0.0
-        self._take_over_at = 0.0
+        self._take_over_at = self._count_again_at = 0.0
         self.learner: str | None = None  # It is sent the log, and is not yet a member.
         self.successor: str | None = None  # While there is one, no commands may be appended.
 
@@ -135,15 +135,20 @@ class Replication:
         if (follower := self._followers.get(peer)) and follower.notice_at < inf:
             follower.notice_at = 0.0
 
-    def commit_and_append(self, entries: Sequence[bytes]) -> None:
+    def commit_and_append(self, entries: Sequence[bytes], now: float) -> None:
         """Commits what this server and enough others have synced, and appends `entries`."""
-        journal = self._journal
+        journal, furthest = self._journal, 0
         for peer, follower in self._followers.items():
-            self._library.set_match(peer, guards.synced_part(follower.stored_index, journal))
-        if len(journal.members) > 1 or guards.synced_part(journal.last_index, journal) == journal.last_index:
+            self._library.set_match(peer, match := guards.synced_part(follower.stored_index, journal))
+            furthest = max(furthest, match)
+        if len(journal.members) == 1:
+            is_due = guards.synced_part(journal.last_index, journal) == journal.last_index
+            assert is_due or not entries, "entries wait for the sync that is under way"
+        else:  # Most passes bring the library nothing, but it must also notice that a majority is silent.
+            is_due = bool(entries) or furthest > journal.commit_index or now >= self._count_again_at
+        if is_due:
+            self._count_again_at = now + self._tuning.heartbeat_s / 2
             self._library.tick(entries)
-        else:
-            assert not entries, "entries wait for the sync that is under way"
 
     def tick(self, now: float) -> None:
         self._now = now

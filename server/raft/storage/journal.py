@@ -155,7 +155,7 @@ class Journal:
 
     def note_promise(self, peer: str, term: int, committed_index: int = 0) -> None:
         """Remember that a member has reached `term`, and has this log up to a committed index on its disk."""
-        known = self.promises.get(peer, Promise())
+        known = self.promises.get(peer) or Promise()
         promise = known if term <= known.term else known._replace(term=term)
         if committed_index > known.last_index and committed_index >= self.first_index:
             promise = Promise(promise.term, self.entry(committed_index).term, committed_index)

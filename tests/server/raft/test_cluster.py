@@ -213,6 +213,19 @@ async def test_a_leader_cut_off_steps_down_and_its_write_is_replaced():
         assert [gained for _, gained in old.leadership] == [True, False]
 
 
+@virtual_time
+async def test_a_leader_with_nothing_to_commit_notices_in_time_that_it_is_cut_off():
+    async with Cluster() as cluster:
+        old, tuning = await cluster.leader(), cluster.tuning
+        await cluster.converged()
+        cluster.isolate(old.address)
+
+        await asyncio.sleep(2 * tuning.election_timeout_s - 2 * tuning.heartbeat_s)
+        assert old.raft.is_leader
+        await asyncio.sleep(4 * tuning.heartbeat_s)
+        assert not old.raft.is_leader
+
+
 @pytest.mark.parametrize("from_everyone", [True, False])
 @virtual_time
 async def test_a_follower_that_was_cut_off_does_not_depose_the_leader(from_everyone):
