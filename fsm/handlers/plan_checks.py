@@ -206,7 +206,7 @@ def _check_indexes(state: State, plan: ApplyPlan, job: Job) -> None:
 def _check_fit(state: State, plan: ApplyPlan, job: Job) -> list[Granted]:
     """The resources of each placement, once all of them are seen to fit together."""
     trial = _Trial(state)
-    for alloc_id in {*plan.stops, *plan.evictions}:
+    for alloc_id in dict.fromkeys((*plan.stops, *plan.evictions)):
         if (alloc := state.allocs[alloc_id]).may_run:
             trial.remove(alloc.node_id, alloc.resources)
 

@@ -18,7 +18,7 @@ KEPT_BYTES = 16 * 2**20  # of their jobs, which may outlive their place in the s
 
 
 class _Memo(dict[int, tuple[Job, dict[object, Any]]]):
-    """Answers by a group's identity, since it has no hash. An entry holds its job, so no other gets that."""
+    """Answers by a group's `id()`, since it has no hash. An entry keeps its job alive, so no id is reused."""
 
     kept_bytes = 0
 

@@ -15,7 +15,7 @@ class Timer(Protocol):
 class Clock:
     """The machine's clocks, and timers on the running event loop."""
 
-    # Each write reads these twenty times, so they are not wrapped.
+    # These are read many times for each job, so they are not wrapped in methods.
     monotonic: Callable[[], float] = staticmethod(time.monotonic)  # never goes backwards; for timeouts
     time_ns: Callable[[], int] = staticmethod(time.time_ns)  # Unix time, for what is stored. It can jump
 

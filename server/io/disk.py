@@ -132,7 +132,8 @@ class LocalDisk:
             work()
             self._recent_s.append(time.monotonic() - began)
 
-        self._syncer.start(timed, _QUICK_S if min(self._recent_s.copy()) < _QUICK_S else 0, on_end)
+        is_quick = min(self._recent_s.copy()) < _QUICK_S  # a copy, since the thread may be appending
+        self._syncer.start(timed, _QUICK_S if is_quick else 0, on_end)
 
     @cached_property
     def _syncer(self) -> HelperThread:

@@ -1,4 +1,4 @@
-"""Hands short, blocking work to a thread, several times more cheaply than an executor does."""
+"""Hands short, blocking work to a thread, without the futures and conditions of an executor."""
 
 import asyncio
 import threading

@@ -51,13 +51,6 @@ def alarm_of(state: State, key: JobKey, now_ns: int) -> Alarm | None:
     return (due_ns, ExpireDisconnected(key)) if due_ns and (own is None or due_ns < own[0]) else own
 
 
-def _may_have_alarm(state: State, key: JobKey) -> bool:
-    """Whether `alarm_of` is worth asking, which for most batch jobs it is not."""
-    if key in state.latest_deployment_ids or key in state.disconnected:
-        return True
-    return (job := state.job(key)) is not None and bool(job.periodic or job.deadline)
-
-
 def _own_alarm(state: State, key: JobKey, now_ns: int) -> Alarm | None:
     """Returns the one alarm that a job has as a parent, as a batch job, or while it is deployed."""
     if (job := state.job(key)) is None:
@@ -88,9 +81,8 @@ class Alarms:
         self._news = asyncio.Event()
 
     def job_changed(self, key: JobKey) -> None:
-        if key in self._by_job or _may_have_alarm(self._state, key):
-            self._changed[key] = None
-            self._news.set()
+        self._changed[key] = None
+        self._news.set()
 
     async def run(self) -> NoReturn:
         while True:

@@ -69,7 +69,8 @@ class Replication:
         self._awaiting_snapshot: set[str] = set()
         self._round = 0
         self._now = 0.0
-        self._take_over_at = self._count_again_at = 0.0
+        self._take_over_at = 0.0
+        self._check_majority_at = 0.0
         self.learner: str | None = None  # It is sent the log, and is not yet a member.
         self.successor: str | None = None  # While there is one, no commands may be appended.
 
@@ -145,9 +146,9 @@ class Replication:
             is_due = guards.synced_part(journal.last_index, journal) == journal.last_index
             assert is_due or not entries, "entries wait for the sync that is under way"
         else:  # Most passes bring the library nothing, but it must also notice that a majority is silent.
-            is_due = bool(entries) or furthest > journal.commit_index or now >= self._count_again_at
+            is_due = bool(entries) or furthest > journal.commit_index or now >= self._check_majority_at
         if is_due:
-            self._count_again_at = now + self._tuning.heartbeat_s / 2
+            self._check_majority_at = now + self._tuning.heartbeat_s / 2
             self._library.tick(entries)
 
     def tick(self, now: float) -> None:
